@@ -1,0 +1,3 @@
+from seqrec.cli.main import main
+
+main()

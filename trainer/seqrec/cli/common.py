@@ -1,0 +1,33 @@
+"""The options and the printing that commands share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+StoreOption = Annotated[
+    str | None,
+    typer.Option(metavar="URI", help="The store. Default: $SEQREC_STORE, then ./seqrec-store."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="NAME (its champion), NAME@ALIAS or NAME@3.")
+]
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain aligned text, which is never wrapped or cut, so that ids can be copied."""
+    from seqrec.telemetry.console import printable
+
+    def cell(value: object) -> str:
+        return f"{value:.4f}" if isinstance(value, float) else printable(str(value))
+
+    lines = [list(header), *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

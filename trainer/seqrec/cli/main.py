@@ -1,0 +1,48 @@
+"""The `seqrec` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from seqrec.cli import models, recipes, recommend, stages
+from seqrec.errors import SeqrecError
+from seqrec.version import __version__
+
+app = typer.Typer(
+    help="An event log in; a trained, evaluated and registered recommender out.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+stages.add_commands(app)
+app.command()(recommend.recommend)
+app.command()(recipes.recipes)
+app.add_typer(models.app, name="models")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"seqrec {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="seqrec")
+    except (SeqrecError, OSError) as error:
+        from seqrec.telemetry.console import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code if isinstance(error, SeqrecError) else 1)

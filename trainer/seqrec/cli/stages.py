@@ -1,0 +1,91 @@
+"""`seqrec run`, and a command for each stage with the same flags."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from seqrec.cli.common import JsonOption, StoreOption, print_json, print_table
+from seqrec.errors import InputError
+
+_COMMANDS = {
+    "run": "Run all five stages, reusing what has not changed.",
+    "ingest": "Stage 1: read the data, and start a run.",
+    "preprocess": "Stage 2: split the data and prepare it for training.",
+    "train": "Stage 3: train the model.",
+    "evaluate": "Stage 4: score the model beside the baselines.",
+    "register": "Stage 5: register the model as a numbered version.",
+}
+
+
+def add_commands(app: typer.Typer) -> None:
+    for name, summary in _COMMANDS.items():
+        app.command(name, help=summary)(_command(only=None if name == "run" else name))
+
+
+def _command(only: str | None) -> Callable[..., None]:
+    def command(
+        recipe: Annotated[
+            str | None,
+            typer.Argument(
+                metavar="[RECIPE]", help="A built-in name or a YAML file. Default: hstu."
+            ),
+        ] = None,
+        data: Annotated[
+            str | None,
+            typer.Option(metavar="URI", help="A file, a folder or a glob. Default: the demo."),
+        ] = None,
+        store: StoreOption = None,
+        name: Annotated[
+            str | None,
+            typer.Option(metavar="MODEL", help="The model's name. Default: the recipe's, or demo."),
+        ] = None,
+        run_id: Annotated[
+            str | None, typer.Option(metavar="ID", help="The run to start or to continue.")
+        ] = None,
+        settings: Annotated[
+            list[str] | None,
+            typer.Option(
+                "--set", metavar="KEY=VALUE", help="Change a key of the recipe. Repeatable."
+            ),
+        ] = None,
+        as_json: JsonOption = False,
+        quiet: Annotated[
+            bool, typer.Option("--quiet", "-q", help="Show only warnings and the result.")
+        ] = False,
+    ) -> None:
+        from seqrec.stages.chain import run_stages
+        from seqrec.stages.run import Request
+        from seqrec.telemetry.console import messages
+
+        request = Request(recipe, data, store, name, run_id, dict(map(_setting, settings or [])))
+        with messages(quiet):
+            result = run_stages(request, only)
+        if as_json:
+            print_json(result)
+        else:
+            _print_result(result, only)
+
+    return command
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text} has no value. Write it like --set train.epochs=10.")
+    return key.strip(), value.strip()
+
+
+def _print_result(result: dict[str, Any], only: str | None) -> None:
+    if "verdict" in result:
+        if test := result["metrics"]["test"]:
+            shown = [metric for metric in test if metric.endswith("@10") or "@" not in metric]
+            rows = {"model": test, **result["baselines"]}
+            print()
+            print_table(["test", *shown], ([n, *(m[s] for s in shown)] for n, m in rows.items()))
+        print(f"\n{result['verdict']['headline']} {result['verdict']['detail']}")
+        print(f"Report: {result['report']}")
+    if "version" in result:
+        print(f"Model: {result['model']}@{result['version']}. {result['reason']}")
+    elif only:
+        print(f"Finished {only} of the run {result['run_id']}")

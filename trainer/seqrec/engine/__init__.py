@@ -1,0 +1,1 @@
+"""The one training loop. It knows a task only as a `Trainable`."""

@@ -1,0 +1,60 @@
+"""An epoch's plan: which examples form each update and each microbatch."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ids = NDArray[np.int64]
+
+
+class Stream(IntEnum):
+    """Keeps apart the uses of one seed."""
+
+    WEIGHTS = 0
+    EXAMPLES = 1
+    ORDER = 2
+    MICROBATCH = 3
+    VALIDATION = 4
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """Randomness as a pure function of a place in training, so that no state has to be carried."""
+
+    seed: int
+    phase: str
+
+    def rng(self, stream: Stream, *place: int) -> np.random.Generator:
+        phase = int.from_bytes(self.phase.encode())
+        return np.random.default_rng(
+            np.random.SeedSequence(self.seed, spawn_key=(phase, stream, *place))
+        )
+
+
+def updates_per_epoch(examples: int, batch_size: int) -> int:
+    return -(-examples // batch_size)
+
+
+def plan_epoch(
+    costs: Ids, batch_size: int, microbatch_tokens: int, rng: np.random.Generator
+) -> list[list[Ids]]:
+    """Every example once, as updates of microbatches.
+
+    Updates are random draws of nearly equal size: a small last one would get a whole step.
+    """
+    order = rng.permutation(len(costs))
+    updates = np.array_split(order, updates_per_epoch(len(costs), batch_size))
+    return [microbatches(ids, costs, microbatch_tokens) for ids in updates]
+
+
+def microbatches(ids: Ids, costs: Ids, tokens: int) -> list[Ids]:
+    """Groups of similar length, each within `tokens` when padded to its longest example."""
+    ids = ids[np.argsort(-costs[ids], kind="stable")]
+    groups = []
+    while len(ids):
+        size = max(1, tokens // max(1, int(costs[ids[0]])))
+        groups.append(ids[:size])
+        ids = ids[size:]
+    return groups

@@ -1,0 +1,1 @@
+"""Layers and losses. Each fast path has a plain version in `reference`."""

@@ -1,0 +1,53 @@
+"""The HSTU encoder (Zhai et al. 2024)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from seqrec.nn.dropout import Dropout
+from seqrec.nn.hstu_attention import TIME_BUCKETS, Tile, hstu_attention, plan_tiles
+from seqrec.nn.jagged import Jagged
+
+NORM_EPS = 1e-6
+# The published model divides by its padded length: the window and 11 slots for its output.
+_OUTPUT_SLOTS = 11
+
+
+class HstuBlock(nn.Module):
+    """x + Linear(Dropout(U ⊙ LN(A·V))), where U, V, Q, K = SiLU(LN(x)·W)."""
+
+    def __init__(self, width: int, heads: int, window: int, dropout: float, timed: bool) -> None:
+        super().__init__()
+        self.heads = heads
+        self.inner = width // heads * heads
+        self.divisor = window + _OUTPUT_SLOTS
+        self.uvqk = nn.Parameter(torch.randn(width, 4 * self.inner) * 0.02)
+        self.position_bias = nn.Parameter(torch.randn(window) * 0.02)
+        self.time_bias = nn.Parameter(torch.randn(TIME_BUCKETS) * 0.02) if timed else None
+        self.dropout = Dropout(dropout)
+        self.output = nn.Linear(self.inner, width)
+        nn.init.xavier_uniform_(self.output.weight)
+
+    def forward(self, x: Tensor, jagged: Jagged, tiles: list[Tile]) -> Tensor:
+        normed = F.layer_norm(x, x.shape[1:], eps=NORM_EPS)
+        # Two products, so that U and the rest are each contiguous.
+        u = F.silu(normed @ self.uvqk[:, : self.inner])
+        vqk = F.silu(normed @ self.uvqk[:, self.inner :]).view(len(x), 3, self.heads, -1)
+        attended = hstu_attention(vqk, self.position_bias, self.time_bias, jagged, tiles)
+        # LN(a / N) is LN(a) with N² times the epsilon, which saves a pass.
+        attended = F.layer_norm(attended.flatten(1), [self.inner], eps=NORM_EPS * self.divisor**2)
+        return x + self.output(self.dropout(u * attended))
+
+
+class Hstu(nn.Module):
+    def __init__(self, blocks: list[HstuBlock]) -> None:
+        super().__init__()
+        self.timed = blocks[0].time_bias is not None
+        self.blocks = nn.ModuleList(blocks)
+
+    def forward(self, x: Tensor, jagged: Jagged, times: Tensor, next_times: Tensor) -> Tensor:
+        """[T, D] to [T, D]. `next_times` holds the time of the event that each token predicts."""
+        tiles = plan_tiles(jagged, times if self.timed else None, next_times)
+        for block in self.blocks:
+            x = block(x, jagged, tiles)
+        return x

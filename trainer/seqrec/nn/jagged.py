@@ -1,0 +1,40 @@
+"""Sequences of different lengths, laid end to end."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+
+class Jagged:
+    """Where each of B sequences lies in a flat tensor of T tokens. The longest has L."""
+
+    def __init__(self, lengths: Tensor) -> None:
+        self.lengths = lengths
+        self.count = len(lengths)
+        self.longest = int(lengths.max())
+        self.ends = lengths.cumsum(0)
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """[T] The sequence of each token."""
+        return torch.repeat_interleave(self.lengths)
+
+    @cached_property
+    def places(self) -> Tensor:
+        """[T] Each token's place in its sequence."""
+        starts = self.ends - self.lengths
+        return torch.arange(len(self.owners), device=starts.device) - starts[self.owners]
+
+    @cached_property
+    def _slots(self) -> Tensor:
+        return self.owners * self.longest + self.places
+
+    def pad(self, flat: Tensor) -> Tensor:
+        """[T, ...] to [B, L, ...], with zeros after each sequence."""
+        padded = flat.new_zeros(self.count * self.longest, *flat.shape[1:])
+        return padded.index_copy_(0, self._slots, flat).unflatten(0, (self.count, self.longest))
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """[B, L, ...] to [T, ...]."""
+        return padded.flatten(0, 1).index_select(0, self._slots)

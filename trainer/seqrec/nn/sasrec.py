@@ -1,0 +1,49 @@
+"""The SASRec encoder (Kang and McAuley 2018)."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from seqrec.nn.dropout import Dropout
+from seqrec.nn.jagged import Jagged
+
+NORM_EPS = 1e-8
+
+
+class SasrecBlock(nn.Module):
+    """q = LN(x); y = LN(q + Attention(q, x, x)); y + Dropout(W₂·Dropout(ReLU(W₁y)))."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        inner = width // heads * heads
+        self.query = nn.Linear(width, inner)
+        self.key_value = nn.Linear(width, 2 * inner)
+        self.output = nn.Linear(inner, width)
+        self.expand = nn.Linear(width, width)
+        self.contract = nn.Linear(width, width)
+        self.dropout = Dropout(dropout)
+        for layer in (self.query, self.key_value, self.output, self.expand, self.contract):
+            nn.init.xavier_normal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, x: Tensor, jagged: Jagged) -> Tensor:
+        normed = F.layer_norm(x, x.shape[1:], eps=NORM_EPS)
+        q = jagged.pad(self.query(normed).view(len(x), self.heads, -1)).transpose(1, 2)
+        kv = jagged.pad(self.key_value(x).view(len(x), 2, self.heads, -1)).transpose(1, 3)
+        k, v = kv.unbind(2)
+        attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        attended = jagged.unpad(attended.transpose(1, 2)).flatten(1)
+        y = F.layer_norm(normed + self.output(attended), x.shape[1:], eps=NORM_EPS)
+        return y + self.dropout(self.contract(self.dropout(F.relu(self.expand(y)))))
+
+
+class Sasrec(nn.Module):
+    def __init__(self, blocks: list[SasrecBlock]) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(blocks)
+
+    def forward(self, x: Tensor, jagged: Jagged, times: Tensor, next_times: Tensor) -> Tensor:
+        """[T, D] to [T, D]. SASRec knows the order of events and not their times."""
+        for block in self.blocks:
+            x = block(x, jagged)
+        return x

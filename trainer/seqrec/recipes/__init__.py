@@ -1,0 +1,1 @@
+"""The built-in recipes, and reading and checking a user's own."""

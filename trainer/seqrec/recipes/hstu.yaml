@@ -1,0 +1,31 @@
+# HSTU, sized from the training data. The default.
+# A key that says auto is chosen when training starts; give it a value to fix it.
+task: next_item
+
+data:
+  columns: {user: null, item: null, time: null}  # null finds the usual names
+  split: auto
+  holdout: 0.05
+  repeats: false
+
+model:
+  encoder: hstu
+  window: auto
+  width: auto
+  blocks: 2
+  heads: 1
+  dropout: auto
+
+loss:
+  kind: sampled_softmax
+  negatives: 256
+  negatives_from: mixed
+
+train:
+  seed: 0
+  epochs: auto
+  refit_epochs: auto
+  batch_size: auto
+  learning_rate: auto
+  clip_norm: 5
+  validation_sample: 20000

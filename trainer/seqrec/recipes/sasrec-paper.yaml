@@ -1,0 +1,36 @@
+# SASRec with the MovieLens-1M settings of Zhai et al. 2024, leave-one-out.
+task: next_item
+
+data:
+  split: leave_one_out
+
+model:
+  encoder: sasrec
+  window: 200
+  width: 50
+  blocks: 2
+  heads: 1
+  dropout: 0.2
+  output_norm: l2
+  normalize_items: true
+  temperature: 0.05
+
+loss:
+  kind: sampled_softmax
+  windows: last
+  negatives: 128
+  negatives_from: uniform
+  shared_by: 128  # the paper draws for each position, which is 1 here and much slower
+  skip_seen: false
+
+train:
+  epochs: 101
+  refit_epochs: 0
+  batch_size: 128
+  learning_rate: 0.001
+  schedule: constant
+  warmup_updates: 0
+  beta1: 0.9
+  beta2: 0.98
+  weight_decay: 0
+  validate_every: 5

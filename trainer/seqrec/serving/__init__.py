@@ -1,0 +1,1 @@
+"""Answers from registered models. Nothing here loads training code."""

@@ -1,0 +1,1 @@
+"""The five stages. Each reads the artifacts of the ones before it, and commits its own."""

@@ -1,0 +1,1 @@
+"""Where runs, artifacts and registered models are kept."""

@@ -1,0 +1,117 @@
+"""Artifacts: immutable folders that exist once their manifest does."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from seqrec.contracts import Json
+from seqrec.errors import SeqrecError
+from seqrec.store.documents import Document, now
+from seqrec.store.storage import Storage
+from seqrec.version import __version__
+
+
+class Manifest(Document):
+    created: str
+    seqrec: str
+    source: str
+    inputs: Json
+    config: Json
+    summary: Json
+    attempt: str
+    checksums: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    storage: Storage
+    key: str
+    manifest: Manifest
+    reused: bool = True
+
+    @property
+    def summary(self) -> Json:
+        return self.manifest.summary
+
+    def uri(self, name: str = "") -> str:
+        return self.storage.uri(f"{self.key}/{self.manifest.attempt}/{name}")
+
+    @cached_property
+    def folder(self) -> Path:
+        """The files, checked against the manifest."""
+        folder = self.storage.folder(f"{self.key}/{self.manifest.attempt}")
+        for name, expected in self.manifest.checksums.items():
+            if not (folder / name).is_file() or checksum(folder / name) != expected:
+                raise SeqrecError(
+                    f"{self.uri(name)} is missing or damaged. Restore it from a copy, or delete "
+                    f"{self.storage.uri(self.key)} and start a new run."
+                )
+        return folder
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@cache
+def source_hash() -> str:
+    """Changes with the package's code, so that no cached result outlives the code that made it."""
+    root = Path(__file__).parents[1]
+    files = sorted(path for kind in ("py", "html") for path in root.rglob(f"*.{kind}"))
+    return _digest([(path.relative_to(root).as_posix(), checksum(path)) for path in files])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def artifact_key(kind: str, inputs: Json, config: Json) -> str:
+    return f"{kind}/{_digest([inputs, config, source_hash()])}"
+
+
+def find_artifact(storage: Storage, key: str) -> Artifact | None:
+    manifest = Manifest.read(storage, f"{key}/manifest.json")
+    return None if manifest is None else Artifact(storage, key, manifest)
+
+
+def open_artifact(storage: Storage, key: str) -> Artifact:
+    artifact = find_artifact(storage, key)
+    if artifact is None:
+        raise SeqrecError(f"{storage.uri(key)} is gone. Restore it, or start a new run.")
+    return artifact
+
+
+def make_artifact(
+    storage: Storage, kind: str, inputs: Json, config: Json, write: Callable[[Path], Json]
+) -> Artifact:
+    """The artifact for these inputs and this config. If there is none, `write` makes it.
+
+    `write` fills a folder and returns a summary. Of two attempts at once, the first to commit wins.
+    """
+    key = artifact_key(kind, inputs, config)
+    if existing := find_artifact(storage, key):
+        return existing
+    with storage.scratch() as scratch:
+        folder = scratch / "files"
+        folder.mkdir()
+        summary = write(folder)
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        manifest = Manifest(
+            created=now(),
+            seqrec=__version__,
+            source=source_hash(),
+            inputs=inputs,
+            config=config,
+            summary=summary,
+            attempt=uuid.uuid4().hex[:12],
+            checksums={path.relative_to(folder).as_posix(): checksum(path) for path in files},
+        )
+        storage.put_folder(folder, f"{key}/{manifest.attempt}")
+    if not storage.swap(f"{key}/manifest.json", None, manifest.encode()):
+        storage.delete(f"{key}/{manifest.attempt}")
+    return Artifact(storage, key, open_artifact(storage, key).manifest, reused=False)

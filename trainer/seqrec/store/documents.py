@@ -1,0 +1,64 @@
+"""Small versioned JSON documents, changed by compare-and-swap."""
+
+import json
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Self, TypeVar
+
+from pydantic import BaseModel
+
+from seqrec.errors import InputError, SeqrecError
+from seqrec.store.storage import Storage
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def check_name(name: str, what: str) -> str:
+    """Names become keys, so they may hold nothing that a path gives a meaning to."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", name):
+        raise InputError(
+            f"'{name}' cannot be a {what}. Use up to 128 letters, digits, dots, dashes and "
+            "underscores, starting with a letter or a digit."
+        )
+    return name
+
+
+class Document(BaseModel):
+    format: int = FORMAT
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=2).encode()
+
+    @classmethod
+    def decode(cls, data: bytes, uri: str) -> Self:
+        try:
+            values = json.loads(data)
+            if values["format"] > FORMAT:
+                raise InputError(
+                    f"{uri} is in format {values['format']}, and this seqrec reads formats up to "
+                    f"{FORMAT}. Upgrade seqrec."
+                )
+            return cls.model_validate(values)
+        except (ValueError, KeyError, TypeError) as error:
+            raise SeqrecError(f"{uri} is damaged. Restore it from a copy.") from error
+
+    @classmethod
+    def read(cls, storage: Storage, key: str) -> Self | None:
+        data = storage.read(key)
+        return None if data is None else cls.decode(data, storage.uri(key))
+
+    @classmethod
+    def change(cls, storage: Storage, key: str, initial: Self, edit: Callable[[Self], T]) -> T:
+        """Apply `edit` to the stored document, and again if another writer came first."""
+        while True:
+            stored = storage.read(key)
+            document = cls.decode(stored or initial.encode(), storage.uri(key))
+            result = edit(document)
+            if document.encode() == stored or storage.swap(key, stored, document.encode()):
+                return result

@@ -1,0 +1,1 @@
+"""Reading the files that users bring, and writing the ones that they take away."""

@@ -1,0 +1,206 @@
+"""Delimited text, with a header or in one of two layouts without.
+
+Rows are split by the standard library: unlike Polars' reader it gives true line numbers and shows
+a row that is too short, which is how a torn file is told from a whole one.
+"""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from seqrec.errors import InputError
+from seqrec.tables.table import FAULT, LINE, Table, batched, spool
+from seqrec.tables.text import open_text, torn
+
+SAMPLE_LINES = 100
+MOVIELENS_COLUMNS = ["user", "item", "rating", "time"]
+WRONG_FIELDS = "wrong number of fields"
+REPEATED_HEADER = "repeated header"
+
+_SEPARATORS = {
+    ",": "commas",
+    "\t": "tabs",
+    ";": "semicolons",
+    "|": "bars",
+    "::": "::",
+    " ": "spaces",
+}
+_UNIT_SEPARATOR = "\x1f"
+_BLANK = " \t\r\n\x1a\ufeff"
+
+HeaderTest = Callable[[list[str]], bool]
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    separator: str
+    header: list[str]
+    skip: int  # the lines up to and including the header
+    kind: str = "text"
+
+
+def read_delimited(
+    path: Path, sample: list[str], is_header: HeaderTest, layout: str | None, scratch: Path
+) -> Table:
+    """`layout` is `table`, `movielens`, `sequences`, or None to tell from the first lines."""
+    dialect = _headed(sample, is_header) if layout in (None, "table") else None
+    if dialect is None and layout in (None, "movielens"):
+        dialect = _movielens(sample, named=layout is not None)
+    if dialect is None and layout == "movielens":
+        raise InputError(
+            f"{path} does not have MovieLens' four columns: user, item, rating and time. "
+            "Remove data.layout."
+        )
+    if layout == "sequences" or (dialect is None and layout is None and _sequences(path, sample)):
+        return Table(path, "a user a line", spool(_sequence_frames(path), scratch))
+    reader = _Reader(path, dialect or _likeliest_header(sample))
+    rows = spool(map(reader.frame, batched(reader.rows())), scratch)
+    name = f"{reader.dialect.kind} separated by {_SEPARATORS[reader.dialect.separator]}"
+    return Table(path, name, rows, reader.open_line)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == "::":
+        return [cell.strip(_BLANK) for cell in line.split(separator)]
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    return [cell.strip(_BLANK) for cell in cells]
+
+
+def _headed(sample: list[str], is_header: HeaderTest) -> _Dialect | None:
+    """The first line that names the columns. Whatever stands above it is a title."""
+    for number, line in enumerate(sample, 1):
+        for separator in _SEPARATORS:
+            cells = _split(line, separator)
+            # A title in words must not pass for a header that is separated by spaces.
+            if separator == " " and re.search(r"[,;|\t]", "".join(sample[number - 1 :][:5])):
+                continue
+            if is_header(cells):
+                return _Dialect(separator, cells, number)
+    return None
+
+
+def _likeliest_header(sample: list[str]) -> _Dialect:
+    """For a file without the wanted columns, so that the error can list the ones that it has."""
+    candidates = (
+        _Dialect(separator, _split(line, separator), number)
+        for number, line in enumerate(sample[:10], 1)
+        for separator in list(_SEPARATORS)[:-1]
+    )
+    return max(candidates, key=lambda dialect: len(dialect.header))
+
+
+def _movielens(sample: list[str], named: bool) -> _Dialect | None:
+    """Four columns, of which the third looks like a rating and the fourth like an epoch."""
+    for separator in _SEPARATORS:
+        rows = [_split(line.strip(), separator) for line in sample if line.strip(_BLANK)]
+        fitting = [
+            len(row) == 4
+            and (named or bool(re.fullmatch(r"\d\d?(\.\d+)? \d{9,}", " ".join(row[2:]))))
+            for row in rows
+        ]
+        if fitting and fitting[0] and sum(fitting) >= len(fitting) / 2:
+            return _Dialect(separator, MOVIELENS_COLUMNS, 0, "MovieLens ratings")
+    return None
+
+
+def _sequences(path: Path, sample: list[str]) -> bool:
+    """Lines of unequal length, each starting with another user. Equal lengths suggest a table."""
+    if re.search(r"\.[ct]sv(\.gz)?$", path.name, re.I) or re.search(r"[,;|]|::", "".join(sample)):
+        return False
+    rows = [line.split() for line in sample if line.strip(_BLANK)]
+    lengths = {len(row) for row in rows}
+    distinct = len({row[0] for row in rows}) == len(rows) > 1
+    return distinct and max(lengths) > 2 and (len(lengths) > 1 or max(lengths) > 4)
+
+
+def _sequence_frames(path: Path) -> Iterator[pl.DataFrame]:
+    def events(lines: Iterable[str]) -> Iterator[tuple[int, str, str | None, None]]:
+        for number, line in enumerate(lines, 1):
+            if words := line.strip(_BLANK).split():
+                yield from ((number, words[0], item, None) for item in words[1:] or [""])
+
+    schema = pl.Schema({LINE: pl.Int64, "user": pl.String, "item": pl.String, FAULT: pl.String})
+    with open_text(path) as file:
+        for batch in batched(events(file)):
+            yield pl.DataFrame(batch, schema, orient="row")
+
+
+class _Reader:
+    def __init__(self, path: Path, dialect: _Dialect) -> None:
+        self.path, self.dialect = path, dialect
+        self.open_line: int | None = None
+        self._last_text = "\n"
+        header = list(dialect.header)
+        while header and not header[-1]:
+            header.pop()
+        self._header = header
+
+    def _lines(self, file: Iterable[str]) -> Iterator[str]:
+        for self._last_text in islice(file, self.dialect.skip, None):  # noqa: B020
+            if self.dialect.separator == "::":
+                yield self._last_text.replace("::", _UNIT_SEPARATOR)
+            else:
+                yield self._last_text
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not blank, with the line on which it starts."""
+        separator, skip = self.dialect.separator, self.dialect.skip
+        with open_text(self.path) as file:
+            reader = csv.reader(
+                self._lines(file),
+                delimiter=_UNIT_SEPARATOR if separator == "::" else separator,
+                skipinitialspace=True,
+                strict=True,
+            )
+            while True:
+                line = skip + reader.line_num + 1
+                try:
+                    cells = next(reader)
+                except StopIteration:
+                    return
+                except csv.Error as error:
+                    if skip + reader.line_num > line or "expected after" not in str(error):
+                        sign = f"a quote or a field on line {line} does not end ({error})"
+                        raise torn(self.path, sign) from error
+                    # Only a stray quote inside one line, as in `"12" pizza`.
+                    cells = _split(self._last_text, separator)
+                if cells and (cells[0].strip(_BLANK) or "".join(cells).strip(_BLANK)):
+                    self.open_line = None if self._last_text[-1] in "\r\n" else line
+                    yield line, cells
+
+    def frame(self, batch: list[tuple[int, list[str]]]) -> pl.DataFrame:
+        width = len(self._header)
+        lines, rows = [line for line, _ in batch], [cells for _, cells in batch]
+        faults: list[str | None] = [None] * len(rows)
+        for index, cells in enumerate(rows):
+            if len(cells) != width:
+                if len(cells) < width or "".join(cells[width:]).strip(_BLANK):
+                    faults[index] = WRONG_FIELDS
+                rows[index] = (cells + [""] * width)[:width]
+        columns = list(zip(*rows, strict=True)) or [()] * width
+        frame = pl.DataFrame(
+            pl.Series(name, cells, pl.String).str.strip_chars(_BLANK)
+            for name, cells in zip(_distinct(self._header), columns, strict=True)
+        )
+        repeats = pl.all_horizontal(pl.nth(i) == name for i, name in enumerate(self._header))
+        fault = pl.when(repeats).then(pl.lit(REPEATED_HEADER))
+        return frame.with_columns(
+            pl.Series(LINE, lines, pl.Int64),
+            fault.otherwise(pl.Series(faults, dtype=pl.String)).alias(FAULT),
+        )
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A name that is empty or repeated gets its column's number."""
+    return [
+        name if name and name not in names[:index] else f"{name} (column {index + 1})".strip()
+        for index, name in enumerate(names)
+    ]

@@ -1,0 +1,29 @@
+"""The table of tasks.
+
+A task is a package with three modules, imported apart so that checking a recipe loads no torch
+and serving loads no training code: `config`, `task` and `predictor`.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import cast
+
+from seqrec.contracts import Recommender, Task
+from seqrec.settings import Recipe
+
+TASKS = {"next_item": "seqrec.tasks.next_item"}
+DEFAULT_TASK = "next_item"
+
+
+def recipe_type(task: str) -> type[Recipe]:
+    return import_module(f"{TASKS[task]}.config").Recipe
+
+
+def steps(task: str) -> Task:
+    return cast(Task, import_module(f"{TASKS[task]}.task"))
+
+
+def load_predictor(task: str, model: Path, users: Callable[[], Path]) -> Recommender:
+    """`users` fetches the users artifact, which a typed history does not need."""
+    return import_module(f"{TASKS[task]}.predictor").load(model, users)

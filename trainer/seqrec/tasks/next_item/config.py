@@ -1,0 +1,110 @@
+"""The recipe of the next_item task."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from seqrec import settings
+from seqrec.settings import AUTO, Section, Share
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def duration_seconds(text: str) -> float | None:
+    """`14d` in seconds, or None if the text is no duration."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text)
+    return float(match[1]) * _UNIT_SECONDS[match[2]] if match else None
+
+
+class Columns(Section):
+    user: str | None = None
+    """The column of user ids. Without it, the usual names are tried."""
+    item: str | None = None
+    """The column of item ids."""
+    time: str | None = None
+    """The column of event times, or `none` to take the events in file order."""
+    rating: str | None = None
+    """The column of ratings, or `none`. It is kept, and every rating counts as an event."""
+
+
+class DataSettings(Section):
+    columns: Columns = Columns()
+    layout: Annotated[Literal["table", "movielens", "sequences"] | None, AUTO] = None
+    """A text file has a header, MovieLens' four columns, or a user and their items on each line."""
+    date_order: Annotated[Literal["day_first", "month_first"] | None, AUTO] = None
+    """How to read a date like 03/04/2026, when no date in the file settles it."""
+    max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of a file's rows that may be unreadable. Rows without an id do not count."""
+    split: Annotated[Literal["time", "leave_one_out"] | None, AUTO] = None
+    """How events are held out. `auto` is `time`, or `leave_one_out` for a log without times."""
+    holdout: float | str = 0.05
+    """The test window, and the validation window before it: a share of events, or like `14d`."""
+    repeats: bool = False
+    """Whether an item that the user has had can be recommended and can be a target."""
+    min_item_events: PositiveInt = 1
+    """An item with fewer events is left out of the vocabulary."""
+    min_user_events: PositiveInt = 1
+    """A user with fewer events is not trained on, and is still evaluated and served."""
+
+    @field_validator("holdout", mode="before")
+    @classmethod
+    def _share_or_duration(cls, value: object) -> float | str:
+        text = str(value)
+        if duration_seconds(text):
+            return text
+        if re.fullmatch(r"0?\.\d+|\d+e-\d+", text) and 0 < float(text) < 0.5:
+            return float(text)
+        raise ValueError("should be a share between 0 and 0.5, or a duration like 14d or 36h")
+
+
+class ModelSettings(Section):
+    encoder: Literal["hstu", "sasrec"] = "hstu"
+    """The kind of block."""
+    window: Annotated[PositiveInt, AUTO] = 200
+    """The most events that the model reads at once."""
+    width: Annotated[PositiveInt, AUTO] = 64
+    """The size of an item's embedding."""
+    blocks: PositiveInt = 2
+    """The depth of the encoder."""
+    heads: PositiveInt = 1
+    """Attention heads, each `width // heads` wide."""
+    dropout: Annotated[Share, AUTO] = 0.2
+    """Dropout on the input and in each block."""
+    time_bias: Annotated[bool, AUTO] = True
+    """Whether HSTU's attention knows the time between events. `auto` is on if the log has times."""
+    output_norm: Literal["l2", "layer"] = "l2"
+    """The norm of the encoder's output."""
+    normalize_items: bool = True
+    """Whether item embeddings have length 1 when they are scored."""
+    temperature: PositiveFloat = 0.05
+    """Logits are dot products over this."""
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.heads > self.width:
+            raise ValueError(f"model.heads ({self.heads}) is more than model.width ({self.width})")
+        return self
+
+
+class LossSettings(Section):
+    kind: Literal["sampled_softmax", "full_softmax", "bce"] = "sampled_softmax"
+    """`bce` takes one negative for each target, and `full_softmax` the whole catalogue."""
+    windows: Literal["all", "last"] = "all"
+    """An epoch covers all of each history, or only its last window."""
+    negatives: PositiveInt = 256
+    """Negatives for each target of the sampled softmax."""
+    negatives_from: Literal["uniform", "in_batch", "mixed"] = "uniform"
+    """The catalogue, the microbatch's targets, or half of each. The softmax corrects by log-Q."""
+    shared_by: PositiveInt = 256
+    """About this many targets share one draw of negatives. 1 draws for each, and is slow."""
+    skip_seen: Annotated[bool, AUTO] = False
+    """Whether sampled negatives skip what the user has had. `auto` is on without `data.repeats`."""
+
+
+class Recipe(settings.Recipe):
+    task: Literal["next_item"] = "next_item"
+    """What the model learns."""
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    loss: LossSettings = LossSettings()

@@ -1,0 +1,70 @@
+"""The network: an item table, an encoder and a head."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqrec.nn.dropout import Dropout
+from seqrec.nn.heads import DotProduct
+from seqrec.nn.hstu import Hstu, HstuBlock
+from seqrec.nn.jagged import Jagged
+from seqrec.nn.sasrec import Sasrec, SasrecBlock
+from seqrec.tasks.next_item.config import ModelSettings
+from seqrec.tasks.next_item.sequences import Floats, Sequences
+
+
+@dataclass(frozen=True)
+class Events:
+    """The network's input. Each tensor is [T]."""
+
+    jagged: Jagged
+    items: Tensor
+    times: Tensor
+    next_times: Tensor
+
+    @classmethod
+    def of(cls, windows: Sequences, as_of: Floats) -> Self:
+        """No window is empty, and `as_of` is when the event after each one happens."""
+        next_times = np.roll(windows.times, -1)
+        next_times[windows.offsets[1:] - 1] = as_of
+        arrays = (windows.items, windows.times, next_times)
+        return cls(Jagged(torch.from_numpy(windows.lengths)), *map(torch.from_numpy, arrays))
+
+
+class Network(nn.Module):
+    def __init__(self, settings: ModelSettings, items: int) -> None:
+        super().__init__()
+        width = settings.width
+        self.window = settings.window
+        self.items = nn.Parameter(torch.randn(items, width) * 0.02)
+        self.positions = nn.Parameter(torch.randn(settings.window, width) / math.sqrt(width))
+        self.dropout = Dropout(settings.dropout)
+        self.encoder = _encoder(settings)
+        self.head = DotProduct(settings.output_norm, settings.normalize_items, settings.temperature)
+
+    def forward(self, events: Events) -> Tensor:
+        """[T, D] The user's state after each event."""
+        x = self.positions.index_select(0, events.jagged.places).add(
+            self.items.index_select(0, events.items), alpha=math.sqrt(self.items.shape[1])
+        )
+        return self.encoder(self.dropout(x), events.jagged, events.times, events.next_times)
+
+    def keys(self, items: Tensor | None = None) -> Tensor:
+        """The head's keys for these rows, in their shape, or for the whole catalogue."""
+        if items is None:
+            return self.head.keys(self.items)
+        return self.head.keys(self.items.index_select(0, items.flatten())).unflatten(0, items.shape)
+
+
+def _encoder(settings: ModelSettings) -> nn.Module:
+    width, heads, dropout = settings.width, settings.heads, settings.dropout
+    depth = range(settings.blocks)
+    if settings.encoder == "sasrec":
+        return Sasrec([SasrecBlock(width, heads, dropout) for _ in depth])
+    return Hstu(
+        [HstuBlock(width, heads, settings.window, dropout, settings.time_bias) for _ in depth]
+    )

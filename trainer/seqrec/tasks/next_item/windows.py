@@ -1,0 +1,70 @@
+"""Training examples: windows of users' histories, their targets and their negatives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqrec.tasks.next_item.config import LossSettings
+from seqrec.tasks.next_item.negatives import Negatives, Sampler
+from seqrec.tasks.next_item.network import Events
+from seqrec.tasks.next_item.sequences import Ints, Sequences, ranges
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Triples: the state at `positions[i]` should predict `items[i]`, with `weights[i]`."""
+
+    positions: Tensor
+    items: Tensor
+    weights: Tensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    events: Events
+    targets: Targets
+    negatives: Negatives | None
+
+
+def count_windows(sequences: Sequences, window: int, loss: LossSettings) -> Ints:
+    """How many windows each user gives an epoch."""
+    needed = -(-np.maximum(sequences.lengths - 1, 0) // window)
+    return np.minimum(needed, 1) if loss.windows == "last" else needed
+
+
+class Windows:
+    """One epoch's examples. Every event but a user's first is a target at most once."""
+
+    def __init__(
+        self, sequences: Sequences, window: int, sampler: Sampler, rng: np.random.Generator
+    ) -> None:
+        self._sequences, self._sampler = sequences, sampler
+        counts = count_windows(sequences, window, sampler.settings)
+        sequence = np.flatnonzero(counts)
+        counts, inputs = counts[sequence], sequences.lengths[sequence] - 1
+        # The windows cover more places than a user has events. Sharing out that slack between
+        # the two ends anew each epoch moves the cuts, so no event always lacks its context.
+        slack = counts * window - inputs
+        overhang = rng.integers(slack + 1) if sampler.settings.windows == "all" else slack
+        starts = ranges(np.zeros_like(counts), counts) * window - np.repeat(overhang, counts)
+        stops = np.minimum(starts + window, np.repeat(inputs, counts))
+        self._before = np.maximum(starts, 0)
+        self._starts = np.repeat(sequences.offsets[sequence], counts) + self._before
+        self.costs = stops - self._before
+
+    def collate(self, ids: Ints, rng: np.random.Generator) -> Batch:
+        starts, lengths, before = self._starts[ids], self.costs[ids], self._before[ids]
+        windows = self._sequences.cut(starts, lengths)
+        items = self._sequences.items[ranges(starts + 1, lengths)]
+        targets = Targets(torch.arange(len(items)), torch.from_numpy(items), torch.ones(len(items)))
+        seen = None
+        if self._sampler.settings.skip_seen:
+            histories = self._sequences.cut(starts - before, before + lengths)
+            seen = histories, windows.owners, ranges(before, lengths)
+        return Batch(
+            Events.of(windows, as_of=self._sequences.times[starts + lengths]),
+            targets,
+            self._sampler.draw(items, seen, rng),
+        )

@@ -1,0 +1,45 @@
+"""Messages on standard error. Standard output is left to results."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from rich.console import Console
+
+_LOGGER = logging.getLogger("seqrec")
+
+
+@cache
+def console() -> Console:
+    # Without markup, since ids and paths may look like it.
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, with whatever would steer a terminal spelt out."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        text = printable(record.getMessage())
+        console().print(
+            f"Warning: {text}" if warning else text, style="yellow" if warning else None
+        )
+
+
+@contextmanager
+def messages(quiet: bool) -> Iterator[None]:
+    """Show the package's log, or with `quiet` only its warnings."""
+    handler, level, propagate = _Handler(), _LOGGER.level, _LOGGER.propagate
+    _LOGGER.addHandler(handler)
+    _LOGGER.setLevel(logging.WARNING if quiet else logging.INFO)
+    _LOGGER.propagate = False
+    try:
+        yield
+    finally:
+        _LOGGER.removeHandler(handler)
+        _LOGGER.setLevel(level)
+        _LOGGER.propagate = propagate

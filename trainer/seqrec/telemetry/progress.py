@@ -1,0 +1,92 @@
+"""A progress bar on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+import logging
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from seqrec.contracts import Epoch, Goal, Update
+from seqrec.telemetry.console import console
+
+if TYPE_CHECKING:
+    from torch import nn
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+class ProgressObserver:
+    def __init__(self, phase: str, goal: Goal, max_minutes: float | None) -> None:
+        self._phase, self._goal, self._max_minutes = phase, goal, max_minutes
+        self._bar = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TextColumn("{task.fields[status]}"),
+            console=console(),
+            transient=True,
+            refresh_per_second=4,
+            disable=not (console().is_terminal and log.isEnabledFor(logging.INFO)),
+        )
+        self._row = self._bar.add_task(phase, status="")
+        self._began = self._last_line = time.monotonic()
+        self._epochs = self._updates = self._tokens = 0
+
+    def started(self, model: nn.Module, epochs: int, updates: int) -> None:
+        counts: dict[str, int] = {}
+        for name, parameter in model.named_parameters():
+            part = name.partition(".")[0]
+            counts[part] = counts.get(part, 0) + parameter.numel()
+        log.info(
+            "%s: %s updates of %s parameters (%s)",
+            self._phase,
+            f"{updates:,}",
+            f"{sum(counts.values()):,}",
+            ", ".join(f"{part} {count:,}" for part, count in counts.items()),
+        )
+        self._epochs, self._updates = epochs, updates
+        self._began = time.monotonic()
+        if not self._bar.disable:
+            self._bar.start()
+
+    def updated(self, update: Update) -> None:
+        self._tokens += update.tokens
+        title, status = self._title(update.epoch), self._status(update.loss, update.step)
+        self._bar.update(
+            self._row, description=title, completed=update.step, total=self._updates, status=status
+        )
+        if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._line(f"{title}  update {update.step:,}/{self._updates:,}  {status}")
+
+    def finished_epoch(self, epoch: Epoch) -> None:
+        line = f"{self._title(epoch.epoch)}  {self._status(epoch.loss, epoch.step)}"
+        metric = self._goal.metric
+        if epoch.valid:
+            line += f"  valid {metric} {epoch.valid[metric]:.4f}"
+        if epoch.full_valid:
+            line += f" (all examples {epoch.full_valid[metric]:.4f})"
+        if epoch.valid or self._bar.disable:
+            self._line(line)
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def _title(self, epoch: int) -> str:
+        return f"{self._phase} epoch {epoch}/{self._epochs}"
+
+    def _status(self, loss: float, step: int) -> str:
+        elapsed = time.monotonic() - self._began
+        left = elapsed * (self._updates - step) / step
+        if self._max_minutes:
+            left = max(0, min(left, 60 * self._max_minutes - elapsed))
+        speed = self._tokens / elapsed
+        return f"loss {loss:.4f}  {speed:,.0f} tokens/s  {timedelta(seconds=round(left))} left"
+
+    def _line(self, text: str) -> None:
+        log.info("%s", text)
+        self._last_line = time.monotonic()
