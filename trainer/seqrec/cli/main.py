@@ -1,5 +1,6 @@
 """The `seqrec` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -39,6 +40,9 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Results hold users' ids, which the locale's encoding may not.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="seqrec")
     except (SeqrecError, OSError) as error:

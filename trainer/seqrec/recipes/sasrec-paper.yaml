@@ -20,7 +20,7 @@ loss:
   windows: last
   negatives: 128
   negatives_from: uniform
-  shared_by: 128  # the paper draws for each position, which is 1 here and much slower
+  shared_by: 16  # the paper draws for each position, which is 1 here and much slower
   skip_seen: false
 
 train:

@@ -50,6 +50,6 @@ class Bootstrap:
         tail = (1 - CONFIDENCE) / 2
         spread = np.quantile(draws, [tail, 1 - tail]) - np.mean(draws)
         low, high = value + self._scale * spread
-        if min(draws) >= 0 <= value:
-            low = max(low, 0)
+        if all(0 <= draw <= 1 for draw in draws):
+            low, high = max(low, 0), min(high, 1)
         return float(min(low, value)), float(max(high, value))

@@ -9,6 +9,7 @@ from seqrec.contracts import Json
 from seqrec.errors import InputError
 from seqrec.stages.run import Run
 from seqrec.store.artifacts import Artifact, checksum, make_artifact, open_artifact
+from seqrec.store.storage import STORE_FOLDERS
 from seqrec.tables.sources import find_files
 from seqrec.tables.text import first_bytes
 
@@ -22,7 +23,7 @@ def ingest(run: Run) -> Artifact:
             log.info("ingest: no --data was given, so this run uses the synthetic demo")
             files = [run.task.write_demo(scratch)]
         else:
-            files = find_files(run.record.data, exclude=run.storage.folder(""))
+            files = find_files(run.record.data, exclude=map(run.storage.folder, STORE_FOLDERS))
         checksums = [_checksum(file) for file in files]
         if "ingest" in run.record.stages:
             _refuse_new_bytes(run, checksums)

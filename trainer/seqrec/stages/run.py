@@ -29,7 +29,7 @@ DEMO_NAME = "demo"
 
 @dataclass(frozen=True)
 class Request:
-    """The flags that `seqrec run` and every stage take. Where one is None, the run's own holds."""
+    """The flags that `seqrec run` and every stage take. None means that a flag was not given."""
 
     recipe: str | None = None
     data: str | None = None
@@ -105,7 +105,10 @@ def open_run(request: Request, may_start: bool) -> Run:
             f"{did_you_mean(run_id, storage.children('runs'))} Start it with `seqrec ingest`."
         )
     source = DEFAULT_RECIPE if request.recipe is None else request.recipe
-    values = record.recipe if record and request.recipe is None else read_recipe(source)
+    # Flags that could start the run say all of its recipe, so a --set that is left out is gone.
+    restated = may_start and (request.data is not None or bool(request.settings))
+    inherits = request.recipe is None and not restated
+    values = record.recipe if record and inherits else read_recipe(source)
     recipe = check_recipe(values, request.settings, source)
     data = None if request.data is None else str(local_path(request.data).absolute())
     if record is None:

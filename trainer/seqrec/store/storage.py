@@ -14,6 +14,7 @@ from filelock import FileLock
 from seqrec.errors import InputError
 
 DEFAULT_STORE = "seqrec-store"
+STORE_FOLDERS = ("artifacts", "models", "runs")
 
 
 class Storage(Protocol):

@@ -115,7 +115,7 @@ def _interpret(table: Table, chosen: dict[str, str], settings: ReaderSettings) -
         user.alias("user"),
         item.alias("item"),
         pl.col("\0time").alias("time"),
-        rating.cast(pl.Float64, strict=False).alias("rating"),
+        rating.cast(pl.Float64, strict=False).fill_nan(None).alias("rating"),
         pl.col(LINE).alias("line"),
         pl.coalesce(FAULT, *reasons).alias("reason"),
         *(column(name).alias(EXTRA_PREFIX + name) for name in extras),

@@ -3,6 +3,7 @@
 import glob
 import logging
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from seqrec.errors import InputError, did_you_mean
@@ -15,7 +16,7 @@ _TABLE_NAME = re.compile(r"\.(csv|tsv|tab|txt|dat|data|jsonl|ndjson|json|parquet
 _MOVIELENS = {"ratings.dat": "movies.dat", "ratings.csv": "movies.csv", "u.data": "u.item"}
 
 
-def find_files(uri: str, exclude: Path) -> list[Path]:
+def find_files(uri: str, exclude: Iterable[Path] = ()) -> list[Path]:
     """In the order of their names, which settles ties in time. Nothing under `exclude` is taken."""
     path = local_path(uri)
     if path.exists():
@@ -27,9 +28,11 @@ def find_files(uri: str, exclude: Path) -> list[Path]:
         siblings = [str(sibling) for sibling in path.parent.glob("*")]
         hint = did_you_mean(str(path), siblings) or " Check the path."
         raise InputError(f"{path} does not exist.{hint}")
-    found = {file for match in matches for file in (_walk(match) if match.is_dir() else [match])}
-    exclude = exclude.resolve()
-    files = [file for file in found if file == path or exclude not in file.resolve().parents]
+    banned = {folder.resolve() for folder in exclude}
+    matches = [match for match in matches if banned.isdisjoint(match.resolve().parents)]
+    files = {
+        file for each in matches for file in (_walk(each, banned) if each.is_dir() else [each])
+    }
     if not files:
         raise InputError(
             f"No data files were found at {uri}. Name a CSV, TSV, Parquet or JSON Lines file, "
@@ -38,7 +41,11 @@ def find_files(uri: str, exclude: Path) -> list[Path]:
     return sorted(files, key=_natural_order)
 
 
-def _walk(folder: Path) -> list[Path]:
+def _walk(folder: Path, banned: set[Path]) -> list[Path]:
+    if folder.resolve() in banned:
+        return []
+    # So that a link back to this folder is not followed for ever.
+    banned = banned | {folder.resolve()}
     for ratings, beside in _MOVIELENS.items():
         if (folder / ratings).is_file() and (folder / beside).is_file():
             log.info("%s is a MovieLens folder: reading only %s.", folder, ratings)
@@ -48,7 +55,7 @@ def _walk(folder: Path) -> list[Path]:
         if path.name.lower().startswith((".", "_", "~$", "readme", "license")):
             continue
         if path.is_dir():
-            files += _walk(path)
+            files += _walk(path, banned)
         elif _TABLE_NAME.search(path.name):
             files.append(path)
         else:

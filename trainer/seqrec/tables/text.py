@@ -87,6 +87,6 @@ def _encoding(path: Path, head: bytes) -> str:
         if max(even, odd) > len(head) / 4 > 10 * min(even, odd):
             return "utf-16-le" if odd > even else "utf-16-be"
     raise InputError(
-        f"{path} is {kind or 'binary data'}, not a table that can be read. "
+        f"{path} is {kind or 'binary data (it holds NUL bytes)'}, not a table that can be read. "
         "Save it as CSV, TSV, Parquet or JSON Lines, plain or gzipped."
     )

@@ -19,13 +19,20 @@ _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?:T?(\d\d)(\d\d)(\d\d)Z?)?
 # Epoch seconds stay below this until the year 5138, and finer units pass it from 1973 on.
 _LARGEST_SECONDS = 1e11
 _EARLIEST_SECONDS = -1e10
+_SERIAL_1970, _SERIAL_2100 = 25_569, 73_051
 
 
 def time_column(table: Table, name: str, date_order: str | None = None) -> pl.Expr:
     """Null where a cell is empty or is no time."""
     if table.rows.collect_schema()[name] in (pl.Datetime, pl.Date):
         return column(name).dt.epoch("us") / 1e6
-    return _seconds(table.rows, cell_text(table, name), date_order, f"'{name}' in {table.path}")
+    text = cell_text(table, name)
+    days = text.str.replace(",", ".").cast(pl.Float64, strict=False)
+    # A spreadsheet's days since 1900. Whole numbers of this size could be a plain counter.
+    serial = days.is_between(_SERIAL_1970, _SERIAL_2100).all() & (days != days.floor()).any()
+    if table.rows.select(serial).collect().item():
+        return ((days - _SERIAL_1970) * 86400).round()
+    return _seconds(table.rows, text, date_order, f"'{name}' in {table.path}")
 
 
 def parse_time(value: str | float | datetime) -> float:

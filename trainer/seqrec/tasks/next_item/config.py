@@ -96,7 +96,7 @@ class LossSettings(Section):
     """Negatives for each target of the sampled softmax."""
     negatives_from: Literal["uniform", "in_batch", "mixed"] = "uniform"
     """The catalogue, the microbatch's targets, or half of each. The softmax corrects by log-Q."""
-    shared_by: PositiveInt = 256
+    shared_by: PositiveInt = 64
     """About this many targets share one draw of negatives. 1 draws for each, and is slow."""
     skip_seen: Annotated[bool, AUTO] = False
     """Whether sampled negatives skip what the user has had. `auto` is on without `data.repeats`."""

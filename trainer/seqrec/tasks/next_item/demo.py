@@ -1,7 +1,7 @@
 """A synthetic outdoor shop, whose customers follow rules that only an ordered history shows.
 
 Each customer has a favourite brand and walks through the categories: the next one depends on the
-last, and on whether the customer is a hiker or a camper. Some purchases are pure chance.
+last, and on the kind of customer, which no column gives. Some purchases are pure chance.
 """
 
 from pathlib import Path
@@ -15,7 +15,8 @@ _CATEGORIES = (
 )
 _BRANDS = "alder birch cedar larch maple rowan"
 _SIZES = {"m": 0.6, "l": 0.25, "s": 0.15}
-_USERS = 2000
+_USERS = 2500
+_KINDS = 6
 _FIRST_DAY = 1_735_689_600  # 2025-01-01
 _YEAR = 365 * 86400
 _LOYALTY = 0.9
@@ -26,7 +27,7 @@ def write_demo(folder: Path) -> Path:
     rng = np.random.default_rng(0)
     categories, brands = _CATEGORIES.split(), _BRANDS.split()
     # One round of all the categories for each kind of customer.
-    rounds = [rng.permutation(len(categories)) for _ in range(2)]
+    rounds = [rng.permutation(len(categories)) for _ in range(_KINDS)]
     events = []
     for user in range(_USERS):
         walk, favourite = rounds[rng.integers(len(rounds))], rng.integers(len(brands))

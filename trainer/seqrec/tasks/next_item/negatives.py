@@ -72,7 +72,7 @@ class Sampler:
         np.minimum.at(
             first, (histories.owners[hit], column[hit]), event_places[hit].astype(np.int32)
         )
-        # Targets of one user in one group have the same row, so look it up once for the run.
+        # Targets of one user in one group have the same row, so it is looked up once.
         group = np.arange(len(owners)) // size
         _, heads, run = np.unique(
             group * len(histories) + owners, return_index=True, return_inverse=True

@@ -57,7 +57,11 @@ class Network(nn.Module):
         """The head's keys for these rows, in their shape, or for the whole catalogue."""
         if items is None:
             return self.head.keys(self.items)
-        return self.head.keys(self.items.index_select(0, items.flatten())).unflatten(0, items.shape)
+        if items.numel() > len(self.items):
+            keys = self.keys().index_select(0, items.flatten())
+        else:
+            keys = self.head.keys(self.items.index_select(0, items.flatten()))
+        return keys.unflatten(0, items.shape)
 
 
 def _encoder(settings: ModelSettings) -> nn.Module:

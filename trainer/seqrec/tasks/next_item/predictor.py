@@ -39,9 +39,10 @@ class Predictor:
 
     def for_history(self, items: pl.Series, as_of: float | None, k: int) -> pl.DataFrame:
         time = self._description.newest_event if as_of is None else as_of
-        places = np.arange(len(items))
-        times = time - self._description.usual_gap * (len(items) - places)
-        history = Sequences(items, np.array([0, len(items)]), places, times)
+        # Only known items take up time, so that a skipped one changes nothing.
+        known = rows_in(self._ranker.catalogue.ids, items) != UNKNOWN
+        times = time - self._description.usual_gap * np.cumsum(known[::-1])[::-1]
+        history = Sequences(items, np.array([0, len(items)]), np.arange(len(items)), times)
         return self._answer(Queries(history, np.array([time])), k).with_columns(known_user=True)
 
     def _answer(self, queries: Queries, k: int) -> pl.DataFrame:

@@ -26,7 +26,7 @@ def choose_sizes(prepared: Prepared, recipe: Recipe) -> Json:
             float(np.interp(np.log10(events_per_item), [1, 2.4], [0.5, 0.1])), 2
         ),
         "model.time_bias": prepared.timed,
-        "loss.skip_seen": not recipe.data.repeats,
+        "loss.skip_seen": not recipe.data.repeats and recipe.loss.kind != "full_softmax",
         "train.learning_rate": 0.004,
     }
     window = recipe.choose(sizes).model.window

@@ -11,6 +11,9 @@ from seqrec.tasks.next_item.negatives import Negatives, Sampler
 from seqrec.tasks.next_item.network import Events
 from seqrec.tasks.next_item.sequences import Ints, Sequences, ranges
 
+# Without a limit, an epoch's cost would grow with the square of the longest history.
+_SEEN_LOOKBACK = 4096
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -55,14 +58,18 @@ class Windows:
         self.costs = stops - self._before
 
     def collate(self, ids: Ints, rng: np.random.Generator) -> Batch:
-        starts, lengths, before = self._starts[ids], self.costs[ids], self._before[ids]
+        starts, lengths = self._starts[ids], self.costs[ids]
         windows = self._sequences.cut(starts, lengths)
-        items = self._sequences.items[ranges(starts + 1, lengths)]
-        targets = Targets(torch.arange(len(items)), torch.from_numpy(items), torch.ones(len(items)))
+        # Shuffled, because neighbouring targets share negatives, and a draw that meets only one
+        # user's targets gives a much noisier gradient.
+        positions = rng.permutation(len(windows.items))
+        items = self._sequences.items[ranges(starts + 1, lengths)[positions]]
+        targets = Targets(*map(torch.from_numpy, (positions, items)), torch.ones(len(items)))
         seen = None
         if self._sampler.settings.skip_seen:
+            before = np.minimum(self._before[ids], _SEEN_LOOKBACK)
             histories = self._sequences.cut(starts - before, before + lengths)
-            seen = histories, windows.owners, ranges(before, lengths)
+            seen = histories, windows.owners[positions], ranges(before, lengths)[positions]
         return Batch(
             Events.of(windows, as_of=self._sequences.times[starts + lengths]),
             targets,
