@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import recipe_of, sequences_of
+from seqrec.tasks.next_item.negatives import Sampler
+from seqrec.tasks.next_item.windows import Windows
+
+LENGTHS = st.lists(st.integers(0, 30), min_size=1, max_size=6).filter(lambda n: max(n) > 1)
+
+
+def epoch(sequences, window, seed=0, **loss):
+    rng = np.random.default_rng(seed)
+    sampler = Sampler(recipe_of({"loss": loss}).loss, sequences.item_counts())
+    windows = Windows(sequences, window, sampler, rng)
+    return windows, windows.collate(np.arange(len(windows.costs)), rng)
+
+
+def in_order(targets):
+    return targets.items[targets.positions.argsort()].tolist()
+
+
+def numbered(lengths):
+    """Each event's item and time are its own number."""
+    histories = np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
+    return histories, sequences_of(histories, sum(lengths))
+
+
+@given(LENGTHS, st.integers(1, 12), st.integers(0, 99))
+def test_an_epoch_has_every_event_but_the_first_as_a_target_once(lengths, window, seed):
+    histories, sequences = numbered(lengths)
+    windows, batch = epoch(sequences, window, seed)
+    assert in_order(batch.targets) == [item for history in histories for item in history[1:]]
+    assert (batch.events.items + 1).tolist() == in_order(batch.targets)
+    assert batch.events.next_times.tolist() == in_order(batch.targets)
+    assert 1 <= windows.costs.min() <= windows.costs.max() <= window
+    assert len(windows.costs) == len(epoch(sequences, window, seed + 1)[0].costs)
+
+
+@given(LENGTHS, st.integers(1, 12))
+def test_a_paper_epoch_is_each_users_last_window(lengths, window):
+    histories, sequences = numbered(lengths)
+    windows, batch = epoch(sequences, window, windows="last")
+    assert in_order(batch.targets) == [i for history in histories for i in history[1:][-window:]]
+    assert len(windows.costs) == sum(length > 1 for length in lengths)
+
+
+def test_the_cuts_move_between_epochs():
+    _, sequences = numbered([25])
+    assert len({tuple(epoch(sequences, 10, seed)[0].costs) for seed in range(10)}) > 2
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 14), min_size=2, max_size=20), min_size=1, max_size=4),
+    st.integers(1, 9),
+    st.booleans(),
+)
+def test_exactly_the_target_and_on_request_the_seen_items_are_excluded(histories, shared_by, skip):
+    _, batch = epoch(
+        sequences_of(histories, 15), 5, negatives=8, shared_by=shared_by, skip_seen=skip
+    )
+    excluded, size = batch.negatives.excluded.flatten(0, 1), batch.negatives.excluded.shape[1]
+    banned = [h[0 if skip else i : i + 1] for h in histories for i in range(1, len(h))]
+    for index, position in enumerate(batch.targets.positions):
+        drawn = batch.negatives.items[index // size].tolist()
+        assert excluded[index].tolist() == [item in banned[position] for item in drawn]
+
+
+@pytest.mark.parametrize("source", ["in_batch", "mixed"])
+def test_log_q_is_the_chance_of_being_drawn(source):
+    counts = np.array([60, 25, 10, 5])
+    loss = recipe_of({"loss.negatives_from": source, "loss.negatives": 50_000}).loss
+    targets = np.repeat(np.arange(4), counts)
+    negatives = Sampler(loss, counts).draw(targets, None, np.random.default_rng(0))
+    shares = np.bincount(negatives.items.flatten()) / negatives.items.numel()
+    assert shares == pytest.approx(negatives.log_q.exp().numpy(), abs=0.01)
