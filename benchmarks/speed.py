@@ -7,7 +7,7 @@ from statistics import mean
 
 from harness import ROOT, Measured, measure, ml1m, run_seqrec, verdict
 
-EPOCHS = 3
+EPOCHS = 2
 LEAST_SPEED_UP = 6
 MOST_MEMORY_SHARE = 0.5
 

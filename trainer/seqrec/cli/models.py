@@ -23,7 +23,7 @@ def _registry(store: str | None) -> Registry:
 
 @app.command("list")
 def list_models(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this model.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this model.")] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -9,7 +9,7 @@ from seqrec.recipes.builtin import builtin_names, builtin_summary, builtin_text
 
 
 def recipes(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The one to print.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The one to print.")] = None,
 ) -> None:
     """List the built-in recipes, or print one to edit."""
     if name is None:

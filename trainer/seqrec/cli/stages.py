@@ -27,9 +27,7 @@ def _command(only: str | None) -> Callable[..., None]:
     def command(
         recipe: Annotated[
             str | None,
-            typer.Argument(
-                metavar="[RECIPE]", help="A built-in name or a YAML file. Default: hstu."
-            ),
+            typer.Argument(metavar="RECIPE", help="A built-in name or a YAML file. Default: hstu."),
         ] = None,
         data: Annotated[
             str | None,
