@@ -117,6 +117,19 @@ def test_a_user_a_line():
     assert triples("a 1 2\nb 3 4\n", "log.txt", layout="sequences")[-1] == ("b", "4", None)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1\tann\ttwo words\t5\tx\n2\tbob\tone\t6\ty\n",
+        "event who what when where\n1 a b 5 c\n2 d e 6 f\n",
+        "1 10 1700000000\n2 11 1700000001\n",
+    ],
+)
+def test_a_table_with_unknown_columns_is_not_taken_for_a_user_a_line(text):
+    with pytest.raises(InputError, match="column was found"):
+        read(text, "log.txt")
+
+
 def test_lines_extra_columns_and_reasons_are_kept():
     report, events, dropped = read(
         'user_id,item_id,time,user,*\na,x,1,"two\nlines",s\n\n,x,2,,\nb,,3,,\nc,x,,,\nd,x,soon,,\n'

@@ -112,13 +112,21 @@ def _movielens(sample: list[str], named: bool) -> _Dialect | None:
 
 
 def _sequences(path: Path, sample: list[str]) -> bool:
-    """Lines of unequal length, each starting with another user. Equal lengths suggest a table."""
-    if re.search(r"\.[ct]sv(\.gz)?$", path.name, re.I) or re.search(r"[,;|]|::", "".join(sample)):
+    """Each line starts with another user, and nothing suggests a table with unknown columns."""
+    lines = [line.strip(_BLANK) for line in sample if line.strip(_BLANK)]
+    rows = [line.split() for line in lines]
+    if len(rows) < 2 or len({row[0] for row in rows}) < len(rows):
         return False
-    rows = [line.split() for line in sample if line.strip(_BLANK)]
-    lengths = {len(row) for row in rows}
-    distinct = len({row[0] for row in rows}) == len(rows) > 1
-    return distinct and max(lengths) > 2 and (len(lengths) > 1 or max(lengths) > 4)
+    lengths, tabs = {len(row) for row in rows}, {line.count("\t") for line in lines}
+    has_digits = [bool(re.search(r"\d", line)) for line in lines]
+    signs_of_a_table = (
+        re.search(r"\.[ct]sv(\.gz)?$", path.name, re.I),
+        re.search(r"[,;|]|::", "".join(lines)),
+        len(tabs) == 1 and max(tabs) > 1,
+        len(lengths) == 1 and max(lengths) <= len(MOVIELENS_COLUMNS),
+        has_digits[1] and not has_digits[0],
+    )
+    return not any(signs_of_a_table)
 
 
 def _sequence_frames(path: Path) -> Iterator[pl.DataFrame]:
