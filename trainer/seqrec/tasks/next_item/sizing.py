@@ -7,7 +7,7 @@ from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.prepared import Prepared
 from seqrec.tasks.next_item.windows import count_windows
 
-# About four minutes on two cores, at the default width.
+# About five minutes on two cores, at the default width.
 _TOKEN_BUDGET = 14_000_000
 _UPDATES_PER_EPOCH = 200
 
