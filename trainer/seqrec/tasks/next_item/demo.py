@@ -15,7 +15,7 @@ _CATEGORIES = (
 )
 _BRANDS = "alder birch cedar larch maple rowan"
 _SIZES = {"m": 0.6, "l": 0.25, "s": 0.15}
-_USERS = 2500
+_USERS = 2000
 _KINDS = 6
 _FIRST_DAY = 1_735_689_600  # 2025-01-01
 _YEAR = 365 * 86400
