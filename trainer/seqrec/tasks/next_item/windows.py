@@ -64,7 +64,9 @@ class Windows:
         # user's targets gives a much noisier gradient.
         positions = rng.permutation(len(windows.items))
         items = self._sequences.items[ranges(starts + 1, lengths)[positions]]
-        targets = Targets(*map(torch.from_numpy, (positions, items)), torch.ones(len(items)))
+        targets = Targets(
+            torch.from_numpy(positions), torch.from_numpy(items), torch.ones(len(items))
+        )
         seen = None
         if self._sampler.settings.skip_seen:
             before = np.minimum(self._before[ids], _SEEN_LOOKBACK)
