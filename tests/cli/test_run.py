@@ -154,6 +154,17 @@ def test_a_diverging_loss_ends_the_run_and_registers_nothing(cli, run):
     assert run("--run-id", "night").json["version"] == 1
 
 
+def test_a_model_too_large_for_any_memory_gets_a_message(run):
+    outcome = run("--set", f"model.width={10**15}")
+    assert outcome.code == 1 and "ran out of memory" in outcome.err
+
+
+def test_a_file_name_in_a_folder_need_not_be_utf8(cli, log):
+    Path("days").mkdir()
+    log.rename("days/caf\udce9.csv")
+    assert cli("ingest", "--data", "days", "--json").json["rows"]["kept"] == 1680
+
+
 def test_a_time_limit_still_leaves_a_served_model(run):
     result = run("--set", "train.epochs=100000", "--set", "train.max_minutes=0.01").json
     assert result["train"]["stopped_by"] == "max_minutes"
@@ -214,6 +225,7 @@ MISTAKES = {
     "run id as path": (["run", "--run-id", "a/b"], ["'a/b' cannot be"]),
     "store is a file": (["run", "--store", "log.csv"], ["log.csv is a file"]),
     "other scheme": (["run", "--data", "ftp://x/y.csv"], ["ftp://"]),
+    "undecodable argument": (["run", "--data", "\udcff.csv"], ["not UTF-8"]),
     "no run id": (["train"], ["--run-id"]),
     "unknown run": (["train", "--run-id", "nope"], ["no run 'nope'"]),
     "unknown model": (["models", "show", "nope"], ["no model 'nope'"]),

@@ -154,6 +154,8 @@ def test_named_columns_win_over_the_usual_names():
 
 REFUSED = {
     "empty": ("", "is empty"),
+    "empty cells": (",,,\n,,,\n", "is empty"),
+    "empty cells above text": (",,,\n" * 12 + "a,b\n", "column was found"),
     "blank": ("\n \n", "is empty"),
     "torn row": (LONG[:-14], "cut off.*line 301"),
     "torn time": (LONG[:-4], "cut off.*line 301"),

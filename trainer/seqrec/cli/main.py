@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from seqrec.cli import models, recipes, recommend, stages
-from seqrec.errors import SeqrecError
+from seqrec.errors import InputError, SeqrecError
 from seqrec.version import __version__
 
 app = typer.Typer(
@@ -39,11 +39,20 @@ def _options(
     pass
 
 
+def _refuse_undecodable(arguments: list[str]) -> None:
+    for argument in arguments:
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            raise InputError(f"'{argument}' is not UTF-8. Type it again, or rename it.") from None
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Results hold users' ids, which the locale's encoding may not.
         sys.stdout.reconfigure(encoding="utf-8")
     try:
+        _refuse_undecodable(sys.argv[1:])
         app(prog_name="seqrec")
     except (SeqrecError, OSError) as error:
         from seqrec.telemetry.console import printable

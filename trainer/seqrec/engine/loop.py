@@ -11,9 +11,11 @@ import torch
 from torch import nn
 
 from seqrec.contracts import Dataset, Epoch, Loss, Observer, Trainable, Update
+from seqrec.engine.hardware import is_out_of_memory
 from seqrec.engine.learner import Learner
 from seqrec.engine.plan import Ids, Seeds, Stream, plan_epoch, updates_per_epoch
 from seqrec.engine.validation import Validator
+from seqrec.errors import SeqrecError
 from seqrec.settings import TrainSettings
 
 Stop = Literal["epochs", "patience", "max_minutes"]
@@ -33,7 +35,15 @@ def train(
     """Run one phase, and return the best weights on validation, or else the last."""
     # The loop reseeds torch's default generator, which belongs to the caller.
     with torch.random.fork_rng(devices=[]):
-        return _Loop(task, settings, Seeds(settings.seed, phase), observers).run()
+        try:
+            return _Loop(task, settings, Seeds(settings.seed, phase), observers).run()
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise SeqrecError(
+                "Training ran out of memory, so no model was saved. Make the model smaller, or "
+                "lower train.microbatch_tokens."
+            ) from error
 
 
 class _Loop:

@@ -12,6 +12,7 @@ from seqrec.store.artifacts import Artifact, checksum, make_artifact, open_artif
 from seqrec.store.storage import STORE_FOLDERS
 from seqrec.tables.sources import find_files
 from seqrec.tables.text import first_bytes
+from seqrec.telemetry.console import printable
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def ingest(run: Run) -> Artifact:
         else:
             parts = [_part(run, *source, config) for source in zip(files, checksums, strict=True)]
             run.record.files = [
-                {"path": str(file) if run.record.data else file.name, "sha256": sha, **part.summary}
+                {"path": _shown_path(run, file), "sha256": sha, **part.summary}
                 for file, sha, part in zip(files, checksums, parts, strict=True)
             ]
 
@@ -55,6 +56,11 @@ def open_parts(run: Run) -> list[Artifact]:
     return [
         open_artifact(run.storage, key) for key in run.artifact("ingest").manifest.inputs["parts"]
     ]
+
+
+def _shown_path(run: Run, file: Path) -> str:
+    # A name need not be UTF-8, and the demo's folder is temporary.
+    return printable(str(file)) if run.record.data else file.name
 
 
 def _checksum(file: Path) -> str:

@@ -94,7 +94,7 @@ def _likeliest_header(sample: list[str]) -> _Dialect:
         for number, line in enumerate(sample[:10], 1)
         for separator in list(_SEPARATORS)[:-1]
     )
-    return max(candidates, key=lambda dialect: len(dialect.header))
+    return max(candidates, key=lambda dialect: sum(map(bool, dialect.header)))
 
 
 def _movielens(sample: list[str], named: bool) -> _Dialect | None:
@@ -149,7 +149,7 @@ class _Reader:
         header = list(dialect.header)
         while header and not header[-1]:
             header.pop()
-        self._header = header
+        self._header = header or [""]
 
     def _lines(self, file: Iterable[str]) -> Iterator[str]:
         for self._last_text in islice(file, self.dialect.skip, None):  # noqa: B020

@@ -12,6 +12,9 @@ from seqrec.tables.json_lines import read_json_lines
 from seqrec.tables.table import FAULT, LINE, Table, scan_parquet
 from seqrec.tables.text import first_bytes, open_bytes, open_text, torn
 
+# All that a spreadsheet writes for a sheet of empty cells.
+_NO_CONTENT = ' \t\r\n\x1a\ufeff,;|:"'
+
 
 def read_table(path: Path, is_header: HeaderTest, layout: str | None, scratch: Path) -> Table:
     """The table is lazy, and needs `scratch` for as long as it is used."""
@@ -20,7 +23,7 @@ def read_table(path: Path, is_header: HeaderTest, layout: str | None, scratch: P
     with open_text(path) as file:
         sample = list(islice(file, SAMPLE_LINES))
     start = "".join(sample).strip()
-    if not start:
+    if not start.strip(_NO_CONTENT):
         raise InputError(f"{path} is empty. Export it again, or leave it out.")
     if start.startswith("{") or (start.startswith("[") and start[1:].lstrip().startswith("{")):
         return read_json_lines(path, scratch)
