@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: setup run test lint bench
+.PHONY: setup run test test-integration lint bench
 
 setup: $(INSTALLED)
 
@@ -17,6 +17,10 @@ run: setup
 test: setup
 	$(BIN)/pytest
 
+test-integration: setup
+	tests/integration/install-services
+	$(BIN)/pytest -m 'integration$(if $(QUICK), and not lengthy)'
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -26,3 +30,4 @@ lint: setup
 bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/elastic.py

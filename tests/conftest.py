@@ -1,21 +1,34 @@
+import os
 import sys
+import uuid
 
+import boto3
 import pytest
 import torch
 from hypothesis import settings
 
 import seqrec
+import services
 from helpers import QUICK, Outcome, save, walks
+from processes import Process
 from seqrec.cli.main import main
+from seqrec.store.storage import open_storage
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# No test may reach a real account, a real store or a real Pushgateway.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "SEQREC_")) and name != "SEQREC_TEST_DATA":
+        del os.environ[name]
+os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
 
 @pytest.fixture(autouse=True)
-def _isolated(tmp_path, monkeypatch):
+def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("SEQREC_STORE", raising=False)
+    monkeypatch.setenv("SEQREC_CACHE", str(tmp_path_factory.mktemp("cache")))
     torch.manual_seed(0)
 
 
@@ -29,6 +42,54 @@ def cli(monkeypatch, capsys):
         return Outcome(exit_.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def start():
+    """Starts processes, and ends whatever is left of them after the test."""
+    started = []
+
+    def call(*command, **environment):
+        started.append(Process(command, **environment))
+        return started[-1]
+
+    yield call
+    for process in started:
+        process.kill_all()
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with services.minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(minio, monkeypatch):
+    for name, value in services.s3_environment(minio).items():
+        monkeypatch.setenv(name, value)
+    return boto3.Session().client("s3", endpoint_url=minio.url)
+
+
+@pytest.fixture
+def bucket(s3):
+    """The name of a new bucket."""
+    name = uuid.uuid4().hex
+    s3.create_bucket(Bucket=name)
+    return name
+
+
+@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.integration)])
+def store(request, tmp_path):
+    """A store of each kind, as a URI."""
+    if request.param == "local":
+        return (tmp_path / "store").as_uri()
+    return f"s3://{request.getfixturevalue('bucket')}/a store"
+
+
+@pytest.fixture
+def storage(store):
+    return open_storage(store)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import seqrec
 from helpers import QUICK, QUICK_FLAGS, save, walks
-from seqrec.store.storage import local_path
+from seqrec.store.locations import local_path
 
 STAGES = ("ingest", "preprocess", "train", "evaluate", "register")
 
@@ -226,6 +226,11 @@ MISTAKES = {
     "store is a file": (["run", "--store", "log.csv"], ["log.csv is a file"]),
     "other scheme": (["run", "--data", "ftp://x/y.csv"], ["ftp://"]),
     "undecodable argument": (["run", "--data", "\udcff.csv"], ["not UTF-8"]),
+    "no workers": (["run", "--workers", "0"], ["--workers cannot be 0"]),
+    "no such device": (["run", "--device", "tpu"], ["--device cannot be 'tpu'"]),
+    "no such GPU": (["run", "--device", "99"], ["GPU 99 cannot be used"]),
+    "no such port": (["run", "--metrics-port", "70000"], ["--metrics-port"]),
+    "no bucket": (["run", "--store", "s3://"], ["names no bucket"]),
     "no run id": (["train"], ["--run-id"]),
     "unknown run": (["train", "--run-id", "nope"], ["no run 'nope'"]),
     "unknown model": (["models", "show", "nope"], ["no model 'nope'"]),

@@ -11,7 +11,7 @@ import torch
 import seqrec
 from helpers import QUICK, START, prepare, recipe_of, save, walks
 from seqrec.engine.loop import train
-from seqrec.store.storage import local_path
+from seqrec.store.locations import local_path
 from seqrec.tasks.next_item.training import Training
 
 GOLDEN = json.loads(Path(__file__).with_name("golden_losses.json").read_text())
@@ -159,7 +159,7 @@ def loss_curve(name, folder):
     )
     prepared, _ = prepare(walks(users=24, items=300, length=130), folder)
     outcome = train(Training(prepared, recipe).fit(recipe), recipe.train, "fit")
-    return [epoch.loss for epoch in outcome.epochs]
+    return [epoch.loss for epoch in outcome.position.epochs]
 
 
 @pytest.mark.parametrize("name", GOLDEN)

@@ -1,3 +1,5 @@
+"""One suite for both kinds of store."""
+
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,12 +9,6 @@ from seqrec.errors import InputError, SeqrecError
 from seqrec.store import artifacts
 from seqrec.store.artifacts import make_artifact, open_artifact
 from seqrec.store.registry import Registry, Version
-from seqrec.store.storage import open_storage
-
-
-@pytest.fixture
-def storage(tmp_path):
-    return open_storage(tmp_path / "store")
 
 
 def writer(text):
@@ -36,6 +32,24 @@ def test_a_swap_needs_the_expected_bytes(storage):
     assert storage.read("a/key") == b"3"
 
 
+def test_keys_are_written_listed_and_deleted_by_whole_names(storage):
+    for key in ("a/b/1", "a/b/2", "a/bc/3", "a/é +%20", "ab/4"):
+        storage.write(key, key.encode())
+    assert storage.children("a") == ["b", "bc", "é +%20"]
+    assert storage.read("a/é +%20") == "a/é +%20".encode()
+    for _ in range(2):
+        storage.delete("a/b")
+    assert (storage.read("a/b/1"), storage.read("a/bc/3")) == (None, b"a/bc/3")
+    assert storage.children("nothing") == []
+
+
+def test_what_grows_in_a_mirror_arrives_also_after_a_failure(storage):
+    with pytest.raises(RuntimeError), storage.mirror("logs") as folder:
+        (folder / "one.log").write_text("last words")
+        raise RuntimeError
+    assert storage.read("logs/one.log") == b"last words"
+
+
 def test_an_artifact_is_keyed_by_its_inputs_its_config_and_the_code(storage, monkeypatch):
     def text(inputs, config, new):
         return make_artifact(storage, "kind", inputs, config, writer(new)).summary["text"]
@@ -54,7 +68,7 @@ def test_a_failed_attempt_leaves_nothing(storage):
 
     with pytest.raises(RuntimeError):
         make_artifact(storage, "kind", {}, {}, fail)
-    assert not list(storage.folder("").rglob("file.txt"))
+    assert storage.children("kind") == []
 
 
 def test_of_two_attempts_the_first_to_commit_wins(storage):
@@ -64,15 +78,16 @@ def test_of_two_attempts_the_first_to_commit_wins(storage):
 
     artifact = make_artifact(storage, "kind", {}, {}, overtaken)
     assert (artifact.folder / "file.txt").read_text() == "fast"
-    assert len(list(storage.folder("").rglob("file.txt"))) == 1
+    assert set(storage.children(artifact.key)) == {artifact.manifest.attempt, "manifest.json"}
 
 
 def test_damage_is_noticed(storage):
     artifact = make_artifact(storage, "kind", {}, {}, writer("whole"))
     (artifact.folder / "file.txt").write_text("other")
+    storage.write(f"{artifact.key}/{artifact.manifest.attempt}/file.txt", b"other")
     with pytest.raises(SeqrecError, match=r"file\.txt is missing or damaged"):
         _ = open_artifact(storage, artifact.key).folder
-    (storage.folder(artifact.key) / "manifest.json").write_text("{")
+    storage.write(f"{artifact.key}/manifest.json", b"{")
     with pytest.raises(SeqrecError, match=r"manifest\.json is damaged"):
         open_artifact(storage, artifact.key)
 

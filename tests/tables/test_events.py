@@ -192,16 +192,24 @@ def test_a_named_column_that_is_missing_suggests_the_nearest():
 
 def test_folders_and_globs_give_files_in_natural_order(tmp_path):
     wanted = ["day-2.CSV", "day-10.csv.gz", "more [1]/a.parquet"]
-    for name in (*wanted, "_SUCCESS", ".hidden.csv", "README.txt", "notes.pdf", "store/x.json"):
+    for name in (
+        *wanted,
+        "_SUCCESS",
+        ".hidden.csv",
+        "README.txt",
+        "notes.pdf",
+        "store/x.json",
+        "_temporary/a.parquet",
+    ):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
 
     def found(uri):
-        return [str(file.relative_to(tmp_path)) for file in find_files(uri, [tmp_path / "store"])]
+        return [str(file.path.relative_to(tmp_path)) for file in find_files(uri, ["store"])]
 
     assert found(str(tmp_path)) == found(tmp_path.as_uri()) == wanted
     assert found(f"{tmp_path}/day-*") == wanted[:2]
-    assert found(f"{tmp_path}/more [1]") == wanted[2:]
+    assert found(f"{tmp_path}/more [1]") == found(f"{tmp_path}/**/*.parquet") == wanted[2:]
     with pytest.raises(InputError, match="No data files"):
         found(f"{tmp_path}/*.tsv")
 
@@ -217,5 +225,5 @@ def test_folders_and_globs_give_files_in_natural_order(tmp_path):
 )
 def test_public_sets_have_their_published_counts(name, counts):
     (file,) = find_files(str(public_data(name)))
-    _, events, _ = read(file)
+    _, events, _ = read(file.path)
     assert (len(events), events["user"].n_unique(), events["item"].n_unique()) == counts

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import numpy as np
     import polars as pl
     from numpy.typing import NDArray
-    from torch import Tensor, nn
+    from torch import Tensor, device, nn
 
 Json = dict[str, Any]
 Metrics = dict[str, float]
@@ -40,6 +40,8 @@ class Loss:
 
     total: Tensor
     weight: float
+    statistics: Mapping[str, Tensor] = field(default_factory=dict)
+    """Further sums to watch, which are divided by the same weight."""
 
 
 class Dataset(Protocol):
@@ -57,8 +59,12 @@ class Trainable(Protocol):
     @property
     def goal(self) -> Goal: ...
 
+    @property
+    def statistics(self) -> tuple[str, ...]:
+        """The names in its losses' statistics."""
+
     def build(self) -> nn.Module:
-        """The model at the start of training."""
+        """The model at the start of training, on the CPU. The task moves batches to the model."""
 
     def training_set(self, rng: np.random.Generator) -> Dataset:
         """One epoch's examples. Every epoch has the same number."""
@@ -76,14 +82,25 @@ class Trainable(Protocol):
 
 @dataclass(frozen=True)
 class Update:
-    """What one update did. Both counts start at 1."""
+    """What one update did, over all workers. `epoch` and `step` start at 1."""
 
     epoch: int
     step: int
     loss: float
+    statistics: Metrics
     learning_rate: float
     gradient_norm: float
+    loss_scale: float
+    clipped: bool
+    skipped: bool
+    """The gradient overflowed float16, and was not applied."""
+    examples: int
     tokens: int
+    splits: int
+    """Of microbatches that were too large for memory."""
+    seconds: float
+    data_seconds: float
+    """What this worker spent on making batches."""
 
 
 @dataclass(frozen=True)
@@ -96,12 +113,14 @@ class Epoch:
     seconds: float
     valid: Metrics | None = None
     full_valid: Metrics | None = None
+    patience_left: int | None = None
 
 
 class Observer(Protocol):
     """Watches one phase of training."""
 
-    def started(self, model: nn.Module, epochs: int, updates: int) -> None: ...
+    def started(self, model: nn.Module, epochs: int, updates: int, done: int) -> None:
+        """`done` of the updates were made before a resume."""
 
     def updated(self, update: Update) -> None: ...
 
@@ -140,14 +159,17 @@ class Evaluation(Protocol):
     def protocol(self) -> str:
         """How the examples were made and scored, in a few sentences for the report."""
 
-    def model(self, folder: Path) -> Any:
+    def model(self, folder: Path, device: device) -> Any:
         """The predictor on a model's scored weights."""
 
     def baselines(self) -> Mapping[str, Any]:
         """Predictors that a model has to beat, by name."""
 
-    def rows(self, predictor: Any, split: Split) -> pl.DataFrame | None:
-        """A row per example, in the same order for every predictor. None if there is none."""
+    def count(self, split: Split) -> int:
+        """The number of examples."""
+
+    def rows(self, predictor: Any, split: Split, ids: NDArray[np.int64]) -> pl.DataFrame:
+        """A row for each of these examples, in their order."""
 
     def summarize(self, rows: pl.DataFrame) -> Metrics: ...
 

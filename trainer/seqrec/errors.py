@@ -1,5 +1,7 @@
 """The errors that reach a user as one message, without a traceback."""
 
+import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -9,11 +11,36 @@ class SeqrecError(Exception):
 
     exit_code = 1
 
+    def __init__(self, message: str, quoted: str = "") -> None:
+        """`quoted` is a part of the message that may hold a user's id, which is never stored."""
+        super().__init__(message)
+        self.quoted = quoted
+
 
 class InputError(SeqrecError):
     """A mistake in a file, a setting or a name. The message also gives the fix."""
 
     exit_code = 2
+
+
+class Stopped(SeqrecError):
+    """The process was asked to end."""
+
+
+class WorkerLost(SeqrecError):
+    """Another worker died, hung or failed. The workers can be started again."""
+
+
+def cause_of(error: BaseException) -> str:
+    """What the store keeps of a failure."""
+    if isinstance(error, SeqrecError):
+        return str(error).replace(error.quoted, "[...]") if error.quoted else str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def is_disk_full(error: Exception) -> bool:
+    """By the text, because Polars raises its own types."""
+    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
 
 
 def did_you_mean(wrong: str, choices: Iterable[str]) -> str:

@@ -17,6 +17,8 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 # Marks a key that is chosen when a run starts, unless the recipe gives it a value.
 AUTO = "auto"
+# Marks a key that leaves the model as it is. It is in no cache key, and may change under a run id.
+OPERATIONAL = "operational"
 
 
 class Section(BaseModel):
@@ -44,6 +46,15 @@ class Section(BaseModel):
             else:
                 values[name] = value
         return values
+
+    def operational_keys(self) -> set[str]:
+        keys = set()
+        for name, field in type(self).model_fields.items():
+            if isinstance(value := getattr(self, name), Section):
+                keys |= {f"{name}.{key}" for key in value.operational_keys()}
+            elif OPERATIONAL in field.metadata:
+                keys.add(name)
+        return keys
 
     def choose(self, choices: dict[str, Any]) -> Self:
         """A copy in which the keys that were `auto` have these values."""
@@ -83,8 +94,12 @@ class TrainSettings(Section):
     """The longest gradient that is applied as it is."""
     average_rate: Share = 0.0
     """Each update's share in a running average of the weights, which is then used. 0 is off."""
-    precision: Annotated[Literal["float32", "bfloat16"], AUTO] = "float32"
-    """The type of matrix products. `auto` is bfloat16 where the processor has it."""
+    precision: Annotated[Literal["float32", "bfloat16", "float16"], AUTO] = "float32"
+    """The type of matrix products. `auto` is bfloat16 where the device has it."""
+    tf32: bool = False
+    """Lets a GPU round the inputs of float32 matrix products to 10 bits of mantissa."""
+    activation_checkpointing: Annotated[bool, OPERATIONAL] = False
+    """Computes each block again in the backward pass, to save memory."""
     validate_every: Annotated[PositiveInt, AUTO] = 1
     """Epochs between validations. The last epoch is always validated."""
     patience: PositiveInt | None = None
@@ -93,6 +108,14 @@ class TrainSettings(Section):
     """Validates on a fixed sample of this many examples."""
     full_validation_every: PositiveInt | None = None
     """With a sample, every so many validations also score all examples, for the curves."""
+    checkpoint_seconds: Annotated[NonNegativeFloat, OPERATIONAL] = 30.0
+    """The time between checkpoints."""
+    keep_checkpoints: Annotated[int, Field(ge=2), OPERATIONAL] = 3
+    """How many of the newest checkpoints stay, beside the best and the snapshots."""
+    snapshot_every: Annotated[PositiveInt | None, OPERATIONAL] = None
+    """Epochs between checkpoints that are kept for good."""
+    timeout_seconds: Annotated[float, Field(ge=1, le=86400), OPERATIONAL] = 120.0
+    """A worker that keeps the others waiting this long is taken for hung."""
 
 
 class EvaluateSettings(Section):

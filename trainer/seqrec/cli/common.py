@@ -20,11 +20,19 @@ def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, indent=2))
 
 
+def print_yaml(result: dict[str, Any]) -> None:
+    import yaml
+
+    print(yaml.safe_dump(result, sort_keys=False, allow_unicode=True, width=10**6), end="")
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Plain aligned text, which is never wrapped or cut, so that ids can be copied."""
     from seqrec.telemetry.console import printable
 
     def cell(value: object) -> str:
+        if value is None:
+            return "-"
         return f"{value:.4f}" if isinstance(value, float) else printable(str(value))
 
     lines = [list(header), *([cell(value) for value in row] for row in rows)]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from seqrec.cli import models, recipes, recommend, stages
+from seqrec.cli import models, recipes, recommend, runs, stages
 from seqrec.errors import InputError, SeqrecError
 from seqrec.version import __version__
 
@@ -22,6 +22,7 @@ stages.add_commands(app)
 app.command()(recommend.recommend)
 app.command()(recipes.recipes)
 app.add_typer(models.app, name="models")
+app.add_typer(runs.app, name="runs")
 
 
 def _show_version(asked: bool) -> None:

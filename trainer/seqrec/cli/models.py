@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seqrec.cli.common import JsonOption, ModelArgument, StoreOption, print_json, print_table
+from seqrec.cli.common import (
+    JsonOption,
+    ModelArgument,
+    StoreOption,
+    print_json,
+    print_table,
+    print_yaml,
+)
 
 if TYPE_CHECKING:
     from seqrec.store.registry import Registry
@@ -55,14 +62,9 @@ def _list_row(version: dict[str, Any]) -> list[object]:
 @app.command()
 def show(model: ModelArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Show a version's metrics, lineage and recipe, and the log of promotions."""
-    import yaml
-
     registry = _registry(store)
     details = registry.describe(registry.resolve(model))
-    if as_json:
-        print_json(details)
-    else:
-        print(yaml.safe_dump(details, sort_keys=False, allow_unicode=True, width=10**6), end="")
+    (print_json if as_json else print_yaml)(details)
 
 
 @app.command()

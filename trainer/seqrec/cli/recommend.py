@@ -40,7 +40,8 @@ def recommend(
 ) -> None:
     """Recommend items, in your own ids."""
     from seqrec.serving.answers import Question, load_version, requests_for
-    from seqrec.store.storage import local_path
+    from seqrec.store.locations import in_s3, local_path
+    from seqrec.tables.files import file_at, opened
     from seqrec.tables.users import read_users
     from seqrec.tables.writing import write_table
 
@@ -55,18 +56,20 @@ def recommend(
         answers = [question.for_history(_typed_items(history))]
     elif user is not None:
         answers = question.for_users(requests_for([user]))
+    elif users is not None:
+        with opened(file_at(users)) as path:
+            answers = question.for_users(read_users(path))
     else:
-        answers = question.for_users(None if users is None else read_users(local_path(users)))
+        answers = question.for_users(None)
     one = user is not None or history is not None
 
     result: dict[str, Any] = {"model": loaded.name, "model_version": loaded.version}
     if output is not None:
-        path = local_path(output).absolute()
-        result |= {"output": path.as_uri(), "rows": write_table(map(question.rows, answers), path)}
+        uri = output if in_s3(output) else local_path(output).absolute().as_uri()
+        result |= {"output": uri, "rows": write_table(map(question.rows, answers), output)}
         if not as_json:
-            print(
-                f"Wrote {result['rows']:,} rows for {question.counts['lists']:,} list(s) to {path}"
-            )
+            count = question.counts["lists"]
+            print(f"Wrote {result['rows']:,} rows for {count:,} list(s) to {output}")
     elif as_json:
         lists = [_json_list(answer) for chunk in answers for answer in chunk.iter_rows(named=True)]
         result |= lists[0] if one else {"results": lists}

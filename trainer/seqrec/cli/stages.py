@@ -47,18 +47,42 @@ def _command(only: str | None) -> Callable[..., None]:
                 "--set", metavar="KEY=VALUE", help="Change a key of the recipe. Repeatable."
             ),
         ] = None,
+        workers: Annotated[
+            int | None,
+            typer.Option(
+                metavar="N", help="Processes that train. Default: one for each GPU, or 1."
+            ),
+        ] = None,
+        device: Annotated[
+            str, typer.Option(metavar="auto|cpu|0,1", help="The CPU, or these GPUs.")
+        ] = "auto",
+        metrics_port: Annotated[
+            int | None, typer.Option(metavar="PORT", help="Serve metrics here during training.")
+        ] = None,
+        pushgateway: Annotated[
+            str | None,
+            typer.Option(
+                metavar="URL", help="Push each stage's outcome. Default: $SEQREC_PUSHGATEWAY."
+            ),
+        ] = None,
         as_json: JsonOption = False,
         quiet: Annotated[
             bool, typer.Option("--quiet", "-q", help="Show only warnings and the result.")
         ] = False,
     ) -> None:
+        from seqrec.engine.team import torchrun_number
         from seqrec.stages.chain import run_stages
+        from seqrec.stages.resources import Resources
         from seqrec.stages.run import Request
         from seqrec.telemetry.console import messages
 
         request = Request(recipe, data, store, name, run_id, dict(map(_setting, settings or [])))
         with messages(quiet):
-            result = run_stages(request, only)
+            result = run_stages(
+                request, Resources(workers, device, metrics_port, pushgateway), only
+            )
+        if torchrun_number("RANK") != 0:
+            return
         if as_json:
             print_json(result)
         else:

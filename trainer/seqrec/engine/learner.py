@@ -1,25 +1,29 @@
-"""A model with its optimiser, its schedule and its weight average."""
+"""A model with its gradients, its optimiser, its schedule, its loss scale and its average."""
 
 import copy
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from seqrec.contracts import Loss
+from seqrec.engine.optimizer import AdamW
+from seqrec.engine.state import State, prefixed, under
 from seqrec.errors import SeqrecError
 from seqrec.settings import TrainSettings
+
+# A loss here is a sum, so its gradient starts thousands of times as large as a mean's.
+_FIRST_SCALE = 2.0**4
+_LEAST_SCALE = 2.0**-14
+_CALM_UPDATES_TO_GROW = 1000
 
 
 @dataclass(frozen=True)
 class Step:
-    loss: float
-    weight: float
     learning_rate: float
     gradient_norm: float
+    clipped: bool = False
+    skipped: bool = False
 
 
 def learning_rate(settings: TrainSettings, step: int, total: int) -> float:
@@ -37,53 +41,69 @@ class Learner:
         self.settings = settings
         self.total_updates = total_updates
         self.step = 0
-        self._parameters = list(model.parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self._parameters if p.ndim > 1]},
-            {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self._optimizer = torch.optim.AdamW(
-            groups,
-            betas=(settings.beta1, settings.beta2),
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
+        self._scales_loss = settings.precision == "float16"
+        self.loss_scale = _FIRST_SCALE if self._scales_loss else 1.0
+        self._calm_updates = 0
         self._average = copy.deepcopy(model) if settings.average_rate else None
+        self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.gradients = _flat_gradients(list(self._parameters.values()))
+        self._optimizer = AdamW(self._parameters, settings)
 
     @property
     def result(self) -> nn.Module:
         """The weights to validate and to keep."""
         return self.model if self._average is None else self._average
 
-    def update(self, losses: Iterable[Loss]) -> Step:
-        """One step on the weighted mean of the losses, each freed before the next is made."""
-        self.model.train()
-        self._optimizer.zero_grad()
-        total, weight = 0.0, 0.0
-        for loss in losses:
-            loss.total.backward()
-            total += loss.total.item()
-            weight += loss.weight
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
-        norm = nn.utils.get_total_norm(gradients).item() / weight
-        if not math.isfinite(total + norm):
-            raise self._diverged("gradient" if math.isfinite(total) else "loss")
+    def backward(self, loss: Tensor) -> None:
+        (loss * self.loss_scale).backward()
+
+    def gradient_norm(self) -> float:
+        gradients = [p.grad for p in self._parameters.values() if p.grad is not None]
+        return nn.utils.get_total_norm(gradients).item() / self.loss_scale
+
+    def update(self, total: float, weight: float, norm: float) -> Step:
+        """One step on the mean loss. The gradients, `total` and `norm` are of the summed loss."""
+        rate, norm = learning_rate(self.settings, self.step, self.total_updates), norm / weight
+        if not math.isfinite(total):
+            raise self._diverged("loss")
+        if not math.isfinite(norm):
+            if not self._scales_loss or self.loss_scale <= _LEAST_SCALE:
+                raise self._diverged("gradient")
+            self.loss_scale, self._calm_updates = self.loss_scale / 2, 0
+            self.step += 1
+            return Step(rate, norm, skipped=True)
         clip = self.settings.clip_norm
         shrink = clip / norm if clip is not None and norm > clip else 1.0
-        for gradient in gradients:
-            gradient.mul_(shrink / weight)
-        rate = learning_rate(self.settings, self.step, self.total_updates)
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate
-        self._optimizer.step()
+        self.gradients.mul_(shrink / weight / self.loss_scale)
+        self._optimizer.step(rate)
         self.step += 1
         self._update_average()
-        return Step(total / weight, weight, rate, norm)
+        self._calm_updates += 1
+        if self._scales_loss and self._calm_updates % _CALM_UPDATES_TO_GROW == 0:
+            self.loss_scale *= 2
+        return Step(rate, norm, clipped=shrink < 1)
 
     def check_weights(self) -> None:
         """An overflow in the last update shows in no later loss."""
-        if not all(parameter.square().sum().isfinite() for parameter in self._parameters):
+        if not all(parameter.square().sum().isfinite() for parameter in self._parameters.values()):
             raise self._diverged("size of the weights")
+
+    def state(self) -> State:
+        tensors = prefixed("weights", self.model.state_dict())
+        if self._average is not None:
+            tensors |= prefixed("average", self._average.state_dict())
+        tensors |= prefixed("optimizer", self._optimizer.state)
+        facts = {"step": self.step, "loss_scale": self.loss_scale, "calm": self._calm_updates}
+        return State(tensors, facts)
+
+    def restore(self, state: State) -> None:
+        self.model.load_state_dict(under("weights", state.tensors))
+        if self._average is not None:
+            self._average.load_state_dict(under("average", state.tensors))
+        for name, tensor in self._optimizer.state.items():
+            tensor.copy_(state.tensors[f"optimizer/{name}"])
+        self.step, self.loss_scale = state.facts["step"], state.facts["loss_scale"]
+        self._calm_updates = state.facts["calm"]
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -91,11 +111,21 @@ class Learner:
             return
         # The second term lets the average forget the random first weights quickly.
         share = max(self.settings.average_rate, 9 / (self.step + 10))
-        for average, parameter in zip(self._average.parameters(), self._parameters, strict=True):
-            average.lerp_(parameter, share)
+        for name, parameter in self._parameters.items():
+            self._average.get_parameter(name).lerp_(parameter, share)
 
     def _diverged(self, what: str) -> SeqrecError:
+        other = ", or use another train.precision" if self._scales_loss else ""
         return SeqrecError(
             f"Training diverged: the {what} is not finite after {self.step} updates, so no model "
-            f"was saved. Lower train.learning_rate (now {self.settings.learning_rate:g})."
+            f"was saved. Lower train.learning_rate (now {self.settings.learning_rate:g}){other}."
         )
+
+
+def _flat_gradients(parameters: list[nn.Parameter]) -> Tensor:
+    """One buffer behind all gradients, so that the workers add them up in one call."""
+    sizes = [parameter.numel() for parameter in parameters]
+    flat = parameters[0].new_zeros(sum(sizes))
+    for parameter, piece in zip(parameters, flat.split(sizes), strict=True):
+        parameter.grad = piece.view_as(parameter)
+    return flat

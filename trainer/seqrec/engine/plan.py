@@ -58,3 +58,19 @@ def microbatches(ids: Ids, costs: Ids, tokens: int) -> list[Ids]:
         groups.append(ids[:size])
         ids = ids[size:]
     return groups
+
+
+def padded_tokens(ids: Ids, costs: Ids) -> int:
+    return len(ids) * int(costs[ids].max())
+
+
+def deal(groups: list[Ids], costs: Ids, workers: int) -> list[list[int]]:
+    """The numbers of each worker's microbatches. The largest goes to whoever has the least."""
+    sizes = [int(costs[ids].sum()) for ids in groups]
+    hands: list[list[int]] = [[] for _ in range(workers)]
+    loads = [0] * workers
+    for number in sorted(range(len(groups)), key=lambda number: -sizes[number]):
+        worker = loads.index(min(loads))
+        hands[worker].append(number)
+        loads[worker] += sizes[number]
+    return [sorted(hand) for hand in hands]

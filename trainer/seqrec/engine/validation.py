@@ -1,6 +1,7 @@
 """Validation during training, the best weights so far, and early stopping."""
 
-import copy
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import polars as pl
@@ -8,51 +9,94 @@ import torch
 from torch import Tensor, nn
 
 from seqrec.contracts import Dataset, Metrics, Trainable
-from seqrec.engine.plan import Ids, Seeds, Stream, microbatches
+from seqrec.engine import signals
+from seqrec.engine.memory import is_out_of_memory
+from seqrec.engine.plan import Ids, Seeds, Stream, deal, microbatches
+from seqrec.engine.state import State
+from seqrec.engine.team import Team
+from seqrec.errors import Stopped
 from seqrec.settings import TrainSettings
+
+_ORDER = "_microbatch"
+
+
+@dataclass
+class Record:
+    count: int = 0
+    since_best: int = 0
+    best: Metrics | None = None
+    best_epoch: int = 0
 
 
 class Validator:
     def __init__(
-        self, task: Trainable, dataset: Dataset, settings: TrainSettings, seeds: Seeds
+        self, task: Trainable, dataset: Dataset, settings: TrainSettings, seeds: Seeds, team: Team
     ) -> None:
-        self._task, self._dataset, self._settings, self._seeds = task, dataset, settings, seeds
+        self._task, self._dataset, self._settings = task, dataset, settings
+        self._seeds, self._team = seeds, team
         shuffled = seeds.rng(Stream.VALIDATION).permutation(len(dataset.costs))
         size = settings.validation_sample or len(shuffled)
         self._sample, self._rest = np.sort(shuffled[:size]), np.sort(shuffled[size:])
-        self._count = 0
-        self._since_best = 0
-        self._best: Metrics | None = None
-        self.best_epoch = 0
+        self.record = Record()
         self.best_weights: dict[str, Tensor] = {}
 
     @property
-    def out_of_patience(self) -> bool:
-        return self._since_best == self._settings.patience
+    def patience_left(self) -> int | None:
+        patience = self._settings.patience
+        return None if patience is None else patience - self.record.since_best
 
     def validate(self, model: nn.Module, epoch: int) -> tuple[Metrics, Metrics | None]:
         """The metrics on the sample and, when they are due, on all examples.
 
         Only the sample decides, because figures from different examples cannot be compared.
         """
+        record, every = self.record, self._settings.full_validation_every
         rows = self._score(model, self._sample)
-        metrics = self._task.summarize(rows)
-        self._count += 1
-        self._since_best += 1
-        if self._best is None or self._task.goal.gain(metrics, over=self._best) > 0:
-            self._best, self.best_epoch, self._since_best = metrics, epoch, 0
-            self.best_weights = copy.deepcopy(model.state_dict())
-        every = self._settings.full_validation_every
-        if len(self._rest) and every and self._count % every == 0:
-            return metrics, self._task.summarize(pl.concat([rows, self._score(model, self._rest)]))
-        return metrics, None
+        metrics, full = self._summarize(rows), None
+        if len(self._rest) and every and (record.count + 1) % every == 0:
+            full = self._summarize(rows, self._score(model, self._rest))
+        # Nothing changes before here, so a validation that is cut short can be done again.
+        record.count += 1
+        record.since_best += 1
+        if record.best is None or self._task.goal.gain(metrics, over=record.best) > 0:
+            record.best, record.best_epoch, record.since_best = metrics, epoch, 0
+            self.best_weights = State(model.state_dict()).frozen().tensors
+        return metrics, full
+
+    def state(self) -> State:
+        return State(self.best_weights, asdict(self.record))
+
+    def restore(self, state: State) -> None:
+        self.best_weights, self.record = state.tensors, Record(**state.facts)
+
+    def _summarize(self, *frames: pl.DataFrame | None) -> Metrics:
+        rows = [frame for frame in frames if frame is not None]
+        return self._team.decide(lambda: self._task.summarize(pl.concat(rows)))
 
     @torch.no_grad()
-    def _score(self, model: nn.Module, ids: Ids) -> pl.DataFrame:
+    def _score(self, model: nn.Module, ids: Ids) -> pl.DataFrame | None:
+        """On the leader, each example's row once, in an order that no worker count changes."""
         model.eval()
-        groups = microbatches(ids, self._dataset.costs, self._settings.microbatch_tokens)
-        batches = (
-            self._dataset.collate(group, self._seeds.rng(Stream.VALIDATION, index))
-            for index, group in enumerate(groups)
-        )
-        return pl.concat(self._task.score(model, batch) for batch in batches)
+        costs, team = self._dataset.costs, self._team
+        groups = microbatches(ids, costs, self._settings.microbatch_tokens)
+        frames = [
+            rows.with_columns(pl.lit(number).alias(_ORDER))
+            for number in deal(groups, costs, team.size)[team.rank]
+            if not signals.pending()
+            for rows in self._rows(model, groups[number], number)
+        ]
+        if team.totals({"stop": signals.pending()})["stop"]:
+            raise Stopped("Training was told to stop.")
+        rows = team.gather(pl.concat(frames) if frames else None)
+        return None if rows is None else rows.sort(_ORDER, maintain_order=True).drop(_ORDER)
+
+    def _rows(self, model: nn.Module, ids: Ids, number: int) -> Iterator[pl.DataFrame]:
+        try:
+            batch = self._dataset.collate(ids, self._seeds.rng(Stream.VALIDATION, number))
+            yield self._task.score(model, batch)
+            return
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error) or len(ids) == 1:
+                raise
+        for half in np.array_split(ids, 2):
+            yield from self._rows(model, half, number)

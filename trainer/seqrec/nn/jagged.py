@@ -13,18 +13,19 @@ class Jagged:
         self.lengths = lengths
         self.count = len(lengths)
         self.longest = int(lengths.max())
+        self.tokens = int(lengths.sum())
         self.ends = lengths.cumsum(0)
 
     @cached_property
     def owners(self) -> Tensor:
         """[T] The sequence of each token."""
-        return torch.repeat_interleave(self.lengths)
+        return torch.repeat_interleave(self.lengths, output_size=self.tokens)
 
     @cached_property
     def places(self) -> Tensor:
         """[T] Each token's place in its sequence."""
         starts = self.ends - self.lengths
-        return torch.arange(len(self.owners), device=starts.device) - starts[self.owners]
+        return torch.arange(self.tokens, device=starts.device) - starts[self.owners]
 
     @cached_property
     def _slots(self) -> Tensor:

@@ -11,7 +11,8 @@ from seqrec.contracts import Json
 from seqrec.errors import InputError, did_you_mean
 from seqrec.recipes.builtin import builtin_names, builtin_text
 from seqrec.settings import Recipe, flatten, nest
-from seqrec.store.storage import local_path
+from seqrec.store.locations import local_path
+from seqrec.tables.files import file_at, opened
 from seqrec.tables.text import open_text
 from seqrec.tasks import DEFAULT_TASK, TASKS, recipe_type
 
@@ -34,11 +35,11 @@ class _Loader(yaml.BaseLoader):
 
 def read_recipe(source: str) -> Json:
     """The values in a built-in recipe or a file, by dotted key and not yet checked."""
-    path = local_path(source)
-    if source in builtin_names() or not (path.is_file() or path.suffix or "/" in source):
+    named_like_a_file = "/" in source or Path(source).suffix or local_path(source).is_file()
+    if source in builtin_names() or not named_like_a_file:
         text = builtin_text(source)
     else:
-        with open_text(path) as file:
+        with opened(file_at(source)) as path, open_text(path) as file:
             text = file.read(_MAX_CHARACTERS + 1)
     try:
         values = None if len(text) > _MAX_CHARACTERS else yaml.load(text, _Loader)

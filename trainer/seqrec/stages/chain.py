@@ -2,22 +2,50 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from seqrec.contracts import Json
-from seqrec.stages.evaluate import MODEL, REPORT, evaluate
+from seqrec.engine import signals
+from seqrec.engine.team import Team, under_torchrun
+from seqrec.errors import InputError
+from seqrec.launch.local import launch
+from seqrec.launch.orphans import stop_when_orphaned
+from seqrec.stages import evaluate, train
 from seqrec.stages.ingest import ingest
 from seqrec.stages.preprocess import preprocess
-from seqrec.stages.register import model_metrics, register
-from seqrec.stages.run import Request, Run, open_run
-from seqrec.stages.train import train
-from seqrec.store.artifacts import Artifact
-from seqrec.telemetry.console import messages
+from seqrec.stages.register import register
+from seqrec.stages.resources import Resources
+from seqrec.stages.run import Job, Request, Run, open_run
+from seqrec.stages.watch import explained, logged, reported
+from seqrec.store.checkpoints import read_index
+from seqrec.telemetry.console import is_quiet, messages
 
 log = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class SharedStage:
+    """A stage in which every worker takes part."""
+
+    job: Callable[[Run], Job]
+    perform: Callable[[Run, Team, Resources], Json]
+
+
+STAGES = ("ingest", "preprocess", "train", "evaluate", "register")
+SHARED_STAGES = {
+    "train": SharedStage(train.job, train.train),
+    "evaluate": SharedStage(evaluate.job, evaluate.evaluate),
+}
+_LEADERS_STAGES: dict[str, Callable[[Run], Json]] = {
+    "ingest": lambda run: ingest(run).summary | {"files": run.record.files},
+    "preprocess": lambda run: {"split": preprocess(run).summary},
+    "register": register,
+}
 
 
 def run(
@@ -28,6 +56,10 @@ def run(
     name: str | None = None,
     run_id: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+    metrics_port: int | None = None,
+    pushgateway: str | None = None,
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Ingest, preprocess, train, evaluate and register, and return what `seqrec run --json` prints.
@@ -35,70 +67,59 @@ def run(
     The arguments are that command's flags. `settings` maps keys like `train.epochs` to values.
     """
     recipe, data = (None if place is None else os.fspath(place) for place in (recipe, data))
+    request = Request(recipe, data, store, name, run_id, settings or {})
     with messages(quiet):
-        return run_stages(Request(recipe, data, store, name, run_id, settings or {}))
+        return run_stages(request, Resources(workers, str(device), metrics_port, pushgateway))
 
 
-def run_stages(request: Request, only: str | None = None) -> Json:
+def run_stages(request: Request, resources: Resources, only: str | None = None) -> Json:
     """Each stage adds its own keys to the result."""
-    run = open_run(request, may_start=only in (None, "ingest"))
-    log.info("run %s", run.id)
-    result: Json = {"run_id": run.id, "model": run.record.name}
-    for stage, step in _STAGES.items():
-        if only in (None, stage):
-            result |= step(run)
-    return result
+    if under_torchrun():
+        if request.run_id is None:
+            raise InputError("Under torchrun, give a --run-id, so that all workers share one run.")
+        stop_when_orphaned()
+    with signals.handled(), ExitStack() as stack:
+        run = open_run(request, may_start=only in (None, "ingest"))
+        stack.enter_context(explained(run))
+        team, workers = Team(), 0
+        if only not in _LEADERS_STAGES or under_torchrun():
+            workers = resources.workers_to_launch()
+            if not workers:
+                team = stack.enter_context(resources.team(run.recipe.train.timeout_seconds))
+        log.info("run %s", run.id)
+        result: Json = {"run_id": run.id, "model": run.record.name}
+        for stage in STAGES if only is None else [only]:
+            result |= _run_stage(run, stage, team, workers, resources)
+        return result
 
 
-def _ingest(run: Run) -> Json:
-    return ingest(run).summary | {"files": run.record.files}
+def _run_stage(run: Run, stage: str, team: Team, workers: int, resources: Resources) -> Json:
+    with ExitStack() as stack:
+        # Each of these may have to wait for the store.
+        with team.patience():
+            run.refresh()
+            launches = workers and stage in SHARED_STAGES
+            launches = launches and not run.can_reuse(SHARED_STAGES[stage].job(run))
+            stack.enter_context(logged(run, stage, None if launches else team.rank))
+            stack.enter_context(
+                reported(run, stage, resources.gateway) if team.leads else nullcontext()
+            )
+        if launches:
+            return _launch(run, stage, workers, resources)
+        if stage in SHARED_STAGES:
+            return SHARED_STAGES[stage].perform(run, team, resources)
+        return team.decide(lambda: _LEADERS_STAGES[stage](run))
 
 
-def _preprocess(run: Run) -> Json:
-    return {"split": preprocess(run).summary}
+def _launch(run: Run, stage: str, workers: int, resources: Resources) -> Json:
+    def progress() -> list[int]:
+        return [entry.update for entry in read_index(run.storage, run.id).checkpoints[-1:]]
 
-
-def _train(run: Run) -> Json:
-    trained = train(run)
-    fit = trained.summary["fit"]
-    return {
-        "recipe": trained.summary["recipe"],
-        "train": {
-            "epoch_seconds": _seconds(trained, "fit"),
-            "refit_epoch_seconds": _seconds(trained, "refit"),
-            "kept_epoch": fit["kept_epoch"],
-            "stopped_by": fit["stopped_by"],
-            "parameters": trained.summary["parameters"],
-        },
+    request = Request(store=run.storage.uri(), run_id=run.id, settings=run.recipe.spelled())
+    errand = {
+        "stage": stage,
+        "request": asdict(request),
+        "resources": asdict(resources) | {"pushgateway": None},
+        "quiet": is_quiet(),
     }
-
-
-def _seconds(trained: Artifact, phase: str) -> list[float]:
-    """Of the epochs that this call ran."""
-    history = None if trained.reused else trained.summary[phase]
-    return [epoch["seconds"] for epoch in history["epochs"]] if history else []
-
-
-def _evaluate(run: Run) -> Json:
-    evaluated = evaluate(run)
-    results = evaluated.summary
-    decisive = results[results["decided_on"]]
-    return {
-        "goal": results["goal"],
-        "metrics": model_metrics(results),
-        "intervals": {s: results[s] and results[s]["intervals"][MODEL] for s in ("valid", "test")},
-        "baselines": {
-            name: results["test"] and results["test"]["metrics"][name] for name in decisive["gains"]
-        },
-        "verdict": results["verdict"],
-        "report": evaluated.uri(REPORT),
-    }
-
-
-_STAGES = {
-    "ingest": _ingest,
-    "preprocess": _preprocess,
-    "train": _train,
-    "evaluate": _evaluate,
-    "register": register,
-}
+    return launch("seqrec.stages.worker", errand, workers, progress)

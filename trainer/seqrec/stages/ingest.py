@@ -7,9 +7,11 @@ from pathlib import Path
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError
-from seqrec.stages.run import Run
-from seqrec.store.artifacts import Artifact, checksum, make_artifact, open_artifact
+from seqrec.stages.run import Job, Run
+from seqrec.store.artifacts import Artifact, make_artifact, open_artifact
+from seqrec.store.checksums import checksum
 from seqrec.store.storage import STORE_FOLDERS
+from seqrec.tables.files import File, LocalFile, opened
 from seqrec.tables.sources import find_files
 from seqrec.tables.text import first_bytes
 from seqrec.telemetry.console import printable
@@ -20,14 +22,15 @@ log = logging.getLogger(__name__)
 def ingest(run: Run) -> Artifact:
     config = run.config(lambda key: key.startswith(run.task.READER_KEYS))
     with run.storage.scratch() as scratch:
+        files: list[File]
         if run.record.data is None:
             log.info("ingest: no --data was given, so this run uses the synthetic demo")
-            files = [run.task.write_demo(scratch)]
+            files = [LocalFile(run.task.write_demo(scratch))]
         else:
-            files = find_files(run.record.data, exclude=map(run.storage.folder, STORE_FOLDERS))
+            files = find_files(run.record.data, exclude=map(run.storage.uri, STORE_FOLDERS))
         checksums = [_checksum(file) for file in files]
         if "ingest" in run.record.stages:
-            _refuse_new_bytes(run, checksums)
+            _refuse_new_bytes(run, files, checksums)
             parts = open_parts(run)
         else:
             parts = [_part(run, *source, config) for source in zip(files, checksums, strict=True)]
@@ -47,7 +50,7 @@ def ingest(run: Run) -> Artifact:
             )
         return {"rows": rows, "data": run.task.count([part.folder for part in parts])}
 
-    artifact = run.produce("ingest", {"parts": [part.key for part in parts]}, config, write)
+    artifact = run.produce(Job("ingest", {"parts": [part.key for part in parts]}, config), write)
     _report(run.record.files, artifact.summary)
     return artifact
 
@@ -58,32 +61,39 @@ def open_parts(run: Run) -> list[Artifact]:
     ]
 
 
-def _shown_path(run: Run, file: Path) -> str:
+def _shown_path(run: Run, file: File) -> str:
     # A name need not be UTF-8, and the demo's folder is temporary.
-    return printable(str(file)) if run.record.data else file.name
+    return printable(str(file)) if run.record.data else file.path.name
 
 
-def _checksum(file: Path) -> str:
-    first_bytes(file)  # Explains a file that cannot be opened.
-    return checksum(file)
+def _checksum(file: File) -> str:
+    with opened(file) as path:
+        first_bytes(path)  # Explains a file that cannot be opened.
+        return checksum(path)
 
 
-def _part(run: Run, file: Path, sha256: str, config: Json) -> Artifact:
+def _part(run: Run, file: File, sha256: str, config: Json) -> Artifact:
     def write(folder: Path) -> Json:
-        report = run.task.read_file(file, run.recipe, folder)
-        if checksum(file) != sha256:
+        with opened(file) as path:
+            report = run.task.read_file(path, run.recipe, folder)
+        if checksum(path) != sha256:
             raise InputError(f"{file} changed while it was read. Run again once it is complete.")
         return asdict(report)
 
     return make_artifact(run.storage, "artifacts/part", {"sha256": sha256}, config, write)
 
 
-def _refuse_new_bytes(run: Run, checksums: list[str]) -> None:
-    if checksums != [file["sha256"] for file in run.record.files]:
-        raise InputError(
-            f"The data at {run.record.data} has changed since the run '{run.id}' read it. "
-            "Use a new --run-id."
-        )
+def _refuse_new_bytes(run: Run, files: list[File], checksums: list[str]) -> None:
+    if checksums == [file["sha256"] for file in run.record.files]:
+        return
+    before = {file["path"]: file["sha256"] for file in run.record.files}
+    now = {_shown_path(run, file): sha for file, sha in zip(files, checksums, strict=True)}
+    path = next(path for path in before | now if before.get(path) != now.get(path))
+    change = "is new" if path not in before else "differs" if path in now else "is gone"
+    raise InputError(
+        f"The data at {run.record.data} has changed since the run '{run.id}' read it: {path} "
+        f"{change}. Use a new --run-id."
+    )
 
 
 def _describe_rows(rows: Json) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from seqrec.contracts import Json
 from seqrec.stages.ingest import open_parts
-from seqrec.stages.run import Run
+from seqrec.stages.run import Job, Run
 from seqrec.store.artifacts import Artifact
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ def preprocess(run: Run) -> Artifact:
 
     inputs = {"ingest": run.artifact("ingest").key}
     config = run.config(lambda key: key.startswith("data."))
-    artifact = run.produce("preprocess", inputs, config, write)
+    artifact = run.produce(Job("preprocess", inputs, config), write)
     for name, facts in artifact.summary.items():
         log.info("preprocess: %s: %s", name, _describe(facts))
     return artifact

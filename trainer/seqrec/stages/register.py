@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from seqrec.contracts import USERS, Json
-from seqrec.stages.evaluate import MODEL
+from seqrec.stages.results import model_metrics
 from seqrec.stages.run import Run
 from seqrec.store.artifacts import Artifact, make_artifact, open_artifact
 from seqrec.store.documents import now
@@ -105,9 +105,3 @@ def _users_artifact(run: Run) -> Artifact:
 
     inputs = {"ingest": run.artifact("ingest").key}
     return make_artifact(run.storage, f"models/{run.record.name}/users", inputs, {}, write)
-
-
-def model_metrics(results: Json) -> Json:
-    return {
-        split: results[split] and results[split]["metrics"][MODEL] for split in ("valid", "test")
-    }

@@ -15,11 +15,19 @@ from seqrec.errors import InputError, did_you_mean
 from seqrec.recipes.builtin import DEFAULT_RECIPE
 from seqrec.recipes.loader import check_recipe, read_recipe, recipe_name
 from seqrec.settings import Recipe
-from seqrec.store.artifacts import Artifact, make_artifact, open_artifact
+from seqrec.store.artifacts import (
+    Artifact,
+    artifact_key,
+    find_artifact,
+    make_artifact,
+    open_artifact,
+)
+from seqrec.store.checkpoints import read_index
 from seqrec.store.documents import check_name, now
+from seqrec.store.locations import absolute
 from seqrec.store.registry import CHAMPION, Registry
-from seqrec.store.runs import FinishedStage, RunRecord, run_key
-from seqrec.store.storage import Storage, local_path, open_storage
+from seqrec.store.runs import FinishedStage, RunRecord, refuse_changes, run_key
+from seqrec.store.storage import Storage, open_storage
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +47,23 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Job:
+    """What decides a stage's artifact."""
+
+    stage: str
+    inputs: Json
+    config: Json
+
+    @property
+    def kind(self) -> str:
+        return f"artifacts/{self.stage}"
+
+    @property
+    def key(self) -> str:
+        return artifact_key(self.kind, self.inputs, self.config)
+
+
 @dataclass
 class Run:
     id: str
@@ -52,8 +77,12 @@ class Run:
 
     def config(self, concerns: Callable[[str], bool]) -> Json:
         """The recipe's keys that concern a stage."""
-        values = self.recipe.spelled()
-        return {key: value for key, value in values.items() if key == "task" or concerns(key)}
+        operational = self.recipe.operational_keys()
+        return {
+            key: value
+            for key, value in self.recipe.spelled().items()
+            if key == "task" or (concerns(key) and key not in operational)
+        }
 
     def artifact(self, stage: str) -> Artifact:
         if stage not in self.record.stages:
@@ -63,33 +92,56 @@ class Run:
             )
         return open_artifact(self.storage, self.record.stages[stage].artifact)
 
-    def produce(
-        self, stage: str, inputs: Json, config: Json, write: Callable[[Path], Json]
-    ) -> Artifact:
-        """The stage's artifact: this run's own, an equal one from another run, or a new one."""
-        if stage in self.record.stages:
-            artifact = self.artifact(stage)
-        else:
-            artifact = make_artifact(self.storage, f"artifacts/{stage}", inputs, config, write)
-            self.record.stages[stage] = FinishedStage(artifact=artifact.key, config=config)
+    def finished(self, stage: str) -> bool:
+        return stage in self.record.stages or self.record.registration is not None
+
+    def can_reuse(self, job: Job) -> bool:
+        return self.finished(job.stage) or find_artifact(self.storage, job.key) is not None
+
+    def reuse(self, job: Job) -> Artifact:
+        """This run's own artifact, or an equal one from another run."""
+        done = self.record.stages.get(job.stage)
+        return self._finish(job, open_artifact(self.storage, done.artifact if done else job.key))
+
+    def produce(self, job: Job, write: Callable[[Path], Json]) -> Artifact:
+        """The stage's artifact, which `write` makes unless one can be reused."""
+        if self.finished(job.stage):
+            return self.reuse(job)
+        return self._finish(
+            job, make_artifact(self.storage, job.kind, job.inputs, job.config, write)
+        )
+
+    def _finish(self, job: Job, artifact: Artifact) -> Artifact:
+        finished = FinishedStage(artifact=artifact.key, config=job.config)
+        self.record.stages.setdefault(job.stage, finished)
         self.save()
         if artifact.reused:
-            log.info("%s: nothing has changed, so its result is reused", stage)
+            log.info("%s: nothing has changed, so its result is reused", job.stage)
         return artifact
+
+    def refresh(self) -> None:
+        """Learn what other processes have finished."""
+        if stored := RunRecord.read(self.storage, run_key(self.id)):
+            self._take_from(stored)
 
     def save(self) -> None:
         def merge(stored: RunRecord) -> None:
-            for stage, finished in stored.stages.items():
-                if self.record.stages.setdefault(stage, finished) != finished:
-                    raise InputError(
-                        f"Another process finished {stage} differently under the run id "
-                        f"'{self.id}'. Give each run its own --run-id."
-                    )
-            self.record.registration = self.record.registration or stored.registration
+            self._take_from(stored)
             for name, value in self.record:
                 setattr(stored, name, value)
 
         RunRecord.change(self.storage, run_key(self.id), self.record, merge)
+
+    def _take_from(self, stored: RunRecord) -> None:
+        if "ingest" in stored.stages and "ingest" not in self.record.stages:
+            self.record.files = stored.files
+        for stage, finished in stored.stages.items():
+            if self.record.stages.setdefault(stage, finished) != finished:
+                raise InputError(
+                    f"Another process finished {stage} differently under the run id "
+                    f"'{self.id}'. Give each run its own --run-id."
+                )
+        self.record.registration = self.record.registration or stored.registration
 
 
 def open_run(request: Request, may_start: bool) -> Run:
@@ -110,15 +162,16 @@ def open_run(request: Request, may_start: bool) -> Run:
     inherits = request.recipe is None and not restated
     values = record.recipe if record and inherits else read_recipe(source)
     recipe = check_recipe(values, request.settings, source)
-    data = None if request.data is None else str(local_path(request.data).absolute())
-    if record is None:
+    data = None if request.data is None else absolute(request.data)
+    # A run that failed to read its data has nothing to keep, and can be started with other data.
+    if record is None or (may_start and data not in (None, record.data) and not record.stages):
         name = request.name
         if name is None:
             name = DEMO_NAME if data is None else recipe_name(source)
         parent = _champion(storage, name)
         record = RunRecord(created=now(), name=name, parent=parent, data=data, recipe={})
     else:
-        _refuse_changes(run_id, record, recipe, data, request.name)
+        _refuse_changes(Run(run_id, storage, recipe, record), data, request.name)
         if request.name not in (None, record.name):
             record.name, record.parent = request.name, _champion(storage, request.name)
     record.recipe = recipe.spelled()
@@ -134,23 +187,14 @@ def _champion(storage: Storage, name: str) -> int | None:
     return None if index is None else index.aliases.get(CHAMPION)
 
 
-def _refuse_changes(
-    run_id: str, record: RunRecord, recipe: Recipe, data: str | None, name: str | None
-) -> None:
-    """Whatever has not yet gone into a finished stage may still change."""
-    values = recipe.spelled()
-    changes = {
-        key: (used, values.get(key))
-        for stage in record.stages.values()
-        for key, used in stage.config.items()
-        if used != values.get(key)
-    }
-    if data not in (None, record.data):
-        changes["--data"] = (record.data or "the demo", data)
-    if record.registration and name not in (None, record.name):
-        changes["--name"] = (record.name, name)
-    if changes:
-        listed = "; ".join(
-            f"{key} was {old} and is now {new}" for key, (old, new) in changes.items()
-        )
-        raise InputError(f"The run '{run_id}' cannot change: {listed}. Use a new --run-id.")
+def _refuse_changes(run: Run, data: str | None, name: str | None) -> None:
+    """Whatever has not yet gone into a finished stage or a checkpoint may still change."""
+    record, index = run.record, read_index(run.storage, run.id)
+    used = index.config if index.checkpoints else {}
+    for stage in record.stages.values():
+        used |= stage.config
+    if data is not None:
+        used["--data"] = record.data or "the demo"
+    if name is not None and record.registration:
+        used["--name"] = record.name
+    refuse_changes(run.id, used, run.recipe.spelled() | {"--data": data, "--name": name})

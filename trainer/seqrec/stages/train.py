@@ -2,57 +2,161 @@
 
 import json
 import logging
-import time
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from textwrap import indent
 
+import torch
+
 from seqrec.contracts import Json, Observer, Trainable
 from seqrec.engine import loop
+from seqrec.engine.checkpoints import Checkpoints
 from seqrec.engine.hardware import native_precision
+from seqrec.engine.team import Team, torchrun_number
 from seqrec.recipes.loader import format_recipe
 from seqrec.settings import TrainSettings, nest
-from seqrec.stages.run import Run
-from seqrec.store.artifacts import Artifact
+from seqrec.stages.resources import Resources
+from seqrec.stages.run import Job, Run
+from seqrec.store.checkpoints import Claim
 from seqrec.store.runs import run_prefix
 from seqrec.telemetry.progress import ProgressObserver
+from seqrec.telemetry.prometheus import TrainingMetrics
 from seqrec.telemetry.tensorboard import TensorBoardObserver, tensorboard_installed
 
 log = logging.getLogger(__name__)
 
+_UNTRAINED: Json = {
+    "epoch_seconds": [],
+    "refit_epoch_seconds": [],
+    "resumed_from": None,
+    "workers": 0,
+}
 _STOPS = {
     "patience": "validation has stopped improving (train.patience)",
     "max_minutes": "time is up (train.max_minutes), so another run may end on other weights",
 }
 
 
-def train(run: Run) -> Artifact:
-    prepared = run.artifact("preprocess")
+def job(run: Run) -> Job:
+    config = run.config(lambda key: not key.startswith("evaluate."))
+    return Job("train", {"preprocess": run.artifact("preprocess").key}, config)
 
-    def write(folder: Path) -> Json:
-        training = run.task.training(prepared.folder, run.recipe)
-        recipe = run.recipe.choose(training.sizes() | {"train.precision": native_precision()})
+
+def train(run: Run, team: Team, resources: Resources) -> Json:
+    if team.decide(lambda: run.can_reuse(job(run))):
+        return team.decide(lambda: _result(run.reuse(job(run)).summary, _UNTRAINED))
+    on_gpu = team.device.type == "cuda"
+    metrics = TrainingMetrics(
+        run.record.name, partial(torch.cuda.max_memory_allocated, team.device) if on_gpu else None
+    )
+    with ExitStack() as stack:
+        if resources.metrics_port is not None and torchrun_number("LOCAL_RANK") == 0:
+            stack.enter_context(metrics.served(resources.metrics_port))
+        trainer = _Trainer(run, team, metrics)
+        stack.callback(trainer.checkpoints.wait)
+        result = trainer.train()
+        team.decide(metrics.wait_for_last_scrape)
+        return result
+
+
+def _result(summary: Json, this_call: Json) -> Json:
+    phases = [phase for phase in (summary["fit"], summary["refit"]) if phase]
+    return {
+        "recipe": summary["recipe"],
+        "train": {
+            **this_call,
+            "kept_epoch": summary["fit"]["kept_epoch"],
+            "stopped_by": summary["fit"]["stopped_by"],
+            "parameters": summary["parameters"],
+            "updates": sum(phase["epochs"][-1]["step"] for phase in phases),
+            "examples": sum(phase["examples"] for phase in phases),
+        },
+    }
+
+
+class _Trainer:
+    def __init__(self, run: Run, team: Team, metrics: TrainingMetrics) -> None:
+        self.run, self.team, self.metrics = run, team, metrics
+        self.claim = None
+        with team.patience():
+            self.training = run.task.training(run.artifact("preprocess").folder, run.recipe)
+            if team.leads:
+                choices = self.training.sizes() | {"train.precision": native_precision(team.device)}
+                self.claim = Claim(
+                    run.storage, run.id, job(run).config, choices, run.task.GOAL.metric
+                )
+                metrics.leading(team.size, restarts=self.claim.generation - 1)
+        self.recipe = run.recipe.choose(team.agree(self.claim and self.claim.choices))
+        self.checkpoints = Checkpoints.open(
+            team, self.claim, self.recipe.train, metrics.committed_checkpoint
+        )
+
+    def train(self) -> Json:
+        recipe, team = self.recipe, self.team
         log.info("train: the resolved recipe is\n%s", indent(format_recipe(recipe), "  "))
+        log.info(
+            "train: %d worker(s) on %s, with %d thread(s) each",
+            team.size,
+            team.device.type,
+            torch.get_num_threads(),
+        )
+        if self.checkpoints.resumed_from is not None:
+            log.info("train: resuming from update %d", self.checkpoints.resumed_from)
         if not tensorboard_installed():
             log.info("train: the tensorboard extra is not installed, so no events are written")
-        began = time.monotonic()
-        fit = _phase(run, "fit", training.fit(recipe), _fit_settings(recipe.train))
-        refit = None
+        fit, refit = (
+            self._phase("fit", self.training.fit(recipe), _fit_settings(recipe.train)),
+            None,
+        )
         if recipe.train.refit_epochs:
-            settings = _refit_settings(recipe.train, minutes_spent=(time.monotonic() - began) / 60)
-            refit = _phase(run, "refit", training.refit(recipe, fit.model), settings)
-        training.finish(recipe, fit.model, refit and refit.model, folder)
-        (folder / "recipe.json").write_text(json.dumps(nest(recipe.spelled()), indent=2))
+            settings = _refit_settings(recipe.train, minutes_spent=fit.position.seconds / 60)
+            refit = self._phase("refit", self.training.refit(recipe, fit.model), settings)
+        this_call = {
+            "epoch_seconds": _seconds(fit),
+            "refit_epoch_seconds": _seconds(refit) if refit else [],
+            "resumed_from": self.checkpoints.resumed_from,
+            "workers": team.size,
+        }
+        write = partial(self._write, fit, refit)
+        return team.decide(
+            lambda: _result(self.run.produce(job(self.run), write).summary, this_call)
+        )
+
+    def _phase(self, phase: str, task: Trainable, settings: TrainSettings) -> loop.Outcome:
+        with ExitStack() as stack:
+            progress = ProgressObserver(phase, task.goal, settings.max_minutes)
+            observers: list[Observer] = [stack.enter_context(closing(progress))]
+            if self.team.leads:
+                observers.append(self.metrics)
+            if self.team.leads and tensorboard_installed():
+                prefix = f"{run_prefix(self.run.id)}/tensorboard/{phase}"
+                events = stack.enter_context(self.run.storage.mirror(prefix))
+                observers.append(stack.enter_context(closing(TensorBoardObserver(events))))
+            outcome = loop.train(task, settings, phase, observers, self.team, self.checkpoints)
+            # The last events may have to wait for the store.
+            with self.team.patience():
+                stack.close()
+        if stop := _STOPS.get(outcome.position.stopped_by or ""):
+            log.info("%s: stopped early: %s", phase, stop)
+        if outcome.kept_epoch != len(outcome.position.epochs):
+            log.info("%s: keeping epoch %d, the best on validation", phase, outcome.kept_epoch)
+        return outcome
+
+    def _write(self, fit: loop.Outcome, refit: loop.Outcome | None, folder: Path) -> Json:
+        recipe = self.recipe.spelled()
+        self.training.finish(self.recipe, fit.model, refit and refit.model, folder)
+        (folder / "recipe.json").write_text(json.dumps(nest(recipe), indent=2))
+        self.checkpoints.flush()
+        assert self.claim is not None
+        self.claim.confirm()
         return {
-            "recipe": recipe.spelled(),
+            "recipe": recipe,
             "parameters": sum(parameter.numel() for parameter in fit.model.parameters()),
             "fit": _history(fit),
             "refit": refit and _history(refit),
         }
-
-    config = run.config(lambda key: not key.startswith("evaluate."))
-    return run.produce("train", {"preprocess": prepared.key}, config, write)
 
 
 def _fit_settings(settings: TrainSettings) -> TrainSettings:
@@ -79,24 +183,14 @@ def _refit_settings(settings: TrainSettings, minutes_spent: float) -> TrainSetti
     )
 
 
-def _phase(run: Run, phase: str, task: Trainable, settings: TrainSettings) -> loop.Outcome:
-    with ExitStack() as stack:
-        progress = ProgressObserver(phase, task.goal, settings.max_minutes)
-        observers: list[Observer] = [stack.enter_context(closing(progress))]
-        if tensorboard_installed():
-            events = run.storage.folder(f"{run_prefix(run.id)}/tensorboard/{phase}")
-            observers.append(stack.enter_context(closing(TensorBoardObserver(events))))
-        outcome = loop.train(task, settings, phase, observers)
-    if outcome.stopped_by in _STOPS:
-        log.info("%s: stopped early: %s", phase, _STOPS[outcome.stopped_by])
-    if outcome.kept_epoch != len(outcome.epochs):
-        log.info("%s: keeping epoch %d, the best on validation", phase, outcome.kept_epoch)
-    return outcome
+def _seconds(outcome: loop.Outcome) -> list[float]:
+    return [epoch.seconds for epoch in outcome.position.epochs[outcome.earlier_epochs :]]
 
 
 def _history(outcome: loop.Outcome) -> Json:
     return {
-        "epochs": [asdict(epoch) for epoch in outcome.epochs],
+        "epochs": [asdict(epoch) for epoch in outcome.position.epochs],
+        "examples": outcome.position.examples,
         "kept_epoch": outcome.kept_epoch,
-        "stopped_by": outcome.stopped_by,
+        "stopped_by": outcome.position.stopped_by,
     }

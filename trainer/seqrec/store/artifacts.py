@@ -1,7 +1,5 @@
 """Artifacts: immutable folders that exist once their manifest does."""
 
-import hashlib
-import json
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +8,7 @@ from pathlib import Path
 
 from seqrec.contracts import Json
 from seqrec.errors import SeqrecError
+from seqrec.store.checksums import checksum, fingerprint
 from seqrec.store.documents import Document, now
 from seqrec.store.storage import Storage
 from seqrec.version import __version__
@@ -43,19 +42,19 @@ class Artifact:
     @cached_property
     def folder(self) -> Path:
         """The files, checked against the manifest."""
-        folder = self.storage.folder(f"{self.key}/{self.manifest.attempt}")
-        for name, expected in self.manifest.checksums.items():
-            if not (folder / name).is_file() or checksum(folder / name) != expected:
-                raise SeqrecError(
-                    f"{self.uri(name)} is missing or damaged. Restore it from a copy, or delete "
-                    f"{self.storage.uri(self.key)} and start a new run."
-                )
-        return folder
-
-
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        for fresh in (False, True):
+            folder = self.storage.folder(f"{self.key}/{self.manifest.attempt}", fresh)
+            damaged = [
+                name
+                for name, expected in self.manifest.checksums.items()
+                if not (folder / name).is_file() or checksum(folder / name) != expected
+            ]
+            if not damaged:
+                return folder
+        raise SeqrecError(
+            f"{self.uri(damaged[0])} is missing or damaged. Restore it from a copy, or delete "
+            f"{self.storage.uri(self.key)} and start a new run."
+        )
 
 
 @cache
@@ -63,15 +62,11 @@ def source_hash() -> str:
     """Changes with the package's code, so that no cached result outlives the code that made it."""
     root = Path(__file__).parents[1]
     files = sorted(path for kind in ("py", "html") for path in root.rglob(f"*.{kind}"))
-    return _digest([(path.relative_to(root).as_posix(), checksum(path)) for path in files])
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+    return fingerprint([(path.relative_to(root).as_posix(), checksum(path)) for path in files])
 
 
 def artifact_key(kind: str, inputs: Json, config: Json) -> str:
-    return f"{kind}/{_digest([inputs, config, source_hash()])}"
+    return f"{kind}/{fingerprint([inputs, config, source_hash()])}"
 
 
 def find_artifact(storage: Storage, key: str) -> Artifact | None:

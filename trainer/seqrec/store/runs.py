@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from seqrec.contracts import Json
+from seqrec.errors import InputError
 from seqrec.store.documents import Document, check_name
 
 
@@ -23,6 +24,13 @@ class RunRecord(Document):
     files: list[Json] = []
     stages: dict[str, FinishedStage] = {}
     registration: Json | None = None
+
+
+def refuse_changes(run_id: str, used: Json, now: Json) -> None:
+    changed = {key: old for key, old in used.items() if old != now.get(key)}
+    if changed:
+        listed = "; ".join(f"{k} was {old} and is now {now.get(k)}" for k, old in changed.items())
+        raise InputError(f"The run '{run_id}' cannot change: {listed}. Use a new --run-id.")
 
 
 def run_prefix(run_id: str) -> str:

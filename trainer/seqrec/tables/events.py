@@ -71,9 +71,11 @@ def _choose_columns(table: Table, given: Mapping[str, str | None]) -> dict[str, 
         free = [name for name in names if name not in {*chosen.values(), *given.values()}]
         name = find_column(names if wanted else free, role, wanted)
         if name is None and wanted:
+            columns = f"{did_you_mean(wanted, names)} {describe_columns(table)}".strip()
             raise InputError(
                 f"{table.path} has no column '{wanted}', which data.columns.{role} names."
-                f"{did_you_mean(wanted, names)} {describe_columns(table)}"
+                f" {columns}",
+                quoted=columns,
             )
         if name in chosen.values():
             raise InputError(
@@ -94,7 +96,9 @@ def _choose_columns(table: Table, given: Mapping[str, str | None]) -> dict[str, 
         raise InputError(
             f"No {' or '.join(missing)} column was found in {table.path}. "
             f"{describe_columns(table)} Give the file a header if it has none, and name the "
-            f"columns with {flags}.{untimed if missing == ['time'] else ''}"
+            f"columns with {flags}.{untimed if missing == ['time'] else ''}",
+            # Without a header, these names are a user's first event.
+            quoted=describe_columns(table),
         )
     return chosen
 

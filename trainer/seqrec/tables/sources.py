@@ -3,36 +3,35 @@
 import glob
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from seqrec.errors import InputError, did_you_mean
-from seqrec.store.storage import local_path
+from seqrec.store.locations import in_s3, local_path, open_bucket
+from seqrec.tables.files import File, LocalFile, S3File
+
+if TYPE_CHECKING:
+    from seqrec.store.bucket import Bucket
 
 log = logging.getLogger(__name__)
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|tab|txt|dat|data|jsonl|ndjson|json|parquet|pq)(\.gz)?$", re.I)
+_NO_DATA = (".", "_", "~$", "readme", "license")
 # An unpacked MovieLens set has its ratings beside tables that are no events.
 _MOVIELENS = {"ratings.dat": "movies.dat", "ratings.csv": "movies.csv", "u.data": "u.item"}
 
 
-def find_files(uri: str, exclude: Iterable[Path] = ()) -> list[Path]:
+def find_files(uri: str, exclude: Iterable[str] = ()) -> list[File]:
     """In the order of their names, which settles ties in time. Nothing under `exclude` is taken."""
-    path = local_path(uri)
-    if path.exists():
-        matches = [path]
-    elif glob.has_magic(str(path)):
-        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-        matches = [match for match in matches if not match.name.startswith("_")]
+    files: set[File]
+    if in_s3(uri):
+        bucket, key = open_bucket(uri)
+        files = set(_BucketSearch(bucket, tuple(f"{each}/" for each in exclude)).find(key))
     else:
-        siblings = [str(sibling) for sibling in path.parent.glob("*")]
-        hint = did_you_mean(str(path), siblings) or " Check the path."
-        raise InputError(f"{path} does not exist.{hint}")
-    banned = {folder.resolve() for folder in exclude}
-    matches = [match for match in matches if banned.isdisjoint(match.resolve().parents)]
-    files = {
-        file for each in matches for file in (_walk(each, banned) if each.is_dir() else [each])
-    }
+        banned = {local_path(each).resolve() for each in exclude if not in_s3(each)}
+        files = set(map(LocalFile, _find_local(local_path(uri), banned)))
     if not files:
         raise InputError(
             f"No data files were found at {uri}. Name a CSV, TSV, Parquet or JSON Lines file, "
@@ -41,31 +40,121 @@ def find_files(uri: str, exclude: Iterable[Path] = ()) -> list[Path]:
     return sorted(files, key=_natural_order)
 
 
-def _walk(folder: Path, banned: set[Path]) -> list[Path]:
-    if folder.resolve() in banned:
-        return []
-    # So that a link back to this folder is not followed for ever.
-    banned = banned | {folder.resolve()}
+def _choose(folder: str, files: list[str], folders: list[str]) -> tuple[list[str], list[str]]:
+    """Of the names in a folder, the files to read and the folders to look into."""
     for ratings, beside in _MOVIELENS.items():
-        if (folder / ratings).is_file() and (folder / beside).is_file():
+        if ratings in files and beside in files:
             log.info("%s is a MovieLens folder: reading only %s.", folder, ratings)
-            return [folder / ratings]
-    files, skipped = [], []
-    for path in sorted(folder.iterdir()):
-        if path.name.lower().startswith((".", "_", "~$", "readme", "license")):
-            continue
-        if path.is_dir():
-            files += _walk(path, banned)
-        elif _TABLE_NAME.search(path.name):
-            files.append(path)
-        else:
-            skipped.append(path)
-    if skipped:
-        log.warning("Skipped %d file(s) without a table's extension: %s", len(skipped), skipped[0])
-    return files
+            return [ratings], []
+    files, folders = (
+        [name for name in sorted(names) if not name.lower().startswith(_NO_DATA)]
+        for names in (files, folders)
+    )
+    if skipped := [name for name in files if not _TABLE_NAME.search(name)]:
+        log.warning(
+            "Skipped %d file(s) without a table's extension: %s/%s",
+            len(skipped),
+            folder,
+            skipped[0],
+        )
+    return list(filter(_TABLE_NAME.search, files)), folders
 
 
-def _natural_order(path: Path) -> tuple[list[str | int], Path]:
+def _missing(name: str, siblings: Iterable[object]) -> InputError:
+    hint = did_you_mean(name, map(str, siblings)) or " Check the path."
+    return InputError(f"{name} does not exist.{hint}")
+
+
+def _find_local(path: Path, banned: set[Path]) -> Iterator[Path]:
+    if path.exists():
+        matches = [path]
+    elif glob.has_magic(str(path)):
+        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        # No wildcard matches a name like _SUCCESS or _temporary, where writers keep their own.
+        matches = [m for m in matches if all(p[0] != "_" or p in path.parts for p in m.parts)]
+    else:
+        raise _missing(str(path), path.parent.glob("*"))
+    for match in matches:
+        if banned.isdisjoint(match.resolve().parents):
+            yield from _walk(match, banned) if match.is_dir() else [match]
+
+
+def _walk(folder: Path, banned: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in banned:
+        return
+    inside = list(folder.iterdir())
+    files, folders = _choose(
+        str(folder),
+        [path.name for path in inside if not path.is_dir()],
+        [path.name for path in inside if path.is_dir()],
+    )
+    yield from (folder / name for name in files)
+    for name in folders:
+        # So that a link back to this folder is not followed for ever.
+        yield from _walk(folder / name, banned | {folder.resolve()})
+
+
+class _BucketSearch:
+    """The same rules over keys. A folder is a prefix that is empty or ends in a slash."""
+
+    def __init__(self, bucket: "Bucket", banned: tuple[str, ...]) -> None:
+        self._bucket, self._banned = bucket, banned
+
+    def find(self, key: str) -> Iterable[S3File]:
+        key = key.rstrip("/")
+        if not key:
+            return self._walk("")
+        near = self._bucket.listing(key)
+        if key in near.files:
+            return [S3File(self._bucket, key, near.files[key])]
+        if f"{key}/" in near.folders:
+            return self._walk(f"{key}/")
+        plain = re.split(r"[*?[]", key)[0]
+        folder = plain[: plain.rfind("/") + 1]
+        if plain != key:
+            return self._glob(folder, key.removeprefix(folder).split("/"))
+        files, folders = self._names(folder)
+        siblings = (self._bucket.uri(folder + name) for name in (*files, *folders))
+        raise _missing(self._bucket.uri(key), siblings)
+
+    def _names(self, folder: str) -> tuple[dict[str, S3File], list[str]]:
+        if self._bucket.uri(folder).startswith(self._banned):
+            return {}, []
+        listing = self._bucket.listing(folder)
+        files = {
+            key.removeprefix(folder): S3File(self._bucket, key, etag)
+            for key, etag in listing.files.items()
+        }
+        return files, [prefix[len(folder) : -1] for prefix in listing.folders]
+
+    def _walk(self, folder: str) -> Iterator[S3File]:
+        files, folders = self._names(folder)
+        chosen, folders = _choose(self._bucket.uri(folder[:-1]), list(files), folders)
+        yield from (files[name] for name in chosen)
+        for name in folders:
+            yield from self._walk(f"{folder}{name}/")
+
+    def _glob(self, folder: str, patterns: list[str]) -> Iterator[S3File]:
+        pattern, *rest = patterns
+        files, folders = self._names(folder)
+
+        def matches(name: str) -> bool:
+            hidden = name.startswith(".") and not pattern.startswith(".")
+            return name == pattern or (
+                fnmatchcase(name, pattern) and not hidden and name[:1] != "_"
+            )
+
+        if not rest:
+            yield from (file for name, file in files.items() if matches(name))
+        elif pattern == "**":
+            yield from self._glob(folder, rest)
+        deeper = patterns if pattern == "**" else rest
+        for name in filter(matches, folders):
+            inner = f"{folder}{name}/"
+            yield from self._glob(inner, deeper) if deeper else self._walk(inner)
+
+
+def _natural_order(file: File) -> tuple[list[str | int], str]:
     """`day-2` comes before `day-10`."""
-    pieces = re.split(r"([0-9]+)", str(path))
-    return [int(piece) if i % 2 else piece.lower() for i, piece in enumerate(pieces)], path
+    pieces = re.split(r"([0-9]+)", str(file))
+    return [int(piece) if i % 2 else piece.lower() for i, piece in enumerate(pieces)], str(file)

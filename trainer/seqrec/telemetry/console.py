@@ -1,6 +1,7 @@
 """Messages on standard error. Standard output is left to results."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -30,12 +31,18 @@ class _Handler(logging.Handler):
         )
 
 
+def is_quiet() -> bool:
+    return not any(isinstance(h, _Handler) and h.level <= logging.INFO for h in _LOGGER.handlers)
+
+
 @contextmanager
 def messages(quiet: bool) -> Iterator[None]:
-    """Show the package's log, or with `quiet` only its warnings."""
-    handler, level, propagate = _Handler(), _LOGGER.level, _LOGGER.propagate
+    """Show the package's log, or with `quiet` only its warnings. One worker speaks for a node."""
+    quiet = quiet or ("TORCHELASTIC_RUN_ID" in os.environ and os.environ["LOCAL_RANK"] != "0")
+    handler = _Handler(logging.WARNING if quiet else logging.INFO)
+    level, propagate = _LOGGER.level, _LOGGER.propagate
     _LOGGER.addHandler(handler)
-    _LOGGER.setLevel(logging.WARNING if quiet else logging.INFO)
+    _LOGGER.setLevel(logging.INFO)
     _LOGGER.propagate = False
     try:
         yield

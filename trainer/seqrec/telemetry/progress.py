@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rich.progress import BarColumn, Progress, TextColumn
 
 from seqrec.contracts import Epoch, Goal, Update
-from seqrec.telemetry.console import console
+from seqrec.telemetry.console import console, is_quiet
 
 if TYPE_CHECKING:
     from torch import nn
@@ -30,13 +30,13 @@ class ProgressObserver:
             console=console(),
             transient=True,
             refresh_per_second=4,
-            disable=not (console().is_terminal and log.isEnabledFor(logging.INFO)),
+            disable=is_quiet() or not console().is_terminal,
         )
         self._row = self._bar.add_task(phase, status="")
         self._began = self._last_line = time.monotonic()
-        self._epochs = self._updates = self._tokens = 0
+        self._epochs = self._updates = self._done_before = self._tokens = 0
 
-    def started(self, model: nn.Module, epochs: int, updates: int) -> None:
+    def started(self, model: nn.Module, epochs: int, updates: int, done: int) -> None:
         counts: dict[str, int] = {}
         for name, parameter in model.named_parameters():
             part = name.partition(".")[0]
@@ -48,7 +48,7 @@ class ProgressObserver:
             f"{sum(counts.values()):,}",
             ", ".join(f"{part} {count:,}" for part, count in counts.items()),
         )
-        self._epochs, self._updates = epochs, updates
+        self._epochs, self._updates, self._done_before = epochs, updates, done
         self._began = time.monotonic()
         if not self._bar.disable:
             self._bar.start()
@@ -81,7 +81,7 @@ class ProgressObserver:
 
     def _status(self, loss: float, step: int) -> str:
         elapsed = time.monotonic() - self._began
-        left = elapsed * (self._updates - step) / step
+        left = elapsed * (self._updates - step) / max(1, step - self._done_before)
         if self._max_minutes:
             left = max(0, min(left, 60 * self._max_minutes - elapsed))
         speed = self._tokens / elapsed

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
+import uuid
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from seqrec.contracts import Epoch, Update
+from seqrec.contracts import Epoch, Metrics, Update
 
 if TYPE_CHECKING:
     from torch import nn
@@ -17,23 +19,41 @@ def tensorboard_installed() -> bool:
 
 
 class TensorBoardObserver:
+    """Writes records itself: `SummaryWriter`'s thread would die of a full disk, noisily."""
+
     def __init__(self, folder: Path) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+        from tensorboard.compat.proto import event_pb2
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
-        self._writer = SummaryWriter(str(folder), flush_secs=10)
+        self._protos = event_pb2
+        name = f"events.out.tfevents.{time.time():.3f}.{uuid.uuid4().hex[:8]}"
+        self._records = RecordWriter((folder / name).open("wb"))
+        self._write(file_version="brain.Event:2")
 
-    def started(self, model: nn.Module, epochs: int, updates: int) -> None:
-        self._writer.add_scalar("train/parameters", sum(p.numel() for p in model.parameters()), 0)
+    def started(self, model: nn.Module, epochs: int, updates: int, done: int) -> None:
+        if done:
+            # Makes TensorBoard forget what an earlier attempt logged after its last checkpoint.
+            self._write(step=done + 1, session_log={"status": self._protos.SessionLog.START})
+        else:
+            self._scalars("train", {"parameters": sum(p.numel() for p in model.parameters())}, 0)
 
     def updated(self, update: Update) -> None:
-        for name in ("loss", "learning_rate", "gradient_norm"):
-            self._writer.add_scalar(f"train/{name}", getattr(update, name), update.step)
+        own = {name: getattr(update, name) for name in ("loss", "learning_rate", "gradient_norm")}
+        self._scalars("train", own | update.statistics, update.step)
 
     def finished_epoch(self, epoch: Epoch) -> None:
-        self._writer.add_scalar("train/epoch_seconds", epoch.seconds, epoch.step)
+        self._scalars("train", {"epoch_seconds": epoch.seconds}, epoch.step)
         for group, metrics in (("valid", epoch.valid), ("full_valid", epoch.full_valid)):
-            for name, value in (metrics or {}).items():
-                self._writer.add_scalar(f"{group}/{name}", value, epoch.step)
+            if metrics:
+                self._scalars(group, metrics, epoch.step)
+        self._records.flush()
 
     def close(self) -> None:
-        self._writer.close()
+        self._records.close()
+
+    def _scalars(self, group: str, values: Metrics, step: int) -> None:
+        tagged = [{"tag": f"{group}/{n}", "simple_value": value} for n, value in values.items()]
+        self._write(step=step, summary={"value": tagged})
+
+    def _write(self, **fields: Any) -> None:
+        self._records.write(self._protos.Event(wall_time=time.time(), **fields).SerializeToString())

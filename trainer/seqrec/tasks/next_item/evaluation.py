@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import torch
 
 from seqrec.contracts import Example, Metrics, Split
 from seqrec.tasks.next_item import metrics
@@ -42,8 +43,8 @@ class Evaluation:
             "vocabulary is a miss. The model and the baselines learn from training events alone."
         )
 
-    def model(self, folder: Path) -> Ranker:
-        return load_ranker(folder, "scored")
+    def model(self, folder: Path, device: torch.device) -> Ranker:
+        return load_ranker(folder, "scored", device)
 
     def baselines(self) -> dict[str, Ranker]:
         return {
@@ -51,9 +52,15 @@ class Evaluation:
             for name, scorer in fit_baselines(self._prepared.scored).items()
         }
 
-    def rows(self, predictor: Ranker, split: Split) -> pl.DataFrame | None:
+    def count(self, split: Split) -> int:
         examples = self._examples[split]
-        return None if examples is None else predictor.rows(examples.queries, examples.targets)
+        return 0 if examples is None else len(examples.queries)
+
+    def rows(self, predictor: Ranker, split: Split, ids: Ints) -> pl.DataFrame:
+        examples = self._present(split)
+        if len(ids) < len(examples.queries):
+            examples = examples.select(ids)
+        return predictor.rows(examples.queries, examples.targets)
 
     def summarize(self, rows: pl.DataFrame) -> Metrics:
         return metrics.summarize(rows)

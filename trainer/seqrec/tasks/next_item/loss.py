@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqrec.contracts import Loss
+from seqrec.nn.devices import to_device
 from seqrec.nn.losses import binary_cross_entropy, full_softmax, sampled_softmax
 from seqrec.tasks.next_item.config import LossSettings
 from seqrec.tasks.next_item.negatives import Negatives
@@ -11,9 +12,13 @@ from seqrec.tasks.next_item.network import Network
 from seqrec.tasks.next_item.windows import Batch
 
 _SAMPLED = {"sampled_softmax": sampled_softmax, "bce": binary_cross_entropy}
+# The mean of e^-loss: under a softmax, the target's probability among its negatives.
+LIKELIHOOD = "target_likelihood"
 
 
 def batch_loss(network: Network, batch: Batch, settings: LossSettings) -> Loss:
+    weight = float(batch.targets.weights.sum())
+    batch = to_device(batch, network.items.device)
     targets = batch.targets
     queries = network.head.queries(network(batch.events)).index_select(0, targets.positions)
     if batch.negatives is None:
@@ -21,8 +26,9 @@ def batch_loss(network: Network, batch: Batch, settings: LossSettings) -> Loss:
     else:
         logits = _sampled_logits(network, queries, targets.items, batch.negatives)
         losses = _SAMPLED[settings.kind](*logits, batch.negatives.excluded).flatten()
-    total = (losses[: len(queries)] * targets.weights).sum()
-    return Loss(total, float(targets.weights.sum()))
+    losses = losses[: len(queries)]
+    likelihood = (losses.detach().neg().exp() * targets.weights).sum()
+    return Loss((losses * targets.weights).sum(), weight, {LIKELIHOOD: likelihood})
 
 
 def _sampled_logits(

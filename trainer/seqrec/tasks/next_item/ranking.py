@@ -9,6 +9,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from seqrec.nn.devices import to_device
 from seqrec.tasks.next_item.metrics import COVERAGE_CUTOFF, metric_rows
 from seqrec.tasks.next_item.network import Events, Network
 from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, rows_in
@@ -65,8 +66,9 @@ class NetworkScorer:
     @torch.no_grad()
     def __call__(self, queries: Queries) -> Tensor:
         events = Events.of(queries.histories.last(self._network.window), queries.as_of)
+        events = to_device(events, self._keys.device)
         states = self._network(events)[events.jagged.ends - 1]
-        return self._network.head.logits(self._network.head.queries(states), self._keys)
+        return self._network.head.logits(self._network.head.queries(states), self._keys).cpu()
 
 
 @dataclass(frozen=True)

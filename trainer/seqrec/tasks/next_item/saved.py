@@ -45,7 +45,9 @@ def load_description(folder: Path) -> Description:
     return Description.model_validate_json((folder / "model.json").read_text())
 
 
-def load_ranker(folder: Path, name: Literal["scored", "served"]) -> Ranker:
+def load_ranker(
+    folder: Path, name: Literal["scored", "served"], device: torch.device | str = "cpu"
+) -> Ranker:
     description = load_description(folder)
     vocabulary = json.loads((folder / f"{name}.vocabulary.json").read_text())
     catalogue = Catalogue(pl.Series(vocabulary["items"]), np.array(vocabulary["events"]))
@@ -53,4 +55,4 @@ def load_ranker(folder: Path, name: Literal["scored", "served"]) -> Ranker:
     with torch.random.fork_rng(devices=[]):
         network = Network(description.model, len(catalogue))
     network.load_state_dict(load_file(folder / f"{name}.safetensors"))
-    return Ranker(catalogue, NetworkScorer(network.eval()), description.repeats)
+    return Ranker(catalogue, NetworkScorer(network.to(device).eval()), description.repeats)

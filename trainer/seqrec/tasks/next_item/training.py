@@ -11,7 +11,7 @@ import torch
 from seqrec.contracts import Json, Loss, Metrics
 from seqrec.tasks.next_item import metrics
 from seqrec.tasks.next_item.config import Recipe
-from seqrec.tasks.next_item.loss import batch_loss
+from seqrec.tasks.next_item.loss import LIKELIHOOD, batch_loss
 from seqrec.tasks.next_item.negatives import Sampler
 from seqrec.tasks.next_item.network import Network
 from seqrec.tasks.next_item.prepared import Examples, Prepared
@@ -35,6 +35,7 @@ class Phase:
     """A `Trainable`: the fit, with validation examples, or the refit, with starting weights."""
 
     goal = metrics.GOAL
+    statistics = (LIKELIHOOD,)
 
     def __init__(
         self,

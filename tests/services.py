@@ -1,0 +1,114 @@
+"""Real servers on loopback. `make test-integration` installs them."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+import urllib.parse
+import urllib.request
+from contextlib import contextmanager, suppress
+
+from helpers import ROOT
+
+KEY_ID, SECRET = "id-of-the-tests", "secret-of-the-tests"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def fetch(url):
+    """None if nothing answers."""
+    with suppress(OSError), urllib.request.urlopen(url, timeout=5) as response:
+        return response.read().decode() or "empty"
+
+
+def program(name):
+    found = shutil.which(name) or shutil.which(name, path=ROOT / ".services" / "bin")
+    assert found, f"{name} is missing. Run `make test-integration`, which installs it."
+    return found
+
+
+class Server:
+    def __init__(self, folder, arguments, ready, environment=None):
+        """`arguments` makes the command line from the address."""
+        self.address = f"127.0.0.1:{free_port()}"
+        self.url = f"http://{self.address}"
+        self._command, self._ready = arguments(self.address), self.url + ready
+        self._log, self._environment = folder / "server.log", os.environ | (environment or {})
+
+    def start(self):
+        with self._log.open("ab") as log:
+            command = list(map(str, self._command))
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, env=self._environment)
+        wait_for(lambda: self._process.poll() is not None or fetch(self._ready), self._ready)
+        assert self._process.poll() is None, self._log.read_text()
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+
+
+def minio(folder):
+    environment = {
+        "MINIO_ROOT_USER": KEY_ID,
+        "MINIO_ROOT_PASSWORD": SECRET,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    command = [program("minio"), "server", folder / "data", "--address"]
+    return Server(folder, lambda at: [*command, at], "/minio/health/cluster", environment)
+
+
+def s3_environment(server):
+    return {
+        "AWS_ENDPOINT_URL": server.url,
+        "AWS_ACCESS_KEY_ID": KEY_ID,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+    }
+
+
+def pushgateway(folder):
+    command = [program("prometheus-pushgateway"), "--persistence.file=", "--web.listen-address"]
+    return Server(folder, lambda at: [*command, at], "/-/ready")
+
+
+@contextmanager
+def prometheus(folder, targets, **more):
+    """Yields a function from a query to its series: their labels and their values."""
+    job = {"job_name": "test", "honor_labels": True, "static_configs": [{"targets": targets}]}
+    config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": [job], **more}
+    (folder / "prometheus.yml").write_text(json.dumps(config))
+    command = [
+        program("prometheus"),
+        f"--config.file={folder / 'prometheus.yml'}",
+        f"--storage.tsdb.path={folder / 'tsdb'}",
+        "--web.listen-address",
+    ]
+
+    def query(expression):
+        answer = fetch(f"{server.url}/api/v1/query?{urllib.parse.urlencode({'query': expression})}")
+        assert answer, f"Prometheus refused {expression}"
+        return [(s["metric"], float(s["value"][1])) for s in json.loads(answer)["data"]["result"]]
+
+    with Server(folder, lambda at: [*command, at], "/-/ready") as server:
+        wait_for(lambda: len(query("up")) == len(targets), "the first scrapes")
+        yield query

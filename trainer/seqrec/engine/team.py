@@ -1,0 +1,174 @@
+"""The workers of a stage, and all that they say to each other. Nothing is pickled."""
+
+import io
+import json
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+import polars as pl
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from seqrec.errors import WorkerLost
+
+log = logging.getLogger(__name__)
+
+_PULSE_SECONDS = 0.5
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def torchrun_number(name: str, default: int = 0) -> int:
+    return int(os.environ[name]) if under_torchrun() else default
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every worker has to make the same calls in the same order. The default is a team of one."""
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    timeout: float = 0.0
+
+    @property
+    def leads(self) -> bool:
+        """The leader makes the decisions, and is the only one that writes."""
+        return self.rank == 0
+
+    def add_up(self, tensor: Tensor) -> None:
+        self._collective(lambda: dist.all_reduce(tensor))
+
+    def totals(self, values: Mapping[str, float]) -> dict[str, float]:
+        tensor = torch.tensor(list(values.values()), dtype=torch.float64)
+        self.add_up(tensor)
+        return dict(zip(values, tensor.tolist(), strict=True))
+
+    def share(self, data: bytes) -> bytes:
+        """The leader's bytes, on every worker."""
+        if self.size == 1:
+            return data
+        tensor = _as_tensor(data if self.leads else b"", self._lengths(data)[0])
+        self._collective(lambda: dist.broadcast(tensor, 0))
+        return tensor.numpy().tobytes()
+
+    def agree(self, value: Any) -> Any:
+        """The leader's JSON value, on every worker."""
+        return json.loads(self.share(json.dumps(value).encode()))
+
+    def decide(self, work: Callable[[], Any]) -> Any:
+        """The leader does the work, for as long as it takes, and all get its JSON result."""
+        with self.patience():
+            result = work() if self.leads else None
+        return self.agree(result)
+
+    def gather(self, rows: pl.DataFrame | None) -> pl.DataFrame | None:
+        """On the leader, everyone's rows in the order of their ranks. None elsewhere."""
+        if self.size == 1:
+            return rows
+        data = b"" if rows is None else rows.write_ipc(None).getvalue()
+        lengths = self._lengths(data)
+        own = _as_tensor(data, max(1, *lengths))
+        parts = [torch.empty_like(own) for _ in lengths] if self.leads else []
+        self._collective(lambda: dist.gather(own, parts or None))
+        frames = [
+            pl.read_ipc(io.BytesIO(part[:length].numpy().tobytes()))
+            for part, length in zip(parts, lengths, strict=False)
+            if length
+        ]
+        return pl.concat(frames) if frames else None
+
+    @contextmanager
+    def patience(self) -> Iterator[None]:
+        """A block without collectives that may outlast the timeout, while every process lives."""
+        if self.size == 1:
+            yield
+            return
+        own = {"working": 1.0, "failed": 0.0}
+        ended, lost = threading.Event(), list[WorkerLost]()
+
+        def pulse() -> None:
+            try:
+                while (everyone := self.totals(own))["working"] and not everyone["failed"]:
+                    ended.wait(_PULSE_SECONDS)
+                if everyone["failed"]:
+                    lost.append(WorkerLost("Another worker has failed. Its log has the cause."))
+            except WorkerLost as error:
+                lost.append(error)
+
+        thread = threading.Thread(target=pulse, daemon=True)
+        thread.start()
+        try:
+            yield
+        except BaseException:
+            own["failed"] = 1.0
+            raise
+        finally:
+            own["working"] = 0.0
+            ended.set()
+            thread.join()
+        if lost:
+            raise lost[0]
+
+    def _lengths(self, data: bytes) -> list[int]:
+        lengths = torch.zeros(self.size, dtype=torch.int64)
+        lengths[self.rank] = len(data)
+        self.add_up(lengths)
+        return lengths.tolist()
+
+    def _collective(self, call: Callable[[], object]) -> None:
+        if self.size == 1:
+            return
+        try:
+            call()
+        except RuntimeError as error:
+            raise _lost(error, self.timeout) from None
+
+
+@contextmanager
+def join_team(device: torch.device, timeout: float) -> Iterator[Team]:
+    """The team that torchrun has started, or else this process alone."""
+    team = Team(torchrun_number("RANK"), torchrun_number("WORLD_SIZE", 1), device, timeout)
+    if torchrun_number("TORCHELASTIC_MAX_RESTARTS") and _shares_the_agents_store():
+        log.warning(
+            "Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 for torchrun. Without it, workers often "
+            "fail to meet again after a restart."
+        )
+    if team.size == 1:
+        yield team
+        return
+    # Gradients travel by NCCL when they are on GPUs. All else is on the CPU, and goes by Gloo.
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    try:
+        dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
+    except RuntimeError as error:
+        raise _lost(error, timeout) from None
+    try:
+        yield team
+    finally:
+        dist.destroy_process_group()
+
+
+def _shares_the_agents_store() -> bool:
+    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+
+
+def _as_tensor(data: bytes, length: int) -> Tensor:
+    tensor = torch.zeros(length, dtype=torch.uint8)
+    tensor.numpy()[: len(data)] = memoryview(data)
+    return tensor
+
+
+def _lost(error: RuntimeError, timeout: float) -> WorkerLost:
+    if "timed out" in str(error).lower():
+        return WorkerLost(f"A worker has not answered for {timeout:g} s (train.timeout_seconds).")
+    return WorkerLost(f"Contact with another worker was lost: {str(error).splitlines()[0]}")

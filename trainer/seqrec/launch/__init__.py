@@ -1,0 +1,1 @@
+"""Starting workers: under a local torchrun, or through TorchX."""

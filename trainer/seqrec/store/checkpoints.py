@@ -1,0 +1,137 @@
+"""A run's checkpoints. One exists once the run's index lists it.
+
+A trainer claims the next generation before it loads anything. Every commit is a compare-and-swap
+that checks the generation, so a trainer that has been replaced can neither commit nor prune.
+"""
+
+import hashlib
+import logging
+import re
+import uuid
+from collections.abc import Mapping
+
+from pydantic import BaseModel
+
+from seqrec.contracts import Json, Metrics
+from seqrec.errors import SeqrecError
+from seqrec.store.documents import Document, now
+from seqrec.store.runs import refuse_changes, run_prefix
+from seqrec.store.storage import Storage
+
+log = logging.getLogger(__name__)
+
+
+class Label(BaseModel):
+    """What is known of a checkpoint without opening it."""
+
+    phase: str
+    epoch: int
+    update: int
+    """Counted over all phases."""
+    valid: Metrics | None = None
+    best: bool = False
+    snapshot: bool = False
+
+
+class Entry(Label):
+    name: str
+    created: str
+    checksums: dict[str, str]
+
+
+class CheckpointIndex(Document):
+    generation: int = 0
+    config: Json = {}
+    """The recipe's keys that went into the checkpoints."""
+    choices: Json = {}
+    """The values of the `auto` keys, which another machine or release might choose differently."""
+    goal: str | None = None
+    """The metric that makes a checkpoint the best."""
+    checkpoints: list[Entry] = []
+    """The oldest first."""
+
+
+def checkpoint_prefix(run_id: str) -> str:
+    return f"{run_prefix(run_id)}/checkpoints"
+
+
+def read_index(storage: Storage, run_id: str) -> CheckpointIndex:
+    return CheckpointIndex.read(storage, _key(run_id)) or CheckpointIndex()
+
+
+class Claim:
+    """The right to write a run's checkpoints, until another trainer claims it."""
+
+    def __init__(
+        self, storage: Storage, run_id: str, config: Json, choices: Json, goal: str
+    ) -> None:
+        def claim(index: CheckpointIndex) -> CheckpointIndex:
+            if not index.checkpoints:
+                index.config, index.choices, index.goal = config, choices, goal
+            refuse_changes(run_id, index.config, config)
+            index.generation += 1
+            return index
+
+        self._storage, self._run_id, self._prefix = storage, run_id, checkpoint_prefix(run_id)
+        index = CheckpointIndex.change(storage, _key(run_id), CheckpointIndex(), claim)
+        self.generation, self.choices = index.generation, choices | index.choices
+        self._found = index.checkpoints
+        self._damaged: set[str] = set()
+
+    def load(self) -> dict[str, bytes] | None:
+        """The files of the newest checkpoint that is whole."""
+        for entry in reversed(self._found):
+            folder = f"{self._prefix}/{entry.name}"
+            files = {
+                name: self._storage.read(f"{folder}/{name}") or b"" for name in entry.checksums
+            }
+            if _checksums(files) == entry.checksums:
+                return files
+            self._damaged.add(entry.name)
+            log.warning(
+                "The checkpoint %s is torn or corrupt, so %s.",
+                self._storage.uri(folder),
+                "training starts again" if entry is self._found[0] else "the one before is used",
+            )
+        return None
+
+    def commit(self, label: Label, files: Mapping[str, bytes], keep: int) -> None:
+        """Add a checkpoint, and prune all but the last `keep`, the best and the snapshots."""
+        name = f"{label.update:08d}-g{self.generation}-{uuid.uuid4().hex[:8]}"
+        entry = Entry(**label.model_dump(), name=name, created=now(), checksums=_checksums(files))
+
+        def add(index: CheckpointIndex) -> set[str]:
+            self._check(index)
+            others = [e for e in index.checkpoints if e.name not in (name, *self._damaged)]
+            for other in others:
+                other.best = other.best and not entry.best
+            entries = [*others, entry]
+            index.checkpoints = [e for e in entries if e.best or e.snapshot or e in entries[-keep:]]
+            return {kept.name for kept in index.checkpoints}
+
+        for file, data in files.items():
+            self._storage.write(f"{self._prefix}/{name}/{file}", data)
+        kept = CheckpointIndex.change(self._storage, _key(self._run_id), CheckpointIndex(), add)
+        for child in self._storage.children(self._prefix):
+            # This also takes what killed trainers left, but nothing that a newer one is writing.
+            found = re.fullmatch(r"\d+-g(\d+)-\w+", child)
+            if found and int(found[1]) <= self.generation and child not in kept:
+                self._storage.delete(f"{self._prefix}/{child}")
+
+    def confirm(self) -> None:
+        self._check(read_index(self._storage, self._run_id))
+
+    def _check(self, index: CheckpointIndex) -> None:
+        if index.generation != self.generation:
+            raise SeqrecError(
+                f"A newer trainer has taken over the run '{self._run_id}', so this one stops and "
+                "commits nothing more."
+            )
+
+
+def _key(run_id: str) -> str:
+    return f"{checkpoint_prefix(run_id)}/index.json"
+
+
+def _checksums(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}

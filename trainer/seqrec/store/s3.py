@@ -1,0 +1,98 @@
+"""A store under a prefix of an S3 bucket."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from seqrec.store import cache
+from seqrec.store.background import repeating
+
+if TYPE_CHECKING:
+    from seqrec.store.bucket import Bucket
+
+_MIRROR_SECONDS = 10
+
+
+class S3Storage:
+    def __init__(self, bucket: Bucket, root: str) -> None:
+        self._bucket, self._root = bucket, root
+
+    def uri(self, key: str = "") -> str:
+        return self._bucket.uri(self._key(key))
+
+    def read(self, key: str) -> bytes | None:
+        stored = self._bucket.get(self._key(key))
+        return None if stored is None else stored[0]
+
+    def write(self, key: str, data: bytes) -> None:
+        self._bucket.upload(self._key(key), data)
+
+    def swap(self, key: str, expected: bytes | None, data: bytes) -> bool:
+        if expected is None:
+            return self._bucket.put_if(self._key(key), None, data)
+        # Reading first also covers MinIO, where If-Match on a missing key succeeds.
+        stored = self._bucket.get(self._key(key))
+        if stored is None or stored[0] != expected:
+            return False
+        return self._bucket.put_if(self._key(key), stored[1]["ETag"], data)
+
+    def children(self, prefix: str) -> list[str]:
+        under = self._under(prefix)
+        listing = self._bucket.listing(under)
+        keys = (*listing.files, *listing.folders)
+        return sorted({key.removeprefix(under).rstrip("/") for key in keys})
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        return cache.scratch()
+
+    def put_folder(self, folder: Path, prefix: str) -> None:
+        for name, path in _files(folder).items():
+            self._bucket.upload(self._under(prefix) + name, path)
+        cache.cached(self._identity(prefix), folder.rename)
+
+    def folder(self, prefix: str, fresh: bool = False) -> Path:
+        def fill(folder: Path) -> None:
+            folder.mkdir()
+            under = self._under(prefix)
+            for key in self._bucket.listing(under, deep=True).files:
+                parts = key.removeprefix(under).split("/")
+                # A key may hold what would lead a path out of the folder.
+                if ".." not in parts:
+                    self._bucket.download(key, folder.joinpath(*parts))
+
+        return cache.cached(self._identity(prefix), fill, fresh)
+
+    @contextmanager
+    def mirror(self, prefix: str) -> Iterator[Path]:
+        sent: dict[str, int] = {}
+
+        def send() -> None:
+            for name, path in _files(folder).items():
+                if path.stat().st_size != sent.get(name):
+                    data = path.read_bytes()
+                    self.write(f"{prefix}/{name}", data)
+                    sent[name] = len(data)
+
+        with self.scratch() as folder, repeating(send, _MIRROR_SECONDS):
+            yield folder
+
+    def delete(self, prefix: str) -> None:
+        for key in self._bucket.listing(self._under(prefix), deep=True).files:
+            self._bucket.delete(key)
+
+    def _key(self, key: str) -> str:
+        return "/".join(filter(None, f"{self._root}/{key}".split("/")))
+
+    def _under(self, prefix: str) -> str:
+        return f"{self._key(prefix)}/".lstrip("/")
+
+    def _identity(self, prefix: str) -> list[str]:
+        return [self._bucket.endpoint, self.uri(prefix)]
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in paths}

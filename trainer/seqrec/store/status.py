@@ -1,0 +1,74 @@
+"""How each stage of a run is doing. A stage that stops beating is dead."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from seqrec.errors import Stopped, cause_of
+from seqrec.store.background import repeating
+from seqrec.store.documents import Document, now
+from seqrec.store.runs import run_prefix
+from seqrec.store.storage import Storage
+
+_BEAT_SECONDS = 5
+DEAD_AFTER_SECONDS = 30
+
+
+class Attempt(BaseModel):
+    id: str
+    state: Literal["running", "done", "failed", "stopped"] = "running"
+    started: str
+    heartbeat: str
+    seconds: float = 0.0
+    cause: str | None = None
+
+    @property
+    def dead(self) -> bool:
+        silence = time.time() - datetime.fromisoformat(self.heartbeat).timestamp()
+        return self.state == "running" and silence > DEAD_AFTER_SECONDS
+
+
+class Status(Document):
+    stages: dict[str, Attempt] = {}
+    """Each stage's newest attempt, in the order in which they began."""
+
+
+def read_status(storage: Storage, run_id: str) -> Status:
+    return Status.read(storage, _key(run_id)) or Status()
+
+
+@contextmanager
+def attempting(storage: Storage, run_id: str, stage: str) -> Iterator[None]:
+    """Keep a heartbeat while the block runs, and record how it ends."""
+    attempt, began = Attempt(id=uuid.uuid4().hex, started=now(), heartbeat=now()), time.monotonic()
+
+    def begin(status: Status) -> None:
+        status.stages.pop(stage, None)
+        status.stages[stage] = attempt
+
+    def beat(status: Status) -> None:
+        # An attempt that has been replaced must not speak for the newer one.
+        if status.stages.get(stage, attempt).id == attempt.id:
+            attempt.heartbeat, attempt.seconds = now(), round(time.monotonic() - began, 2)
+            status.stages[stage] = attempt.model_copy()
+
+    Status.change(storage, _key(run_id), Status(), begin)
+    with repeating(lambda: Status.change(storage, _key(run_id), Status(), beat), _BEAT_SECONDS):
+        try:
+            yield
+        except BaseException as error:
+            attempt.cause = cause_of(error)
+            attempt.state = (
+                "stopped" if isinstance(error, Stopped | KeyboardInterrupt) else "failed"
+            )
+            raise
+        attempt.state = "done"
+
+
+def _key(run_id: str) -> str:
+    return f"{run_prefix(run_id)}/status.json"
