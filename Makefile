@@ -2,7 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: setup run test test-integration lint bench
+IMAGE ?= seqrec:latest
+STORE ?= s3://seqrec
+DEVICE ?= cuda
+NAMESPACE ?= kubeflow
+PIPELINE ?= pipelines/seqrec.yaml
+PARTS ?= overlays/kubeflow monitoring
+# The first that works: a docker without its daemon does not.
+BUILDER ?= $(shell for tool in docker podman buildah; do $$tool info >/dev/null 2>&1 && echo $$tool && break; done)
+
+.PHONY: setup run test test-integration test-cluster lint bench image push deploy pipeline
 
 setup: $(INSTALLED)
 
@@ -15,19 +24,37 @@ run: setup
 	$(BIN)/seqrec run
 
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 test-integration: setup
 	tests/integration/install-services
 	$(BIN)/pytest -m 'integration$(if $(QUICK), and not lengthy)'
+
+test-cluster: setup
+	tests/cluster/run
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/hadolint Dockerfile
 
 bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/elastic.py
+
+image:
+	$(if $(BUILDER),,$(error Building needs docker, podman or buildah))
+	$(BUILDER) build --tag '$(IMAGE)' --build-arg DEVICE=$(DEVICE) \
+		$(if $(BASE_IMAGE),--build-arg 'BASE_IMAGE=$(BASE_IMAGE)') $(BUILD_FLAGS) .
+
+push: image
+	$(BUILDER) push $(PUSH_FLAGS) '$(IMAGE)'
+
+deploy:
+	manifests/deploy '$(NAMESPACE)' '$(IMAGE)' '$(STORE)' $(PARTS)
+
+pipeline: setup
+	$(BIN)/python pipelines/seqrec.py --image '$(IMAGE)' --store '$(STORE)' --output '$(PIPELINE)'

@@ -17,11 +17,13 @@ from seqrec.store.storage import open_storage
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# No test may reach a real account, a real store or a real Pushgateway.
+# No test may reach a real account, store, cluster or Pushgateway.
 for name in list(os.environ):
-    if name.startswith(("AWS_", "SEQREC_")) and name != "SEQREC_TEST_DATA":
+    if name.startswith(("AWS_", "SEQREC_", "KUBE", "KF_")) and "_TEST_" not in name:
         del os.environ[name]
-os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
+os.environ |= dict.fromkeys(
+    ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG"), os.devnull
+)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 

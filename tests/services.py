@@ -20,11 +20,11 @@ def free_port():
         return server.getsockname()[1]
 
 
-def wait_for(condition, what, seconds=120):
+def wait_for(condition, what, seconds=120, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"Gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -41,9 +41,9 @@ def program(name):
 
 
 class Server:
-    def __init__(self, folder, arguments, ready, environment=None):
+    def __init__(self, folder, arguments, ready, environment=None, host="127.0.0.1"):
         """`arguments` makes the command line from the address."""
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address = f"{host}:{free_port()}"
         self.url = f"http://{self.address}"
         self._command, self._ready = arguments(self.address), self.url + ready
         self._log, self._environment = folder / "server.log", os.environ | (environment or {})
@@ -67,7 +67,7 @@ class Server:
         self.stop()
 
 
-def minio(folder):
+def minio(folder, host="127.0.0.1"):
     environment = {
         "MINIO_ROOT_USER": KEY_ID,
         "MINIO_ROOT_PASSWORD": SECRET,
@@ -75,7 +75,7 @@ def minio(folder):
         "MINIO_BROWSER": "off",
     }
     command = [program("minio"), "server", folder / "data", "--address"]
-    return Server(folder, lambda at: [*command, at], "/minio/health/cluster", environment)
+    return Server(folder, lambda at: [*command, at], "/minio/health/cluster", environment, host)
 
 
 def s3_environment(server):

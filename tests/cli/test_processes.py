@@ -70,7 +70,8 @@ def test_a_terminal_gets_a_progress_bar(log):
 def test_it_runs_when_installed_outside_the_checkout(tmp_path, log, source):
     """The new environment borrows the dependencies, and has its own seqrec."""
     copy = tmp_path / "source"
-    shutil.copytree(ROOT / "trainer", copy / "trainer")
+    for name in ("trainer", "pipelines"):
+        shutil.copytree(ROOT / name, copy / name)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, copy)
     if source == "wheel":

@@ -149,5 +149,5 @@ def test_monitoring_that_is_broken_never_fails_a_run(cli, log):
         flags = ["--metrics-port", taken.getsockname()[1], "--pushgateway", gateway]
         outcome = cli("run", "--data", log, *QUICK_FLAGS, "--json", *flags)
     assert outcome.json["promoted"]
-    assert outcome.err.count("The Pushgateway did not take") == 5
+    assert "The Pushgateway did not take news of train" in outcome.err
     assert "Metrics are not served" in outcome.err and "hunter2" not in outcome.err

@@ -23,6 +23,10 @@ class InputError(SeqrecError):
     exit_code = 2
 
 
+class Diverged(SeqrecError):
+    """The loss, the gradient or the weights are no longer finite."""
+
+
 class Stopped(SeqrecError):
     """The process was asked to end."""
 
@@ -36,6 +40,12 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, SeqrecError):
         return str(error).replace(error.quoted, "[...]") if error.quoted else str(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def error_of(kind: str | None, message: str, quoted: str = "") -> SeqrecError:
+    """Another process's error, from the name of its type."""
+    kinds = {each.__name__: each for each in (InputError, Diverged, Stopped, WorkerLost)}
+    return kinds.get(kind or "", SeqrecError)(message, quoted)
 
 
 def is_disk_full(error: Exception) -> bool:

@@ -6,14 +6,27 @@ from typing import Annotated, Any
 
 import typer
 
+from seqrec.errors import InputError
+
 StoreOption = Annotated[
     str | None,
     typer.Option(metavar="URI", help="The store. Default: $SEQREC_STORE, then ./seqrec-store."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+SettingsOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe. Repeatable."),
+]
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="NAME (its champion), NAME@ALIAS or NAME@3.")
 ]
+
+
+def read_pair(text: str, flag: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"{flag} {text} has no value. Write it like {flag} {text}=10.")
+    return key.strip(), value.strip()
 
 
 def print_json(result: dict[str, Any]) -> None:

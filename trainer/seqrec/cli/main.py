@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from seqrec.cli import models, recipes, recommend, runs, stages
+from seqrec.cli import doctor, kubeflow, models, recipes, recommend, runs, schedule, stages
 from seqrec.errors import InputError, SeqrecError
 from seqrec.version import __version__
 
@@ -23,6 +23,9 @@ app.command()(recommend.recommend)
 app.command()(recipes.recipes)
 app.add_typer(models.app, name="models")
 app.add_typer(runs.app, name="runs")
+app.command()(kubeflow.submit)
+app.add_typer(schedule.app, name="schedule")
+app.command()(doctor.doctor)
 
 
 def _show_version(asked: bool) -> None:
@@ -56,7 +59,6 @@ def main() -> None:
         _refuse_undecodable(sys.argv[1:])
         app(prog_name="seqrec")
     except (SeqrecError, OSError) as error:
-        from seqrec.telemetry.console import printable
+        from seqrec.telemetry.console import fail
 
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(error.exit_code if isinstance(error, SeqrecError) else 1)
+        sys.exit(fail(error))

@@ -5,8 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from seqrec.cli.common import JsonOption, StoreOption, print_json, print_table
-from seqrec.errors import InputError
+from seqrec.cli.common import (
+    JsonOption,
+    SettingsOption,
+    StoreOption,
+    print_json,
+    print_table,
+    read_pair,
+)
 
 _COMMANDS = {
     "run": "Run all five stages, reusing what has not changed.",
@@ -41,12 +47,7 @@ def _command(only: str | None) -> Callable[..., None]:
         run_id: Annotated[
             str | None, typer.Option(metavar="ID", help="The run to start or to continue.")
         ] = None,
-        settings: Annotated[
-            list[str] | None,
-            typer.Option(
-                "--set", metavar="KEY=VALUE", help="Change a key of the recipe. Repeatable."
-            ),
-        ] = None,
+        settings: SettingsOption = None,
         workers: Annotated[
             int | None,
             typer.Option(
@@ -76,7 +77,8 @@ def _command(only: str | None) -> Callable[..., None]:
         from seqrec.stages.run import Request
         from seqrec.telemetry.console import messages
 
-        request = Request(recipe, data, store, name, run_id, dict(map(_setting, settings or [])))
+        changed = dict(read_pair(text, "--set") for text in settings or [])
+        request = Request(recipe, data, store, name, run_id, changed)
         with messages(quiet):
             result = run_stages(
                 request, Resources(workers, device, metrics_port, pushgateway), only
@@ -89,13 +91,6 @@ def _command(only: str | None) -> Callable[..., None]:
             _print_result(result, only)
 
     return command
-
-
-def _setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--set {text} has no value. Write it like --set train.epochs=10.")
-    return key.strip(), value.strip()
 
 
 def _print_result(result: dict[str, Any], only: str | None) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from seqrec.engine.optimizer import AdamW
 from seqrec.engine.state import State, prefixed, under
-from seqrec.errors import SeqrecError
+from seqrec.errors import Diverged
 from seqrec.settings import TrainSettings
 
 # A loss here is a sum, so its gradient starts thousands of times as large as a mean's.
@@ -114,9 +114,9 @@ class Learner:
         for name, parameter in self._parameters.items():
             self._average.get_parameter(name).lerp_(parameter, share)
 
-    def _diverged(self, what: str) -> SeqrecError:
+    def _diverged(self, what: str) -> Diverged:
         other = ", or use another train.precision" if self._scales_loss else ""
-        return SeqrecError(
+        return Diverged(
             f"Training diverged: the {what} is not finite after {self.step} updates, so no model "
             f"was saved. Lower train.learning_rate (now {self.settings.learning_rate:g}){other}."
         )

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from seqrec.contracts import Json
 from seqrec.engine.team import torchrun_number
-from seqrec.errors import InputError, SeqrecError, Stopped, WorkerLost, cause_of
+from seqrec.errors import SeqrecError, Stopped, WorkerLost, cause_of, error_of
 from seqrec.launch.orphans import stop_when_orphaned
 from seqrec.launch.torchrun import LOOPBACK, torchrun_command, torchrun_environment
 
@@ -82,8 +82,7 @@ def _cause(folder: Path) -> str:
     failures = [json.loads(path.read_text()) for path in sorted(folder.glob("failure-*.json"))]
     for failure in failures:
         if failure["kind"] == "final":
-            kind = InputError if failure["exit_code"] == InputError.exit_code else SeqrecError
-            raise kind(failure["message"], failure["quoted"])
+            raise error_of(failure["type"], failure["message"], failure["quoted"])
     noise = (folder / "torchrun.log").read_text(errors="replace")
     causes = [failure["message"] for failure in failures if failure["kind"] != "lost"]
     causes += [failure["message"] for failure in failures if "not answered" in failure["message"]]
@@ -117,7 +116,7 @@ def _describe(error: Exception) -> Json:
     if isinstance(error, WorkerLost | Stopped):
         return {"kind": "lost", "message": str(error)}
     message = {"message": str(error), "quoted": error.quoted}
-    return {"kind": "final", "exit_code": error.exit_code, **message}
+    return {"kind": "final", "type": type(error).__name__, **message}
 
 
 def _report(path: Path, values: Json) -> None:

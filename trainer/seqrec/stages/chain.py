@@ -19,7 +19,7 @@ from seqrec.stages.preprocess import preprocess
 from seqrec.stages.register import register
 from seqrec.stages.resources import Resources
 from seqrec.stages.run import Job, Request, Run, open_run
-from seqrec.stages.watch import explained, logged, reported
+from seqrec.stages.watch import explained, logged, push_run, reported
 from seqrec.store.checkpoints import read_index
 from seqrec.telemetry.console import is_quiet, messages
 
@@ -88,8 +88,12 @@ def run_stages(request: Request, resources: Resources, only: str | None = None) 
                 team = stack.enter_context(resources.team(run.recipe.train.timeout_seconds))
         log.info("run %s", run.id)
         result: Json = {"run_id": run.id, "model": run.record.name}
-        for stage in STAGES if only is None else [only]:
-            result |= _run_stage(run, stage, team, workers, resources)
+        try:
+            for stage in STAGES if only is None else [only]:
+                result |= _run_stage(run, stage, team, workers, resources)
+        finally:
+            if only is None and team.leads:
+                push_run(run.storage, run.record.name, resources.gateway, "version" in result)
         return result
 
 

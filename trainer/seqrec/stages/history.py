@@ -92,7 +92,7 @@ def compare_runs(storage: Storage, ids: list[str]) -> Json:
 
 
 def _stage(name: str, attempt: Attempt, record: RunRecord) -> Json:
-    values = attempt.model_dump(exclude={"id"})
+    values = attempt.model_dump(exclude={"id", "error"})
     if name in record.stages:
         return values | {"state": "done", "cause": None}
     if attempt.dead:

@@ -165,9 +165,7 @@ def open_run(request: Request, may_start: bool) -> Run:
     data = None if request.data is None else absolute(request.data)
     # A run that failed to read its data has nothing to keep, and can be started with other data.
     if record is None or (may_start and data not in (None, record.data) and not record.stages):
-        name = request.name
-        if name is None:
-            name = DEMO_NAME if data is None else recipe_name(source)
+        name = default_name(source, data) if request.name is None else request.name
         parent = _champion(storage, name)
         record = RunRecord(created=now(), name=name, parent=parent, data=data, recipe={})
     else:
@@ -176,6 +174,10 @@ def open_run(request: Request, may_start: bool) -> Run:
             record.name, record.parent = request.name, _champion(storage, request.name)
     record.recipe = recipe.spelled()
     return Run(run_id, storage, recipe, record)
+
+
+def default_name(recipe: str | None, data: str | None) -> str:
+    return recipe_name(recipe or DEFAULT_RECIPE) if data else DEMO_NAME
 
 
 def _new_id() -> str:

@@ -3,14 +3,17 @@
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 
 from seqrec.errors import SeqrecError, Stopped, is_disk_full
 from seqrec.stages.run import Run
 from seqrec.store.logs import new_log
+from seqrec.store.registry import Registry
 from seqrec.store.status import attempting
+from seqrec.store.storage import Storage
 from seqrec.telemetry.logfile import logging_to
-from seqrec.telemetry.pushgateway import pushing_outcome
+from seqrec.telemetry.pushgateway import Gateway
 
 
 @contextmanager
@@ -30,11 +33,20 @@ def reported(run: Run, stage: str, gateway: str | None) -> Iterator[None]:
     with ExitStack() as stack:
         if not run.finished(stage):
             if gateway:
-                stack.enter_context(pushing_outcome(gateway, run.record.name, stage))
+                stack.enter_context(Gateway(gateway, run.record.name).stage(stage))
             run.save()
             stack.enter_context(attempting(run.storage, run.id, stage))
         with explained(run):
             yield
+
+
+def push_run(storage: Storage, model: str, gateway: str | None, succeeded: bool) -> None:
+    if gateway:
+        Gateway(gateway, model).run_ended(succeeded)
+        with suppress(SeqrecError):
+            champion = Registry(storage).resolve(model)
+            created = datetime.fromisoformat(champion.version.created).timestamp()
+            Gateway(gateway, model).champion(champion.number, created)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from seqrec.store import cache
-from seqrec.store.background import repeating
+from seqrec.telemetry.background import repeating
 
 if TYPE_CHECKING:
     from seqrec.store.bucket import Bucket

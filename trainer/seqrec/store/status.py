@@ -10,10 +10,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from seqrec.errors import Stopped, cause_of
-from seqrec.store.background import repeating
 from seqrec.store.documents import Document, now
 from seqrec.store.runs import run_prefix
 from seqrec.store.storage import Storage
+from seqrec.telemetry.background import repeating
 
 _BEAT_SECONDS = 5
 DEAD_AFTER_SECONDS = 30
@@ -26,6 +26,12 @@ class Attempt(BaseModel):
     heartbeat: str
     seconds: float = 0.0
     cause: str | None = None
+    error: str | None = None
+    """The name of the failure's type."""
+
+    def end_with(self, error: BaseException) -> None:
+        self.cause, self.error = cause_of(error), type(error).__name__
+        self.state = "stopped" if isinstance(error, Stopped | KeyboardInterrupt) else "failed"
 
     @property
     def dead(self) -> bool:
@@ -62,12 +68,21 @@ def attempting(storage: Storage, run_id: str, stage: str) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            attempt.cause = cause_of(error)
-            attempt.state = (
-                "stopped" if isinstance(error, Stopped | KeyboardInterrupt) else "failed"
-            )
+            attempt.end_with(error)
             raise
         attempt.state = "done"
+
+
+def record_failure(storage: Storage, run_id: str, stage: str, error: BaseException) -> None:
+    """On behalf of a stage that cannot speak for itself, or does not know the cause."""
+
+    def fail(status: Status) -> None:
+        attempt = status.stages.pop(stage, None) or Attempt(id="", started=now(), heartbeat=now())
+        attempt.id = uuid.uuid4().hex
+        attempt.end_with(error)
+        status.stages[stage] = attempt
+
+    Status.change(storage, _key(run_id), Status(), fail)
 
 
 def _key(run_id: str) -> str:

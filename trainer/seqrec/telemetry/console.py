@@ -2,11 +2,14 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 from rich.console import Console
+
+from seqrec.errors import SeqrecError
 
 _LOGGER = logging.getLogger("seqrec")
 
@@ -20,6 +23,12 @@ def console() -> Console:
 def printable(text: str) -> str:
     """Text from a user's file, with whatever would steer a terminal spelt out."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def fail(error: Exception) -> int:
+    """Show an error as one message, and return the exit code."""
+    print(f"Error: {printable(str(error))}", file=sys.stderr)
+    return error.exit_code if isinstance(error, SeqrecError) else 1
 
 
 class _Handler(logging.Handler):

@@ -1,54 +1,112 @@
-"""A stage's outcome, pushed, because most stages end before Prometheus would scrape them."""
+"""Outcomes, pushed, because most stages end before Prometheus would scrape them."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from urllib.parse import unquote, urlsplit
 
 from prometheus_client import CollectorRegistry, Gauge, pushadd_to_gateway
 from prometheus_client.exposition import basic_auth_handler
 
+from seqrec.errors import Diverged
+from seqrec.telemetry.background import repeating
+
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 3
+_HEARTBEAT_SECONDS = 60
+_GAUGES = {
+    "stage_running": "1 from the stage's start until it reports its end.",
+    "stage_started_timestamp_seconds": "When the stage's last attempt began.",
+    "stage_heartbeat_timestamp_seconds": "When the stage last said that it was running.",
+    "stage_success": "1 if the stage's last attempt succeeded, and else 0.",
+    "stage_diverged": "1 if that attempt ended on a loss that was not finite.",
+    "stage_duration_seconds": "How long that attempt took.",
+    "stage_last_run_timestamp_seconds": "When that attempt ended.",
+    "stage_last_success_timestamp_seconds": "When the stage last succeeded.",
+    "run_success": "1 if the last run registered its model, and else 0.",
+    "run_last_timestamp_seconds": "When the last run ended.",
+    "champion_version": "The champion's number.",
+    "champion_created_timestamp_seconds": "When the champion was registered.",
+}
 
 
-@contextmanager
-def pushing_outcome(gateway: str, model: str, stage: str) -> Iterator[None]:
-    began, succeeded = time.monotonic(), False
-    try:
-        yield
-        succeeded = True
-    finally:
-        gauges = {
-            "success": (succeeded, "1 if the stage's last attempt succeeded, and else 0."),
-            "duration_seconds": (time.monotonic() - began, "How long that attempt took."),
-            "last_run_timestamp_seconds": (time.time(), "When that attempt ended."),
-        }
-        if succeeded:
-            # A push replaces only the metrics that it names, so a failure leaves this one.
-            gauges["last_success_timestamp_seconds"] = (time.time(), "When it last succeeded.")
-        registry = CollectorRegistry()
-        for name, (value, text) in gauges.items():
-            Gauge(f"seqrec_stage_{name}", text, registry=registry).set(value)
+@dataclass(frozen=True)
+class Gateway:
+    """A push replaces only the metrics that it names, and never raises."""
+
+    url: str
+    model: str
+
+    @contextmanager
+    def stage(self, stage: str) -> Iterator[None]:
+        began, error, working = time.time(), None, True
+
+        def beat() -> None:
+            if working:
+                alive = {
+                    "stage_running": 1,
+                    "stage_started_timestamp_seconds": began,
+                    "stage_heartbeat_timestamp_seconds": time.time(),
+                }
+                self._push(alive, stage, warn=False)
+
         try:
-            _push(gateway, registry, {"model": model, "stage": stage})
+            with repeating(beat, _HEARTBEAT_SECONDS, at_once=True):
+                try:
+                    yield
+                finally:
+                    working = False
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            values = _ended(error is None) | {"stage_diverged": isinstance(error, Diverged)}
+            self._push(values | {"stage_duration_seconds": time.time() - began}, stage)
+
+    def stage_died(self, stage: str) -> None:
+        self._push(_ended(False), stage)
+
+    def run_ended(self, succeeded: bool) -> None:
+        self._push({"run_success": succeeded, "run_last_timestamp_seconds": time.time()})
+
+    def champion(self, version: int, created: float) -> None:
+        self._push({"champion_version": version, "champion_created_timestamp_seconds": created})
+
+    def _push(
+        self, values: Mapping[str, float], stage: str | None = None, warn: bool = True
+    ) -> None:
+        registry = CollectorRegistry()
+        for name, value in values.items():
+            Gauge(f"seqrec_{name}", _GAUGES[name], registry=registry).set(value)
+        try:
+            url = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
+            user, password = (part and unquote(part) for part in (url.username, url.password))
+            pushadd_to_gateway(
+                url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),
+                "seqrec",
+                registry,
+                {"model": self.model} | ({"stage": stage} if stage else {}),
+                _TIMEOUT_SECONDS,
+                partial(basic_auth_handler, username=user, password=password),
+            )
         except Exception as error:
-            # By its type alone, because the text may repeat a password.
-            cause = getattr(error, "code", type(error).__name__)
-            log.warning("The Pushgateway did not take the outcome of %s (%s).", stage, cause)
+            if warn:
+                # By its type alone, because the text may repeat a password.
+                cause = getattr(error, "code", type(error).__name__)
+                log.warning(
+                    "The Pushgateway did not take news of %s (%s).", stage or "the run", cause
+                )
 
 
-def _push(gateway: str, registry: CollectorRegistry, labels: dict[str, str]) -> None:
-    url = urlsplit(gateway if "://" in gateway else f"http://{gateway}")
-    user, password = (part and unquote(part) for part in (url.username, url.password))
-    pushadd_to_gateway(
-        url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),
-        "seqrec",
-        registry,
-        labels,
-        _TIMEOUT_SECONDS,
-        partial(basic_auth_handler, username=user, password=password),
-    )
+def _ended(succeeded: bool) -> dict[str, float]:
+    now = time.time()
+    values = {
+        "stage_running": 0,
+        "stage_success": succeeded,
+        "stage_last_run_timestamp_seconds": now,
+    }
+    return values | ({"stage_last_success_timestamp_seconds": now} if succeeded else {})

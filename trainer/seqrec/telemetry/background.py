@@ -11,14 +11,14 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def repeating(write: Callable[[], object], seconds: float) -> Iterator[None]:
+def repeating(write: Callable[[], object], seconds: float, at_once: bool = False) -> Iterator[None]:
     """Call `write` every so many seconds, and a last time when the block ends."""
     ended = threading.Event()
 
     def repeat() -> None:
-        last = False
+        last, pause = False, 0 if at_once else seconds
         while not last:
-            last = ended.wait(seconds)
+            last, pause = ended.wait(pause), seconds
             try:
                 write()
             except (SeqrecError, OSError) as error:

@@ -1,0 +1,32 @@
+# One image for every stage. BASE_IMAGE needs Python 3.11 or 3.12, with venv.
+ARG BASE_IMAGE=python:3.11.14-slim-bookworm
+
+FROM ${BASE_IMAGE} AS build
+# cuda or cpu. Torch's CUDA build brings its own libraries, so the node needs only the driver.
+ARG DEVICE=cuda
+# Where pip finds certificates, for a network that has its own.
+ARG PIP_CERT
+ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/source/constraints.txt PATH=/opt/seqrec/bin:$PATH
+WORKDIR /source
+COPY constraints.txt docker/install-torch ./
+RUN python3 -m venv /opt/seqrec && ./install-torch "$DEVICE"
+# The dependencies alone, so that a change to the code leaves this layer cached.
+COPY pyproject.toml docker/requirements.py ./
+RUN python3 requirements.py kubernetes s3 tensorboard > requirements.txt \
+    && pip install --requirement requirements.txt
+COPY README.md LICENSE ./
+COPY pipelines/seqrec.yaml pipelines/
+COPY trainer trainer
+RUN pip wheel --no-deps --wheel-dir /wheel . && pip install --no-deps --prefix /package /wheel/*.whl
+
+FROM ${BASE_IMAGE}
+RUN useradd --uid 65532 --user-group --home-dir /tmp --no-log-init seqrec
+COPY --from=build /opt/seqrec /opt/seqrec
+COPY --from=build /package /opt/seqrec
+# Everything that is written goes under /tmp, so the root file system can be read-only.
+ENV PATH=/opt/seqrec/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+WORKDIR /tmp
+USER 65532:65532
+ENTRYPOINT ["seqrec"]

@@ -1,0 +1,9 @@
+from components import component
+
+
+@component
+def train(store: str, run_id: str, placement: str):
+    """Train in an elastic PyTorchJob, or in this pod."""
+    from seqrec.stages import steps
+
+    steps.train(store, run_id, placement)

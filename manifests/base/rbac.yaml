@@ -1,0 +1,37 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: seqrec
+---
+# Workers never call the Kubernetes API. The account is there to carry a cloud identity for S3.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: seqrec-worker
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: seqrec-launcher
+rules:
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs]
+    verbs: [create, get, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: seqrec-launcher
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: seqrec-launcher}
+subjects:
+  - {kind: ServiceAccount, name: seqrec}

@@ -1,0 +1,103 @@
+"""The Kubeflow pipeline. `make pipeline` compiles it to seqrec.yaml.
+
+Every parameter is a string, because `kfp recurring-run create` sends nothing else.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from kfp import compiler, dsl, kubernetes
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from components.evaluate import evaluate
+from components.ingest import ingest
+from components.preprocess import preprocess
+from components.register import register
+from components.report import report
+from components.train import train
+
+S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
+
+
+def build(default_image: str, default_store: str):
+    @dsl.pipeline(name="seqrec", description="From an event log to a registered recommender.")
+    def seqrec(
+        recipe: str = "",
+        data: str = "",
+        store: str = default_store,
+        name: str = "",
+        settings: str = "",
+        run_id: str = "",
+        image: str = default_image,
+        launcher: str = "pytorchjob",
+        workers: str = "1:2",
+        worker_cpus: str = "2",
+        worker_memory: str = "4Gi",
+        worker_gpus: str = "0",
+        worker_scratch: str = "5Gi",
+        cpus: str = "2",
+        memory: str = "4Gi",
+        gpus: str = "0",
+        scratch: str = "5Gi",
+        job: str = "",
+        s3_secret: str = "seqrec-s3",
+        pull_secret: str = "seqrec-registry",
+    ):
+        parameters = {
+            key: value for key, value in locals().items() if key in ingest.required_inputs
+        }
+        # The placeholder is resolved only where it is a whole argument.
+        parameters["pipeline_run_id"] = dsl.PIPELINE_JOB_ID_PLACEHOLDER
+
+        def place(task, task_image, task_cpus, task_memory, task_gpus=None, retries=2):
+            # KFP's cache knows only the arguments, and would skip a night's new data.
+            task.set_caching_options(False).set_container_image(task_image)
+            task.set_cpu_request(task_cpus).set_cpu_limit(task_cpus)
+            task.set_memory_request(task_memory).set_memory_limit(task_memory)
+            sizes = [task_cpus, task_memory, task_gpus]
+            task.register_pipeline_channels(
+                [s for s in sizes if isinstance(s, dsl.pipeline_channel.PipelineChannel)]
+            )
+            if task_gpus is not None:
+                task.set_accelerator_type("nvidia.com/gpu").set_accelerator_limit(task_gpus)
+            if retries:
+                # Safe, since a stage that is repeated finds its own result or checkpoint.
+                task.set_retry(retries, backoff_duration="10s", backoff_factor=3)
+            kubernetes.set_image_pull_secrets(task, [pull_secret])
+            kubernetes.use_secret_as_env(task, s3_secret, {k: k for k in S3_KEYS}, optional=True)
+            gateway = {"SEQREC_PUSHGATEWAY": "SEQREC_PUSHGATEWAY"}
+            kubernetes.use_config_map_as_env(task, "seqrec-monitoring", gateway, optional=True)
+            kubernetes.use_field_path_as_env(task, "SEQREC_POD", "metadata.name")
+            kubernetes.add_pod_label(task, "app.kubernetes.io/name", "seqrec")
+            return task
+
+        told = ("recipe", "data", "store", "name", "run_id", "pipeline_run_id")
+        ending = place(
+            report(**{key: parameters[key] for key in told}), image, "500m", "1Gi", retries=0
+        )
+        with dsl.ExitHandler(ending, name="stages"):
+            started = place(ingest(**parameters), image, cpus, memory).outputs
+            run = {"store": store, "run_id": started["run_id"]}
+            pinned, placement = started["image"], started["placement"]
+
+            prepared = place(preprocess(**run, placement=placement), pinned, cpus, memory)
+            sizes = (started[f"train_{size}"] for size in ("cpus", "memory", "gpus"))
+            trained = place(train(**run, placement=placement), pinned, *sizes).after(prepared)
+            kubernetes.add_pod_label(trained, "seqrec/metrics", "true")
+            scored = place(evaluate(**run, placement=placement), pinned, cpus, memory, gpus)
+            place(register(**run), pinned, cpus, memory).after(scored.after(trained))
+
+    return seqrec
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Compile the pipeline with these defaults.")
+    parser.add_argument("--image", default="seqrec:latest")
+    parser.add_argument("--store", default="s3://seqrec")
+    parser.add_argument("--output", default=str(Path(__file__).with_suffix(".yaml")))
+    flags = parser.parse_args()
+    if not flags.store.startswith("s3://"):
+        parser.error(f"Pods cannot share the store '{flags.store}'. Name one in S3.")
+    compiler.Compiler().compile(build(flags.image, flags.store), flags.output)

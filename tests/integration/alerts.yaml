@@ -1,0 +1,111 @@
+# For promtool. Time starts at 0, and a sample comes every minute.
+rule_files: [rules.yaml]
+tests:
+  - name: stalled, also once the trainer no longer answers, and not after its end
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_train_last_update_timestamp_seconds{model="shop"}', values: 0+60x10 stale}
+      - {series: 'seqrec_stage_started_timestamp_seconds{model="shop",stage="train"}', values: 0x90}
+      - {series: 'seqrec_stage_running{model="shop",stage="train"}', values: 1x59 0x30}
+    alert_rule_test:
+      - {eval_time: 39m, alertname: SeqrecTrainingStalled}
+      - eval_time: 50m
+        alertname: SeqrecTrainingStalled
+        exp_alerts:
+          - exp_labels: {model: shop, severity: warning}
+            exp_annotations: {summary: shop has made no update for half an hour.}
+      - {eval_time: 70m, alertname: SeqrecTrainingStalled}
+
+  - name: an earlier run's last update does not make a new run stalled
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_train_last_update_timestamp_seconds{model="shop"}', values: 0 stale}
+      - {series: 'seqrec_stage_started_timestamp_seconds{model="shop",stage="train"}', values: 0x59 3600x30}
+      - {series: 'seqrec_stage_running{model="shop",stage="train"}', values: 0x59 1x30}
+    alert_rule_test:
+      - {eval_time: 80m, alertname: SeqrecTrainingStalled}
+
+  - name: diverged
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_stage_diverged{model="shop",stage="train"}', values: 0 0 1}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SeqrecLossNotFinite}
+      - eval_time: 2m
+        alertname: SeqrecLossNotFinite
+        exp_alerts:
+          - exp_labels: {model: shop, severity: critical}
+            exp_annotations: {summary: The training of shop has diverged.}
+
+  - name: restarts, with a leader that moves
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_train_restarts_total{model="shop",pod="a"}', values: 0 1 2 stale}
+      - {series: 'seqrec_train_restarts_total{model="shop",pod="b"}', values: _ _ _ 3 4x50}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: SeqrecRestartLoop}
+      - eval_time: 5m
+        alertname: SeqrecRestartLoop
+        exp_alerts:
+          - exp_labels: {model: shop, severity: warning}
+            exp_annotations: {summary: The workers of shop keep restarting.}
+      - {eval_time: 45m, alertname: SeqrecRestartLoop}
+
+  - name: failed, unless a retry soon succeeds
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_run_success{model="shop"}', values: 0x30}
+      - {series: 'seqrec_run_success{model="retried"}', values: 0x9 1x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: SeqrecRunFailed
+        exp_alerts:
+          - exp_labels: {model: shop, severity: critical}
+            exp_annotations: {summary: The last run of shop failed.}
+
+  - name: died without a word
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_stage_heartbeat_timestamp_seconds{model="shop",stage="ingest"}', values: 0x30}
+      - {series: 'seqrec_stage_running{model="shop",stage="ingest"}', values: 0x30}
+      - {series: 'seqrec_stage_heartbeat_timestamp_seconds{model="shop",stage="train"}', values: 0+60x9 600x20}
+      - {series: 'seqrec_stage_running{model="shop",stage="train"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: SeqrecRunDied}
+      - eval_time: 28m
+        alertname: SeqrecRunDied
+        exp_alerts:
+          - exp_labels: {model: shop, stage: train, severity: critical}
+            exp_annotations: {summary: The train stage of shop has gone silent.}
+
+  - name: no run, and a stale model, but not for the demo
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_run_last_timestamp_seconds{model="shop"}', values: 0x4400}
+      - {series: 'seqrec_run_last_timestamp_seconds{model="demo"}', values: 0x4400}
+      - {series: 'seqrec_champion_created_timestamp_seconds{model="shop"}', values: 0x4400}
+      - {series: 'seqrec_champion_created_timestamp_seconds{model="demo"}', values: 0x4400}
+    alert_rule_test:
+      - {eval_time: 29h, alertname: SeqrecNoRun}
+      - eval_time: 31h
+        alertname: SeqrecNoRun
+        exp_alerts:
+          - exp_labels: {model: shop, severity: warning}
+            exp_annotations: {summary: No run of shop has ended for 30 hours.}
+      - {eval_time: 31h, alertname: SeqrecNoRunOnRecord}
+      - {eval_time: 71h, alertname: SeqrecModelStale}
+      - eval_time: 73h
+        alertname: SeqrecModelStale
+        exp_alerts:
+          - exp_labels: {model: shop, severity: warning}
+            exp_annotations: {summary: The champion of shop is over three days old.}
+
+  - name: nothing has ever reported
+    interval: 1m
+    alert_rule_test:
+      - {eval_time: 29h, alertname: SeqrecNoRunOnRecord}
+      - eval_time: 31h
+        alertname: SeqrecNoRunOnRecord
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: No run has reported to the Pushgateway for 30 hours.}

@@ -1,0 +1,80 @@
+import json
+import math
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+import services
+from helpers import ROOT
+from processes import SEQREC
+from seqrec.stages import steps
+from services import fetch, free_port, wait_for
+
+MONITORING = ROOT / "manifests" / "monitoring"
+RULES = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["spec"]
+ALERTS = [rule for group in RULES["groups"] for rule in group["rules"]]
+
+
+def test_each_alert_has_a_passing_test_and_a_paragraph():
+    tests = Path(shutil.copy(Path(__file__).with_name("alerts.yaml"), "."))
+    Path("rules.yaml").write_text(json.dumps(RULES))
+    command = [services.program("promtool"), "test", "rules", tests]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    cases = [
+        c for test in yaml.safe_load(tests.read_text())["tests"] for c in test["alert_rule_test"]
+    ]
+    assert {c["alertname"] for c in cases if "exp_alerts" in c} == {a["alert"] for a in ALERTS}
+    page = (ROOT / "docs" / "operations.md").read_text()
+    assert all(f"**{alert['alert']}" in page for alert in ALERTS)
+
+
+def test_every_query_finds_data_in_a_prometheus_that_watched_a_run(start, night, tmp_path):
+    port, dashboard = free_port(), json.loads((MONITORING / "dashboard.json").read_text())
+    with (
+        services.pushgateway(tmp_path) as gateway,
+        services.prometheus(tmp_path, [gateway.address, f"127.0.0.1:{port}"]) as query,
+    ):
+        flags = [f"--metrics-port={port}", f"--pushgateway={gateway.url}"]
+        start(*SEQREC, "run", *night.flags, *flags).result()
+        wait_for(lambda: query("seqrec_champion_version"), "the last push", 20)
+        for target in (each for panel in dashboard["panels"] for each in panel["targets"]):
+            expression = target["expr"].replace("$model", ".*").replace("$__rate_interval", "1m")
+            found = query(f"last_over_time(({expression})[5m:500ms])")
+            assert found and all(math.isfinite(value) for _, value in found), expression
+            assert all(k in found[0][0] for k in re.findall(r"{{(\w+)}}", target["legendFormat"]))
+        (variable,) = (each for each in dashboard["templating"]["list"] if each["name"] == "model")
+        selector = re.fullmatch(r"label_values\((.*), model\)", variable["query"])[1]
+        assert {labels["model"] for labels, _ in query(selector)} == {"hstu"}
+        for name in set(re.findall(r"seqrec_\w+", " ".join(alert["expr"] for alert in ALERTS))):
+            assert query(f"last_over_time({name}[5m])"), name
+
+
+def test_the_exit_handler_speaks_for_a_stage_that_was_killed(
+    start, night, cli, tmp_path, monkeypatch, capsys
+):
+    with services.pushgateway(tmp_path) as gateway:
+
+        def pushed(name, stage=""):
+            page = fetch(f"{gateway.url}/metrics")
+            return re.findall(f'^seqrec_{name}{{.*{stage}"}} (.*)$', page, re.MULTILINE)
+
+        monkeypatch.setenv("SEQREC_PUSHGATEWAY", gateway.url)
+        trainer = start(*SEQREC, "train", *night.prepared().where, "--set=train.epochs=999")
+        night.reach(trainer, 1)
+        trainer.kill_all()
+        assert pushed("stage_running", "train") == ["1"]
+        unset = dict.fromkeys(("recipe", "data", "name", "run_id"), "")
+        with pytest.raises(SystemExit, match="1"):
+            steps.report(**unset, store=night.store, pipeline_run_id=night.id, state="FAILED")
+        assert f"run_id={night.id}" in capsys.readouterr().err
+        assert pushed("stage_running", "train") == pushed("run_success") == ["0"]
+        assert float(*pushed("run_last_timestamp_seconds")) == pytest.approx(time.time(), abs=60)
+    shown = cli("runs", "show", night.id, "--store", night.store, "--json").json
+    assert (shown["state"], shown["stage"]) == ("failed", "train")
+    assert "without a word" in shown["cause"]

@@ -1,0 +1,112 @@
+import re
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import ROOT
+from kfp_backend import PIPELINE, Driver
+from seqrec.errors import InputError
+from seqrec.launch.pipeline import Pipeline
+from seqrec.launch.placement import Placement, read_pairs, write_pairs
+from seqrec.launch.pytorchjob import job_name
+from seqrec.launch.schedules import six_fields
+from seqrec.stages import steps
+
+DEFAULTS = Pipeline(str(PIPELINE)).defaults
+
+
+def test_the_compiled_pipeline_is_current(tmp_path):
+    flags = [f"--{name}={DEFAULTS[name]}" for name in ("image", "store")]
+    script = ROOT / "pipelines" / "seqrec.py"
+    subprocess.run([sys.executable, script, *flags, "--output=fresh.yaml"], check=True)
+    assert (tmp_path / "fresh.yaml").read_text() == PIPELINE.read_text(), "Run make pipeline"
+
+
+def test_parameters_are_strings_and_stages_are_retried_and_never_cached():
+    spec = next(yaml.safe_load_all(PIPELINE.read_text()))
+    declared = spec["root"]["inputDefinitions"]["parameters"]
+    assert {each["parameterType"] for each in declared.values()} == {"STRING"}
+    (stages,) = (each["dag"]["tasks"] for each in spec["components"].values() if "dag" in each)
+    assert all(task["retryPolicy"]["maxRetryCount"] == 2 for task in stages.values())
+    assert "enableCache" not in PIPELINE.read_text() and "pip install" not in PIPELINE.read_text()
+    Pipeline(str(PIPELINE)).check({})
+    documented = (ROOT / "docs" / "operations.md").read_text()
+    assert all(f"`{name}`" in documented for name in declared)
+
+
+@pytest.mark.parametrize("failing, ran", [(None, 6), ("preprocess", 3)])
+def test_every_pod_gets_its_image_its_sizes_and_the_secrets(failing, ran):
+    def execute(name, pod):
+        pods[name] = pod["spec"]
+        return None if name == failing else defaultdict(lambda: "7", image="pinned")
+
+    pods = {}
+    Driver(execute).run(image="tagged", cpus="3", pull_secret="pull", s3_secret="keys")
+    assert len(pods) == ran and list(pods)[-1] == "report"
+    for name, pod in pods.items():
+        (main,) = pod["containers"]
+        assert main["image"] == ("tagged" if name in ("ingest", "report") else "pinned")
+        assert main["resources"]["limits"]["cpu"] == {"train": "7", "report": "500m"}.get(name, "3")
+        assert pod["imagePullSecrets"] == [{"name": "pull"}] and "'name': 'keys'" in str(
+            main["env"]
+        )
+
+
+@pytest.mark.parametrize(
+    "parameters, words",
+    [
+        ({"store": "/data/store"}, "Pods cannot share the store"),
+        ({"workers": "4:2"}, "workers cannot be '4:2'"),
+        ({"worker_memory": "8"}, "a size with a unit"),
+        ({"launcher": "operator"}, "'pytorchjob' or 'inline'"),
+        ({"job": "queu=a"}, "Did you mean 'queue'"),
+        ({"job": "tolerations=a:Never"}, "job.tolerations"),
+        ({"settings": "train.epochs"}, "KEY=VALUE"),
+        ({"scratch": "999Ti"}, "of free disk"),
+    ],
+)
+def test_the_first_step_refuses_a_bad_parameter(monkeypatch, capsys, parameters, words):
+    if "settings" not in parameters:
+        monkeypatch.setenv("SEQREC_POD", "a-pod")
+    with pytest.raises(SystemExit) as exit_:
+        steps.ingest(**DEFAULTS | parameters, pipeline_run_id="r")
+    assert exit_.value.code == (1 if "scratch" in parameters else 2)
+    assert words in capsys.readouterr().err
+
+
+def test_a_placement_survives_its_way_to_the_next_step():
+    job = "node_selector.cloud.example/pool=a tolerations=gpu,spot=true:NoSchedule env.A='b c'"
+    placement = Placement.of(DEFAULTS | {"job": job, "worker_gpus": "4", "workers": "3"})
+    assert Placement.model_validate_json(placement.model_dump_json()) == placement
+    assert (placement.workers, placement.processes) == ((3, 3), 4)
+    assert placement.job.node_selector == {"cloud.example/pool": "a"}
+
+
+@given(st.dictionaries(st.from_regex(r"[a-z.]+", fullmatch=True), st.text()))
+def test_any_value_survives_as_a_pair(pairs):
+    assert read_pairs(write_pairs(pairs), "settings") == pairs
+
+
+@given(st.text(max_size=200))
+def test_any_run_id_makes_a_valid_name_of_its_own(run_id):
+    name = job_name("s3://a", run_id)
+    assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", f"{name}-worker-9999")
+    assert name not in (job_name("s3://a", f"{run_id}_"), job_name("s3://b", run_id))
+
+
+@pytest.mark.parametrize("cron", ["30 2 * * *", "*/15 00-06 1,15 JAN-jun mon-fri", "0 0 * * 0"])
+def test_a_cron_gains_its_seconds(cron):
+    assert six_fields(cron) == f"0 {cron}"
+
+
+@pytest.mark.parametrize(
+    "cron", ["0 30 2 * * *", "60 * * * *", "* * 0 * *", "* 5-2 * * *", "@daily"]
+)
+def test_a_wrong_cron_is_refused(cron):
+    with pytest.raises(InputError, match="--cron"):
+        six_fields(cron)

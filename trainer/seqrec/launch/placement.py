@@ -1,0 +1,166 @@
+"""The pipeline's parameters that say where the stages run. All arrive as text."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from seqrec.errors import InputError, did_you_mean
+from seqrec.store.locations import in_s3, split_s3
+
+_UNITS = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+_EFFECTS = "NoSchedule|PreferNoSchedule|NoExecute"
+
+
+def amount(quantity: str) -> float:
+    """A Kubernetes quantity as a number."""
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([A-Za-z]*)", quantity)
+    if not found or found[2] not in _UNITS or not float(found[1]):
+        raise ValueError("it should be a quantity like 2, 500m or 8Gi")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+def _quantity(text: str) -> str:
+    amount(text)
+    return text
+
+
+def _bytes(text: str) -> str:
+    if amount(text) < 2**20:
+        raise ValueError("it should be a size with a unit, like 8Gi")
+    return text
+
+
+def _range(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    found = re.fullmatch(r"([1-9][0-9]{0,3})(?::([1-9][0-9]{0,3}))?", value)
+    if not found or int(found[1]) > int(found[2] or found[1]):
+        raise ValueError("it should be a number or a range, like 2 or 1:4")
+    return int(found[1]), int(found[2] or found[1])
+
+
+def _tolerations(value: Any) -> Any:
+    """Spelt like the taints that they tolerate."""
+    if not isinstance(value, str):
+        return value
+    tolerations = []
+    for taint in value.split(","):
+        found = re.fullmatch(f"([^=:]+)(?:=([^=:]*))?(?::({_EFFECTS}))?", taint)
+        if not found:
+            raise ValueError("it should be a list like gpu,spot=true:NoSchedule")
+        fields = {"key": found[1], "value": found[2], "effect": found[3]}
+        operator = "Exists" if found[2] is None else "Equal"
+        tolerations.append({"operator": operator} | {k: v for k, v in fields.items() if v})
+    return tolerations
+
+
+Quantity = Annotated[str, AfterValidator(_quantity)]
+Bytes = Annotated[str, AfterValidator(_bytes)]
+Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+
+
+class JobOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    processes: PositiveInt | None = None
+    service_account: Name = "seqrec-worker"
+    queue: Name | None = None
+    priority_class: Name | None = None
+    tolerations: Annotated[list[dict[str, str]], BeforeValidator(_tolerations)] = []
+    shared_memory: Bytes = "2Gi"
+    start_minutes: PositiveFloat = 20
+    deadline_minutes: PositiveFloat = 12 * 60
+    backoff_limit: NonNegativeInt = 10
+    keep_minutes: NonNegativeInt = 60
+    node_selector: dict[str, str] = {}
+    env: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    resources: dict[str, Quantity] = {}
+
+
+class Placement(BaseModel):
+    image: Annotated[str, Field(pattern=r"^\S+$")]
+    launcher: Literal["pytorchjob", "inline"]
+    workers: Annotated[tuple[int, int], BeforeValidator(_range)]
+    worker_cpus: Quantity
+    worker_memory: Bytes
+    worker_gpus: NonNegativeInt
+    worker_scratch: Bytes
+    cpus: Quantity
+    memory: Bytes
+    gpus: NonNegativeInt
+    scratch: Bytes
+    s3_secret: Name
+    pull_secret: Name
+    job: JobOptions
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, str]) -> Self:
+        values: dict[str, Any] = dict(parameters) | {"job": _job_options(parameters["job"])}
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(map(str, first["loc"]))
+            if first["type"] == "extra_forbidden":
+                hint = did_you_mean(str(first["loc"][-1]), JobOptions.model_fields)
+                raise InputError(f"There is no option {key}.{hint}") from None
+            problem = re.sub(r"^(Value error, it|Input|String) ", "it ", first["msg"])
+            raise InputError(f"{key} cannot be {first['input']!r}: {problem}.") from None
+
+    @property
+    def processes(self) -> int:
+        """In each worker pod."""
+        return self.job.processes or self.worker_gpus or 1
+
+
+def read_pairs(text: str, parameter: str) -> dict[str, str]:
+    """`a=1 b='x y'`. Unlike JSON, the kfp command line never takes this for another type."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        return dict(word.split("=", 1) for word in lexer)
+    except ValueError:
+        raise InputError(
+            f"{parameter} cannot be read. Write KEY=VALUE pairs with spaces between them, and put "
+            "quotes around a value that holds a space."
+        ) from None
+
+
+def write_pairs(pairs: Mapping[str, str]) -> str:
+    return shlex.join(f"{key}={value}" for key, value in pairs.items())
+
+
+def require_shared(store: str) -> None:
+    if not in_s3(store):
+        raise InputError(
+            f"Pods cannot share the store '{store}'. Name one like s3://bucket/seqrec."
+        )
+    split_s3(store)
+
+
+def _job_options(text: str) -> dict[str, Any]:
+    """Only the first dot nests, since Kubernetes' own names hold dots."""
+    options: dict[str, Any] = {}
+    for key, value in read_pairs(text, "job").items():
+        table, dot, name = key.partition(".")
+        if dot and isinstance(options.setdefault(table, {}), dict):
+            options[table][name] = value
+        else:
+            options[key] = value
+    return options

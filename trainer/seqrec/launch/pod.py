@@ -1,0 +1,36 @@
+"""What a worker pod runs. It becomes torchrun, which the operator's PET_ variables configure."""
+
+import os
+import socket
+import sys
+import time
+
+from seqrec.launch.torchrun import torchrun_command
+
+_WAIT_SECONDS = 3600
+
+
+def main() -> None:
+    host, _, port = os.environ["PET_RDZV_ENDPOINT"].rpartition(":")
+    if host != socket.gethostname():
+        _wait_for(host, int(port))
+    # By address, because a pod's name may take a while to resolve, or still mean its predecessor.
+    command = torchrun_command({"local-addr": os.environ["POD_IP"]}, "seqrec", *sys.argv[1:])
+    os.execv(command[0], command)
+
+
+def _wait_for(host: str, port: int) -> None:
+    """torchrun gives up within a minute, so one slow image pull would use up the backoff limit."""
+    print(f"Waiting for {host}", flush=True)
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            socket.create_connection((host, port), timeout=3).close()
+            return
+        except OSError:
+            time.sleep(1)
+    sys.exit(f"Error: {host}:{port} has not answered. Check DNS and the network policies.")
+
+
+if __name__ == "__main__":
+    main()
