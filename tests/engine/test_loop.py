@@ -21,6 +21,15 @@ def test_a_plan_holds_every_example_once_within_the_budget():
     assert all(len(ids) == 1 or len(ids) * costs[ids].max() <= 50 for ids in groups)
 
 
+@pytest.mark.parametrize(
+    "costs, sizes",
+    [([10] * 12, [6, 6]), ([10] * 6 + [1] * 8, [4, 10]), ([10] * 6 + [1] * 20, [6, 20])],
+)
+def test_two_microbatches_are_evened_out_as_far_as_the_budget_allows(costs, sizes):
+    (update,) = plan_epoch(np.array(costs), 99, 100, np.random.default_rng(0))
+    assert [len(ids) for ids in update] == sizes
+
+
 @pytest.mark.parametrize("workers", [1, 2, 3, 9])
 def test_every_microbatch_is_dealt_once_and_evenly(workers):
     costs = np.array([9, 8, 5, 4, 3, 1])

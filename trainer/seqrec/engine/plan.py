@@ -46,7 +46,23 @@ def plan_epoch(
     """
     order = rng.permutation(len(costs))
     updates = np.array_split(order, updates_per_epoch(len(costs), batch_size))
-    return [microbatches(ids, costs, microbatch_tokens) for ids in updates]
+    return [
+        _evened(microbatches(ids, costs, microbatch_tokens), costs, microbatch_tokens)
+        for ids in updates
+    ]
+
+
+def _evened(groups: list[Ids], costs: Ids, tokens: int) -> list[Ids]:
+    """Dealing can balance many microbatches between workers, but not a full one and a remnant."""
+    if len(groups) != 2:
+        return groups
+    ids = np.concatenate(groups)
+    running = np.cumsum(costs[ids])
+    half = int(np.searchsorted(running, running[-1] / 2)) + 1
+    for cut in range(half, len(groups[0])):
+        if padded_tokens(ids[cut:], costs) <= tokens:
+            return [ids[:cut], ids[cut:]]
+    return groups
 
 
 def microbatches(ids: Ids, costs: Ids, tokens: int) -> list[Ids]:
