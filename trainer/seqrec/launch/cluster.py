@@ -68,12 +68,21 @@ class Cluster:
         return json.loads(self.text(method, *arguments, **options))
 
 
-def _explain(error: Any) -> SeqrecError:
+def reason_of(error: Any) -> str:
+    """Of an `ApiException`, which the Kubernetes and KFP clients each have."""
     try:
-        message = json.loads(error.body)["message"]
+        return str(json.loads(error.body)["message"]).rstrip(".")
     except (ValueError, KeyError, TypeError):
-        message = error.reason
-    if not error.status or error.status == 429 or error.status >= 500:
+        return str(error.reason)
+
+
+def may_pass(error: Any) -> bool:
+    return not error.status or error.status == 429 or error.status >= 500
+
+
+def _explain(error: Any) -> SeqrecError:
+    message = reason_of(error)
+    if may_pass(error):
         return Unreachable(f"Kubernetes failed to answer: {message}.")
     if error.status == 401:
         return Refused("Kubernetes does not accept these credentials. Log in again.", 401)

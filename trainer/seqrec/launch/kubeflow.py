@@ -1,6 +1,5 @@
 """The Kubeflow Pipelines API, through the kfp client: runs and schedules."""
 
-import json
 import logging
 import os
 import sys
@@ -19,7 +18,7 @@ import urllib3
 from kfp_server_api import ApiException
 
 from seqrec.errors import InputError, SeqrecError
-from seqrec.launch.cluster import Cluster, Refused, Unreachable
+from seqrec.launch.cluster import Cluster, Refused, Unreachable, may_pass, reason_of
 from seqrec.launch.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
@@ -120,11 +119,8 @@ class NoEndpoint(InputError):
 
 
 def _explain(error: Any) -> SeqrecError:
-    try:
-        message = json.loads(error.body)["message"]
-    except (ValueError, KeyError, TypeError):
-        message = error.reason
-    if not error.status or error.status == 429 or error.status >= 500:
-        return Unreachable(f"Kubeflow Pipelines failed to answer: {message}")
+    message = reason_of(error)
+    if may_pass(error):
+        return Unreachable(f"Kubeflow Pipelines failed to answer: {message}.")
     fix = " Check --namespace and --token." if error.status in (401, 403) else ""
-    return Refused(f"Kubeflow Pipelines refused: {str(message).rstrip('.')}.{fix}", error.status)
+    return Refused(f"Kubeflow Pipelines refused: {message}.{fix}", error.status)
