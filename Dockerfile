@@ -8,13 +8,21 @@ ARG DEVICE=cuda
 ARG PIP_CERT
 ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/source/constraints.txt PATH=/opt/seqrec/bin:$PATH
 WORKDIR /source
-COPY constraints.txt docker/install-torch ./
-RUN python3 -m venv /opt/seqrec && ./install-torch "$DEVICE"
+COPY constraints.txt ./
+# The versions are pinned by PIP_CONSTRAINT. uv is there because it knows where CPU builds are kept.
+# hadolint ignore=DL3013
+RUN python3 -m venv /opt/seqrec && torch=$(grep '^torch==' constraints.txt) \
+    && if [ "$DEVICE" = cuda ]; then pip install "$torch"; \
+    elif [ "$DEVICE" != cpu ]; then echo "DEVICE has to be cuda or cpu." >&2; exit 2; \
+    elif [ -d /wheels ]; then pip install --no-deps --no-index --find-links /wheels "$torch+cpu"; \
+    else pip install --target /uv 'uv==0.9.*' && /uv/bin/uv pip install --python /opt/seqrec \
+        --no-cache --no-deps --compile-bytecode --torch-backend cpu "$torch"; fi
 # The dependencies alone, so that a change to the code leaves this layer cached.
-COPY pyproject.toml docker/requirements.py ./
-RUN python3 requirements.py kubernetes s3 tensorboard > requirements.txt \
-    && pip install --requirement requirements.txt
-COPY README.md LICENSE ./
+COPY pyproject.toml LICENSE ./
+RUN mkdir -p trainer/seqrec pipelines && touch README.md pipelines/seqrec.yaml \
+    && echo '__version__ = "0"' > trainer/seqrec/version.py \
+    && pip install '.[kubernetes,tensorboard]' && pip uninstall --yes seqrec
+COPY README.md ./
 COPY pipelines/seqrec.yaml pipelines/
 COPY trainer trainer
 RUN pip wheel --no-deps --wheel-dir /wheel . && pip install --no-deps --prefix /package /wheel/*.whl

@@ -134,6 +134,7 @@ def test_the_rendezvous_host_dies_and_is_started_again(node, night, calm):
     resumed(night, leader).assert_identical(calm(2))
 
 
+@pytest.mark.lengthy
 def test_the_newest_checkpoints_are_torn_and_corrupt(trainer, night, calm):
     process = trainer("--set=train.keep_checkpoints=4")
     night.reach(process, 60)
@@ -161,6 +162,7 @@ def own_minio(tmp_path, monkeypatch):
         yield server
 
 
+@pytest.mark.lengthy
 def test_s3_is_away_for_longer_than_the_workers_timeout(start, own_minio, data, calm):
     night = Night("s3://store", data).prepared()
     process = start(*SEQREC, "train", *night.where, "--workers=2", "--set=train.timeout_seconds=5")
@@ -237,6 +239,7 @@ def test_two_trainers_under_one_run_id(start, bucket, data, calm):
     assert all("-g2-" in e.name or e.name in before for e in night.index().checkpoints)
 
 
+@pytest.mark.lengthy
 def test_two_runs_register_at_once(start, store, storage, data):
     nights = [Night(store, data, run_id) for run_id in ("a", "b")]
     for seed, night in enumerate(nights):

@@ -17,6 +17,7 @@ from seqrec.launch.permissions import NEEDED
 from seqrec.launch.pipeline import Pipeline
 from seqrec.launch.placement import Placement
 from seqrec.launch.pytorchjob import PyTorchJob
+from seqrec.stages import steps
 from services import wait_for
 
 SPACE = "team"
@@ -147,6 +148,13 @@ def test_the_role_grants_what_the_launcher_needs_and_no_more(kube, cli, monkeypa
         assert found["crd"].startswith("ok") and found["permissions"].startswith("ok")
     monkeypatch.setenv("KUBECONFIG", str(kube.account(SPACE, "seqrec-worker")))
     assert doctor()["permissions"].startswith("failed: The current user cannot create pytorchjobs")
+
+
+def test_the_first_step_finds_the_operator_with_the_shipped_account(kube, bucket, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(kube.account(SPACE, "seqrec")))
+    parameters = Pipeline(str(PIPELINE)).defaults | {"store": f"s3://{bucket}", "image": "i"}
+    run_id, image, _, *launchers_pod = steps.ingest(**parameters, pipeline_run_id="r")
+    assert (run_id, image, launchers_pod) == ("r", "i", ["500m", "1Gi", "0"])
 
 
 def test_no_crd_and_no_permission(server, kube):

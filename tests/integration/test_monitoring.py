@@ -34,6 +34,7 @@ def test_each_alert_has_a_passing_test_and_a_paragraph():
     assert all(f"**{alert['alert']}" in page for alert in ALERTS)
 
 
+@pytest.mark.lengthy
 def test_every_query_finds_data_in_a_prometheus_that_watched_a_run(start, night, tmp_path):
     port, dashboard = free_port(), json.loads((MONITORING / "dashboard.json").read_text())
     with (

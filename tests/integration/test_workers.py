@@ -63,6 +63,7 @@ def test_a_bare_torchx_run_registers_the_demo(torchx, cli, tmp_path):
     assert (model["model"], model["aliases"]) == ("demo", ["champion"])
 
 
+@pytest.mark.lengthy
 def test_torchx_takes_a_recipe_data_a_store_settings_and_nodes(torchx, cli, tmp_path, data):
     odd = shutil.copy(data, tmp_path / "$$ ${app_id} ${local_rank}; 'x'.csv")
     settings = ",".join(flag.removeprefix("--set=") for flag in QUICK_FLAGS)

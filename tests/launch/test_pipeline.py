@@ -67,14 +67,14 @@ def test_every_pod_gets_its_image_its_sizes_and_the_secrets(failing, ran):
         ({"job": "queu=a"}, "Did you mean 'queue'"),
         ({"job": "tolerations=a:Never"}, "job.tolerations"),
         ({"settings": "train.epochs"}, "KEY=VALUE"),
+        ({}, "use launcher=inline"),
         ({"scratch": "999Ti"}, "of free disk"),
     ],
 )
 def test_the_first_step_refuses_a_bad_parameter(monkeypatch, capsys, parameters, words):
-    if "settings" not in parameters:
-        monkeypatch.setenv("SEQREC_POD", "a-pod")
+    monkeypatch.setenv("SEQREC_POD", "a-pod")
     with pytest.raises(SystemExit) as exit_:
-        steps.ingest(**DEFAULTS | parameters, pipeline_run_id="r")
+        steps.ingest(**DEFAULTS | {"scratch": "1Mi"} | parameters, pipeline_run_id="r")
     assert exit_.value.code == (1 if "scratch" in parameters else 2)
     assert words in capsys.readouterr().err
 

@@ -13,11 +13,11 @@ from typing import Any
 
 from seqrec.contracts import Json
 from seqrec.engine import signals
-from seqrec.errors import SeqrecError, error_of
-from seqrec.launch.cluster import Cluster
+from seqrec.errors import InputError, SeqrecError, error_of
+from seqrec.launch.cluster import Cluster, NoCluster
 from seqrec.launch.placement import Placement, amount, read_pairs, require_shared
 from seqrec.launch.pods import pinned_image
-from seqrec.launch.pytorchjob import PyTorchJob
+from seqrec.launch.pytorchjob import NO_CRD, PyTorchJob, is_installed
 from seqrec.launch.supervisor import supervise
 from seqrec.launch.worker_pod import METRICS_PORT
 from seqrec.stages import train as train_stage
@@ -49,10 +49,13 @@ def ingest(**parameters: str) -> tuple[str, str, str, str, str, str]:
         if _POD in os.environ:
             require_shared(store)
             placement.image = _pinned(placement.image)
+        settings = read_pairs(parameters["settings"], "settings")
         _require_scratch(placement.scratch, "scratch")
+        if placement.launcher == "pytorchjob":
+            require_shared(store)
+            _require_operator()
         recipe, data, name = (parameters[key] or None for key in ("recipe", "data", "name"))
         run_id = parameters["run_id"] or parameters["pipeline_run_id"]
-        settings = read_pairs(parameters["settings"], "settings")
         run_stages(Request(recipe, data, store, name, run_id, settings), Resources(), "ingest")
         # The train stage's own pod only watches, unless it is the worker.
         pod = ("500m", "1Gi", "0")
@@ -80,7 +83,6 @@ def train(store: str, run_id: str, placement: str) -> None:
                 request, Resources(place.processes, _device(place.worker_gpus), port), "train"
             )
             return
-        require_shared(store)
         with signals.handled():
             run = open_run(request, may_start=False)
             with logged(run, "train", None), reported(run, "train", Resources().gateway):
@@ -190,6 +192,15 @@ def _pinned(image: str) -> str:
         return image
     log.info("ingest: the other stages use the image %s", pinned)
     return pinned
+
+
+def _require_operator() -> None:
+    try:
+        installed = is_installed(Cluster())
+    except NoCluster as error:
+        raise InputError(f"{error} Outside a cluster, use launcher=inline.") from None
+    if not installed:
+        raise InputError(NO_CRD)
 
 
 def _require_scratch(wanted: str, parameter: str) -> None:
