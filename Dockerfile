@@ -19,6 +19,7 @@ RUN python3 -m venv /opt/seqrec && torch=$(grep '^torch==' constraints.txt) \
         --no-cache --no-deps --compile-bytecode --torch-backend cpu "$torch"; fi
 # The dependencies alone, so that a change to the code leaves this layer cached.
 COPY pyproject.toml LICENSE ./
+# hadolint ignore=DL3013
 RUN mkdir -p trainer/seqrec pipelines && touch README.md pipelines/seqrec.yaml \
     && echo '__version__ = "0"' > trainer/seqrec/version.py \
     && pip install '.[kubernetes,tensorboard]' && pip uninstall --yes seqrec
