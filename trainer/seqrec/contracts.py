@@ -179,31 +179,10 @@ class Evaluation(Protocol):
     def examples(self, predictor: Any, split: Split) -> list[Example]: ...
 
 
-@dataclass(frozen=True)
-class FileReport:
-    """How one source file was read."""
-
-    layout: str
-    columns: dict[str, str]
-    read: int
-    dropped: dict[str, int] = field(default_factory=dict)
-
-
 class Task(Protocol):
-    """The steps that the five stages hand over: a task's `task` module."""
+    """The steps that the stages after ingest hand over: a task's `task` module."""
 
     GOAL: Goal
-    READER_KEYS: tuple[str, ...]
-    """The prefixes of the recipe keys that change what `read_file` writes."""
-
-    def write_demo(self, folder: Path) -> Path:
-        """Write the data that a run without `--data` uses."""
-
-    def read_file(self, source: Path, recipe: Any, folder: Path) -> FileReport:
-        """Write one source file as a part."""
-
-    def count(self, parts: list[Path]) -> dict[str, int]:
-        """The size of the data as ingested."""
 
     def preprocess(self, parts: list[Path], recipe: Any, folder: Path) -> Json:
         """Write what training and evaluation read, and return facts for the report.

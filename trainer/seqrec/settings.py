@@ -1,5 +1,6 @@
 """The parts of a recipe that every task shares. A task adds its own sections."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,6 +20,14 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 AUTO = "auto"
 # Marks a key that leaves the model as it is. It is in no cache key, and may change under a run id.
 OPERATIONAL = "operational"
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def duration_seconds(text: str) -> float | None:
+    """`14d` in seconds, or None if the text is no duration."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text)
+    return float(match[1]) * _UNIT_SECONDS[match[2]] if match else None
 
 
 class Section(BaseModel):

@@ -20,12 +20,12 @@ log = logging.getLogger(__name__)
 
 
 def ingest(run: Run) -> Artifact:
-    config = run.config(lambda key: key.startswith(run.task.READER_KEYS))
+    config = run.config(lambda key: key.startswith(run.reader.READER_KEYS))
     with run.storage.scratch() as scratch:
         files: list[File]
         if run.record.data is None:
             log.info("ingest: no --data was given, so this run uses the synthetic demo")
-            files = [LocalFile(run.task.write_demo(scratch))]
+            files = [LocalFile(run.reader.write_demo(scratch))]
         else:
             files = find_files(run.record.data, exclude=map(run.storage.uri, STORE_FOLDERS))
         checksums = [_checksum(file) for file in files]
@@ -48,7 +48,7 @@ def ingest(run: Run) -> Artifact:
                 f"{run.record.data} holds no events ({_describe_rows(rows)}). "
                 "Check the export and data.columns."
             )
-        return {"rows": rows, "data": run.task.count([part.folder for part in parts])}
+        return {"rows": rows, "data": run.reader.count([part.folder for part in parts])}
 
     artifact = run.produce(Job("ingest", {"parts": [part.key for part in parts]}, config), write)
     _report(run.record.files, artifact.summary)
@@ -75,7 +75,7 @@ def _checksum(file: File) -> str:
 def _part(run: Run, file: File, sha256: str, config: Json) -> Artifact:
     def write(folder: Path) -> Json:
         with opened(file) as path:
-            report = run.task.read_file(path, run.recipe, folder)
+            report = run.reader.read_file(path, run.recipe, folder)
         if checksum(path) != sha256:
             raise InputError(f"{file} changed while it was read. Run again once it is complete.")
         return asdict(report)

@@ -28,6 +28,7 @@ from seqrec.store.locations import absolute
 from seqrec.store.registry import CHAMPION, Registry
 from seqrec.store.runs import FinishedStage, RunRecord, refuse_changes, run_key
 from seqrec.store.storage import Storage, open_storage
+from seqrec.tables.reader import Reader
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,10 @@ class Run:
     @property
     def task(self) -> Task:
         return tasks.steps(self.recipe.task)
+
+    @property
+    def reader(self) -> Reader:
+        return tasks.reader(self.recipe.task)
 
     def config(self, concerns: Callable[[str], bool]) -> Json:
         """The recipe's keys that concern a stage."""

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from seqrec.contracts import FileReport
 from seqrec.errors import InputError, did_you_mean
 from seqrec.tables.columns import as_ids, cell_text, describe_columns, find_column
 from seqrec.tables.delimited import REPEATED_HEADER
+from seqrec.tables.reader import FileReport
 from seqrec.tables.reading import read_table
 from seqrec.tables.table import FAULT, LINE, Table, column, scan_parquet
 from seqrec.tables.text import torn

@@ -1,16 +1,19 @@
 """The table of tasks.
 
-A task is a package with three modules, imported apart so that checking a recipe loads no torch
-and serving loads no training code: `config`, `task` and `predictor`.
+A task is a package with four modules, imported apart so that checking a recipe loads no torch
+and serving loads no training code: `config`, `reader`, `task` and `predictor`.
 """
 
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from seqrec.contracts import Recommender, Task
 from seqrec.settings import Recipe
+
+if TYPE_CHECKING:
+    from seqrec.tables.reader import Reader
 
 TASKS = {"next_item": "seqrec.tasks.next_item"}
 DEFAULT_TASK = "next_item"
@@ -18,6 +21,10 @@ DEFAULT_TASK = "next_item"
 
 def recipe_type(task: str) -> type[Recipe]:
     return import_module(f"{TASKS[task]}.config").Recipe
+
+
+def reader(task: str) -> "Reader":
+    return cast("Reader", import_module(f"{TASKS[task]}.reader"))
 
 
 def steps(task: str) -> Task:

@@ -3,39 +3,14 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import PositiveFloat, PositiveInt, field_validator, model_validator
 
 from seqrec import settings
-from seqrec.settings import AUTO, Section, Share
-
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-
-
-def duration_seconds(text: str) -> float | None:
-    """`14d` in seconds, or None if the text is no duration."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text)
-    return float(match[1]) * _UNIT_SECONDS[match[2]] if match else None
+from seqrec.settings import AUTO, Section, Share, duration_seconds
+from seqrec.tasks.next_item.source import SourceSettings
 
 
-class Columns(Section):
-    user: str | None = None
-    """The column of user ids. Without it, the usual names are tried."""
-    item: str | None = None
-    """The column of item ids."""
-    time: str | None = None
-    """The column of event times, or `none` to take the events in file order."""
-    rating: str | None = None
-    """The column of ratings, or `none`. It is kept, and every rating counts as an event."""
-
-
-class DataSettings(Section):
-    columns: Columns = Columns()
-    layout: Annotated[Literal["table", "movielens", "sequences"] | None, AUTO] = None
-    """A text file has a header, MovieLens' four columns, or a user and their items on each line."""
-    date_order: Annotated[Literal["day_first", "month_first"] | None, AUTO] = None
-    """How to read a date like 03/04/2026, when no date in the file settles it."""
-    max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """The share of a file's rows that may be unreadable. Rows without an id do not count."""
+class DataSettings(SourceSettings):
     split: Annotated[Literal["time", "leave_one_out"] | None, AUTO] = None
     """How events are held out. `auto` is `time`, or `leave_one_out` for a log without times."""
     holdout: float | str = 0.05

@@ -9,8 +9,8 @@ import polars as pl
 
 from seqrec.contracts import USERS, Json
 from seqrec.errors import InputError
-from seqrec.tables.events import scan_events
 from seqrec.tables.times import format_time
+from seqrec.tasks.next_item import reader
 from seqrec.tasks.next_item.config import DataSettings, Recipe
 from seqrec.tasks.next_item.prepared import FACTS, SCORED, SERVED
 from seqrec.tasks.next_item.sequences import UNKNOWN, Sequences, offsets_of, rows_in
@@ -25,7 +25,7 @@ _MANY_REPEATS = 0.1
 
 
 def preprocess(parts: list[Path], recipe: Recipe, folder: Path) -> Json:
-    data, events = recipe.data, scan_events(parts)
+    data, events = recipe.data, reader.events(parts, recipe)
     timed = _is_timed(events)
     split = _choose_split(data, timed)
     users = _gather(events)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqrec.tasks.next_item.config import duration_seconds
+from seqrec.settings import duration_seconds
 from seqrec.tasks.next_item.sequences import Floats, Ints, Sequences
 
 
