@@ -1,19 +1,24 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import tempfile
-from datetime import UTC, datetime
+import zipfile
+from datetime import UTC, datetime, time
 from pathlib import Path
 
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import public_data
 from seqrec.errors import InputError
-from seqrec.tables.events import DROPPED, EVENTS, ReaderSettings, write_part
+from seqrec.tables.events import EVENTS, ReaderSettings, write_part
+from seqrec.tables.reader import DROPPED
 from seqrec.tables.sources import find_files
 
 ROWS = [("007", "café", 1700000000), ("7", "NA", 1700000060), ("NA", "1e3", 1700000120)]
@@ -28,6 +33,28 @@ def parquet(frame):
     return buffer.getvalue()
 
 
+def workbook(corner=(0, 0), **sheets):
+    buffer = io.BytesIO()
+    options = {"default_date_format": "yyyy-mm-dd hh:mm", "strings_to_formulas": False}
+    with xlsxwriter.Workbook(buffer, options) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows, corner[0]):
+                sheet.write_row(number, corner[1], row)
+    return buffer.getvalue()
+
+
+def zipped(**members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+HEADER = ("user", "item", "time")
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+BASKETS = [{"user": {"id": u}, "time": t, "items": [{"item_id": i}]} for u, i, t in ROWS]
 PARQUET = parquet(pl.DataFrame(ROWS, ["user", "item", "time"], orient="row"))
 
 
@@ -63,6 +90,21 @@ SAME_AS_CLEAN = {
     "json lines": JSON_LINES,
     "json numbers": JSON_LINES.replace('"7"', "7.0").replace('"1e3"', "1e3"),
     "gzipped json lines": gzip.compress(JSON_LINES.encode()),
+    "json comments": f"# exported\n{JSON_LINES}// the end\n",
+    "json array": json.dumps(RECORDS),
+    "indented json array": json.dumps(RECORDS, indent=2),
+    "indented json objects": "\n".join(json.dumps(each, indent=2) for each in RECORDS),
+    "wrapped json array": json.dumps({"count": 3, "data": RECORDS}),
+    "nested json": json.dumps(BASKETS),
+    "nested parquet": parquet(pl.DataFrame(BASKETS)),
+    "units row": CLEAN.replace("time\n", "time\n(id),(id),(s)\n"),
+    "comment and count": CLEAN.replace("\n7,", "\n# checked\n7,") + "(3 rows)",
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped(log=CLEAN),
+    "workbook": workbook(events=[HEADER, *ROWS]),
+    "workbook with a title": workbook((2, 1), events=[["Sales"], [], HEADER, *ROWS]),
+    "gzipped workbook": gzip.compress(workbook(events=[HEADER, *ROWS])),
     "parquet": PARQUET,
     "gzipped parquet": gzip.compress(PARQUET),
 }
@@ -90,6 +132,104 @@ def test_random_tables_read_back_equal(rows, separator, quoting, encoding):
         [("user", "item", "ts"), *rows]
     )
     assert triples(text.getvalue().encode(encoding)) == rows
+
+
+@given(
+    st.lists(st.tuples(ID, ID, st.integers(10**9, 2 * 10**9)), min_size=1, max_size=5),
+    st.permutations(HEADER),
+    st.sampled_from(["lines", "array", "workbook", "parquet", "text"]),
+    st.sampled_from(["%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M:%S", "%b %d, %Y %I:%M:%S %p", "%c"]),
+    st.sampled_from([bytes, gzip.compress]),
+)
+def test_random_tables_of_any_kind_read_back_equal(rows, order, kind, spelling, pack):
+    spelt = [(u, i, datetime.fromtimestamp(t, UTC).strftime(spelling)) for u, i, t in rows]
+    frame = pl.DataFrame(spelt, HEADER, orient="row").select(order)
+    write = {
+        "lines": lambda: frame.write_ndjson().encode(),
+        "array": lambda: json.dumps(frame.to_dicts(), indent=1).encode("utf-16"),
+        "workbook": lambda: workbook(a=[order, *frame.rows()]),
+        "parquet": lambda: parquet(frame),
+        "text": lambda: b"Sales\r\n" + frame.write_csv(line_terminator="\r\n").encode(),
+    }
+    assert triples(pack(write[kind]())) == rows
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Email,Lineitem sku,Created at,Paid at,Name,Lineitem name",
+        "Email (Billing),SKU,Order Date,Order Number",
+        "customer_email,sku,created_at,increment_id",
+        "user_pseudo_id,items.item_id,event_timestamp,event_date",
+        "userId,properties.product_id,timestamp,anonymousId,receivedAt",
+        "domain_userid,ti_sku,derived_tstamp,collector_tstamp",
+        "USER_ID,ITEM_ID,TIMESTAMP,EVENT_TYPE",
+        "user_id:token,item_id:token,timestamp:float",
+        "user_id,item_id,datetime,weight",
+        "visitorid,itemid,timestamp,event,transactionid",
+        "customer_id,article_id,t_dat,price",
+        "Customer ID,StockCode,InvoiceDate,Invoice",
+    ],
+)
+def test_the_columns_of_common_exports_are_found(header):
+    names = header.split(",")
+    cells = ["u", "i", "1700000000", *["9"] * (len(names) - 3)]
+    text = f"{','.join(reversed(names))}\n{','.join(reversed(cells))}\n"
+    assert triples(text) == [("u", "i", 1700000000)]
+
+
+def test_an_empty_column_gives_way_to_a_filled_one():
+    assert triples("user_id,user_pseudo_id,item,ts\n,p,i,5\n") == [("p", "i", 5)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "user,item,Date,Time\nu,i,25/03/2024,2:05 PM\n",
+        "user,item,Order Date,Order Time\nu,i,20240325,14:05:00\n",
+        "user,item,InvoiceDate,InvoiceTime\nu,i,2024-03-25,15:05 CET\n",
+        "user,item,date,time\nu,i,2024-03-25,2024-03-25 14:05\n",
+        workbook(a=[(*HEADER, "date"), ("u", "i", time(14, 5), datetime(2024, 3, 25))]),
+        workbook(a=[HEADER, ("u", "i", datetime(2024, 3, 25, 14, 5))]),
+    ],
+    ids=range(6),
+)
+def test_a_date_and_a_time_of_day_are_one_time(content):
+    assert triples(content) == [("u", "i", datetime(2024, 3, 25, 14, 5, tzinfo=UTC).timestamp())]
+
+
+def test_every_sheet_with_the_columns_is_read_and_the_others_are_named():
+    second = [("Time", "Item", "User"), (6, 22.0, 17850), (7, "x", None)]
+    book = workbook((1, 2), first=[HEADER, ("a", "b", 5)], notes=[["hello"]], second=second)
+    report, events, dropped = read(book)
+    assert events.select(HEADER).rows() == [("a", "b", 5), ("17850", "22", 6)]
+    assert dropped.rows() == [(4, "no user", "second")]
+    assert ["'notes' was not read" in warning for warning in report.warnings] == [True]
+    assert triples(book, sheet="FIRST") == [("a", "b", 5)]
+    with pytest.raises(InputError, match="Did you mean 'second'"):
+        read(book, sheet="secnd")
+
+
+def test_a_json_array_may_be_one_line_of_any_length():
+    records = [{"user": n, "item": "i" * 999, "time": n} for n in range(3000)]
+    assert [row[2] for row in triples(json.dumps(records))] == list(range(3000))
+
+
+def test_a_rating_is_a_number_or_absent():
+    text = 'user,item,rating\na,x,"4,5"\nb,x,\nc,x,N/A\nd,x,good\n'
+    _, events, dropped = read(text, max_bad_share=1)
+    assert events["rating"].to_list() == [4.5, None, None]
+    assert dropped.rows() == [(5, "unreadable rating", None)]
+
+
+@pytest.mark.parametrize(
+    "user, word", [("17,850", "separators"), ("9.87654E+11", "rounded"), ("null", "NULL")]
+)
+def test_a_suspect_id_is_kept_with_a_warning_that_does_not_quote_it(user, word):
+    report, events, _ = read(f'user,item\n"{user}",x\n')
+    (warning,) = report.warnings
+    assert events["user"].to_list() == [user] and word in warning and user not in warning
+    assert read(CLEAN)[0].warnings == []
 
 
 def test_typed_parquet_columns():
@@ -142,7 +282,7 @@ def test_lines_extra_columns_and_reasons_are_kept():
         ("f", 10, "12 pizza", "t"),
     ]
     reasons = ["no user", "no item", "no time", "unreadable time", "wrong number of fields"]
-    assert dropped.rows() == list(enumerate(reasons, 5))
+    assert dropped.select("line", "reason").rows() == list(enumerate(reasons, 5))
     assert (report.read, report.dropped) == (7, dict.fromkeys(reasons, 1))
 
 
@@ -166,9 +306,25 @@ REFUSED = {
     "damaged parquet": (PARQUET[:4] + b"\xff" * 60 + PARQUET[64:], "cut off or damaged"),
     "torn json": (JSON_LINES[:-9], "cut off.*3"),
     "torn utf-16": (LONG.encode("utf-16")[:-1], "cut off"),
-    "json array": ('[\n{"user": 1,\n"item": 2}]', "one whole JSON object on each line"),
+    "torn json array": (json.dumps(RECORDS)[:-1], "cut off.*does not end"),
+    "torn json entry": (json.dumps(RECORDS, indent=1)[:-9], "cut off.*line 12"),
     "binary": (bytes(range(256)), "binary data"),
-    "workbook": (b"PK\x03\x04rest", "workbook"),
+    "torn workbook": (workbook(events=[HEADER])[:-99], "cut off"),
+    "empty workbook": (workbook(events=[]), "is empty"),
+    "workbook of other things": (workbook(a=[["who", "what"]]), "'who', 'what'"),
+    "unlike sheets": (workbook(a=[HEADER], b=[HEADER[:2]]), "'a', 'b'.*data.sheet"),
+    "zip of two": (zipped(a=CLEAN, b=CLEAN), "2 files. Unpack"),
+    "no ratings": ("user,item,rating\na,b,PG\n", "unreadable rating.*data.columns.rating=none"),
+    "long line": (gzip.compress(LONG.encode() + b"a" * 2**21), "line 302 is over the limit"),
+    "long first line": (gzip.compress(b"a" * 2**21), "line 1 is over the limit"),
+    "long field": (f"{CLEAN}a,{'b' * 2**18},5\n", "field on line 5 is over the limit"),
+    "long json line": (JSON_LINES + json.dumps({"a": "b" * 2**21}), "line 4 is over the limit"),
+    "long json entry": (json.dumps([{"a": "b" * 2**22}]), "line 1 is over the limit"),
+    "long cell": (zipped(**{"mimetype": "", "a.xml": "a" * 2**22}), "cell is over the limit"),
+    "vast sheet": (workbook((10**6, 9999), a=[HEADER]), "area of a sheet is over the limit"),
+    "many columns": ("a," * 3000 + CLEAN, "2,000 columns"),
+    "deep json": ('{"a":' * 40 + "1" + "}" * 40, "32 levels"),
+    "very deep json": ('{"a":' + "[" * 10**5, "32 levels"),
     "unknown columns": ("who,what,time\n1,2,3\n", "'who', 'what'.*data.columns.user=NAME"),
     "unknown time": ("user,item,whenever\n1,2,3\n", "data.columns.time=none"),
     "two user columns": ("user,item,user,time\n1,2,3,4\n", "two columns named 'user'"),

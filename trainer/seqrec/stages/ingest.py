@@ -1,58 +1,63 @@
-"""Ingest: a part for each source file, keyed by its bytes, and the list of those parts."""
+"""Ingest: the list of the source files' parts, and the counts of what the recipe selects."""
 
 import logging
-from collections import Counter
-from dataclasses import asdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
+
+import polars as pl
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError
+from seqrec.stages.parts import Source, make_parts, source_of
 from seqrec.stages.run import Job, Run
-from seqrec.store.artifacts import Artifact, make_artifact, open_artifact
-from seqrec.store.checksums import checksum
+from seqrec.store.artifacts import Artifact, open_artifact
+from seqrec.store.runs import run_prefix
 from seqrec.store.storage import STORE_FOLDERS
-from seqrec.tables.files import File, LocalFile, opened
+from seqrec.tables.columns import plain_name
+from seqrec.tables.files import File, LocalFile
+from seqrec.tables.markers import Marker
+from seqrec.tables.partitions import is_empty_shard
+from seqrec.tables.reader import DROPPED
 from seqrec.tables.sources import find_files
-from seqrec.tables.text import first_bytes
+from seqrec.tables.table import scan_parquet
 from seqrec.telemetry.console import printable
 
 log = logging.getLogger(__name__)
 
 
 def ingest(run: Run) -> Artifact:
-    config = run.config(lambda key: key.startswith(run.reader.READER_KEYS))
+    """The summary that is returned also has this call's own facts: `parts` and `dropped_rows`."""
+    finished = "ingest" in run.record.stages
     with run.storage.scratch() as scratch:
-        files: list[File]
-        if run.record.data is None:
-            log.info("ingest: no --data was given, so this run uses the synthetic demo")
-            files = [LocalFile(run.reader.write_demo(scratch))]
-        else:
-            files = find_files(run.record.data, exclude=map(run.storage.uri, STORE_FOLDERS))
-        checksums = [_checksum(file) for file in files]
-        if "ingest" in run.record.stages:
-            _refuse_new_bytes(run, files, checksums)
+        sources = [source_of(file, run.record.data) for file in _files(run, finished, scratch)]
+        if finished:
+            _refuse_new_bytes(run, sources)
             parts = open_parts(run)
         else:
-            parts = [_part(run, *source, config) for source in zip(files, checksums, strict=True)]
+            parts = make_parts(run, sources)
             run.record.files = [
-                {"path": _shown_path(run, file), "sha256": sha, **part.summary}
-                for file, sha, part in zip(files, checksums, parts, strict=True)
+                {"path": _shown_path(run, source.file), "sha256": source.sha256, **part.summary}
+                for source, part in zip(sources, parts, strict=True)
             ]
+            _save_dropped_rows(run, parts)
+    parsed = sum(not part.reused for part in parts)
+    any_dropped = any(part.summary["dropped"] for part in parts)
+    facts: Json = {
+        "parts": {"parsed": parsed, "reused": len(parts) - parsed},
+        "dropped_rows": run.storage.uri(_dropped_key(run)) if any_dropped else None,
+    }
+    _report_files(run.record.files, facts)
 
-    def write(folder: Path) -> Json:
-        dropped = sum((Counter(part.summary["dropped"]) for part in parts), Counter[str]())
-        read = sum(part.summary["read"] for part in parts)
-        rows = {"read": read, "kept": read - dropped.total(), "dropped": dict(dropped)}
-        if not rows["kept"]:
-            raise InputError(
-                f"{run.record.data} holds no events ({_describe_rows(rows)}). "
-                "Check the export and data.columns."
-            )
-        return {"rows": rows, "data": run.reader.count([part.folder for part in parts])}
-
-    artifact = run.produce(Job("ingest", {"parts": [part.key for part in parts]}, config), write)
-    _report(run.record.files, artifact.summary)
-    return artifact
+    config = run.config(
+        lambda key: key.startswith(run.reader.READER_KEYS + run.reader.SELECTION_KEYS)
+    )
+    job = Job("ingest", {"parts": [part.key for part in parts]}, config)
+    artifact = run.produce(job, lambda _: _count(run, parts))
+    counts = ", ".join(f"{count:,} {name}" for name, count in artifact.summary["data"].items())
+    log.info("ingest: %s; %s", _describe_rows(artifact.summary["rows"]), counts)
+    manifest = artifact.manifest.model_copy(update={"summary": artifact.summary | facts})
+    return replace(artifact, manifest=manifest)
 
 
 def open_parts(run: Run) -> list[Artifact]:
@@ -61,33 +66,34 @@ def open_parts(run: Run) -> list[Artifact]:
     ]
 
 
+def _files(run: Run, finished: bool, scratch: Path) -> list[File]:
+    data, marker_uri = run.record.data, None
+    if awaited := run.reader.marker(run.recipe):
+        name, seconds = awaited
+        marker = Marker(name, data)
+        if not finished:
+            marker.wait(seconds)
+        marker_uri = marker.locate()
+    if data is None:
+        log.info("ingest: no --data was given, so this run uses the synthetic demo")
+        return [LocalFile(run.reader.write_demo(scratch))]
+    found = find_files(data, exclude=map(run.storage.uri, STORE_FOLDERS))
+    # If nothing else is there, reading these says that they are empty.
+    return [f for f in found if str(f) != marker_uri and not is_empty_shard(f)] or found
+
+
 def _shown_path(run: Run, file: File) -> str:
     # A name need not be UTF-8, and the demo's folder is temporary.
     return printable(str(file)) if run.record.data else file.path.name
 
 
-def _checksum(file: File) -> str:
-    with opened(file) as path:
-        first_bytes(path)  # Explains a file that cannot be opened.
-        return checksum(path)
-
-
-def _part(run: Run, file: File, sha256: str, config: Json) -> Artifact:
-    def write(folder: Path) -> Json:
-        with opened(file) as path:
-            report = run.reader.read_file(path, run.recipe, folder)
-        if checksum(path) != sha256:
-            raise InputError(f"{file} changed while it was read. Run again once it is complete.")
-        return asdict(report)
-
-    return make_artifact(run.storage, "artifacts/part", {"sha256": sha256}, config, write)
-
-
-def _refuse_new_bytes(run: Run, files: list[File], checksums: list[str]) -> None:
-    if checksums == [file["sha256"] for file in run.record.files]:
-        return
+def _refuse_new_bytes(run: Run, sources: list[Source]) -> None:
     before = {file["path"]: file["sha256"] for file in run.record.files}
-    now = {_shown_path(run, file): sha for file, sha in zip(files, checksums, strict=True)}
+    now = {_shown_path(run, source.file): source.sha256 for source in sources}
+    # A new name is harmless, unless it is that of a partition.
+    same_bytes = [source.sha256 for source in sources] == [f["sha256"] for f in run.record.files]
+    if before == now or (same_bytes and not any(source.context.partition for source in sources)):
+        return
     path = next(path for path in before | now if before.get(path) != now.get(path))
     change = "is new" if path not in before else "differs" if path in now else "is gone"
     raise InputError(
@@ -96,18 +102,70 @@ def _refuse_new_bytes(run: Run, files: list[File], checksums: list[str]) -> None
     )
 
 
+def _dropped_key(run: Run) -> str:
+    # With the run, because an artifact is shared by the same bytes under any name.
+    return f"{run_prefix(run.id)}/dropped.csv"
+
+
+def _save_dropped_rows(run: Run, parts: list[Artifact]) -> None:
+    frames = [
+        scan_parquet(part.folder / DROPPED).select(pl.lit(_anonymous(file)).alias("file"), pl.all())
+        for file, part in zip(run.record.files, parts, strict=True)
+        if part.summary["dropped"]
+    ]
+    if frames:
+        run.storage.write(_dropped_key(run), pl.concat(frames).collect().write_csv().encode())
+
+
+def _anonymous(file: Json) -> str:
+    """The path without the id in a folder like `user_id=17850`."""
+    folder = f"{file['columns'].get('user')}="
+    names = file["path"].split("/")
+    return "/".join(f"{folder}*" if name.startswith(folder) else name for name in names)
+
+
+def _count(run: Run, parts: list[Artifact]) -> Json:
+    tally = run.reader.count([part.folder for part in parts], run.recipe)
+    dropped = sum((Counter(part.summary["dropped"]) for part in parts), Counter[str]())
+    dropped.update(tally.dropped)
+    read = sum(part.summary["read"] for part in parts)
+    rows = {"read": read, "kept": read - dropped.total(), "dropped": dict(dropped)}
+    if not rows["kept"]:
+        raise InputError(
+            f"{run.record.data} holds no events ({_describe_rows(rows)}). "
+            "Check the export and data.columns."
+        )
+    return {"rows": rows, "data": tally.data}
+
+
 def _describe_rows(rows: Json) -> str:
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in rows["dropped"].items())
     dropped = f"{rows['read'] - rows['kept']:,} dropped" + (f" ({reasons})" if reasons else "")
     return f"{rows['read']:,} rows read, {rows['kept']:,} kept, {dropped}"
 
 
-def _report(files: list[Json], summary: Json) -> None:
+def _report_files(files: list[Json], facts: Json) -> None:
     readings = Counter(
         f"{file['layout']}, with " + ", ".join(f"{r}='{c}'" for r, c in file["columns"].items())
         for file in files
     )
     for reading, count in readings.items():
         log.info("ingest: %d file%s of %s", count, "s" * (count != 1), reading)
-    counts = ", ".join(f"{count:,} {name}" for name, count in summary["data"].items())
-    log.info("ingest: %s; %s", _describe_rows(summary["rows"]), counts)
+    log.info("ingest: files: %(parsed)d parsed, %(reused)d reused", facts["parts"])
+    if facts["dropped_rows"]:
+        log.info("ingest: the rows that are no events are listed in %s", facts["dropped_rows"])
+    concerned = defaultdict(list)
+    for file in files:
+        for warning in file.get("warnings", []):
+            concerned[warning].append(_anonymous(file))
+    for warning, paths in concerned.items():
+        more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+        log.warning("%s%s: %s", paths[0], more, warning)
+    for role in ("user", "item"):
+        if len({plain_name(file["columns"].get(role, "")) for file in files}) > 1:
+            log.warning(
+                "The files' %ss come from columns with different names. If those hold different "
+                "kinds of id, choose one with data.columns.%s.",
+                role,
+                role,
+            )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import polars as pl
 
@@ -11,36 +12,68 @@ from seqrec.tables.table import Table, column
 # Best first. Letter case, spaces and punctuation do not count.
 USUAL_NAMES = {
     "user": "user_id user customer_id customer uid visitor_id visitor member_id member client_id "
-    "account_id reviewer_id user_id:token session_id",
+    "account_id reviewer_id buyer_id shopper_id customer_user customer_number customer_no cust_id "
+    "user_pseudo_id full_visitor_id domain_userid distinct_id anonymous_id customer_email "
+    "billing_email email_billing buyer_email user_email email username session_id session",
     "item": "item_id item product_id sku stock_code product movie_id movie article_id asin "
-    "track_id song_id video_id book_id content_id iid item_id:token",
-    "time": "timestamp time event_time event_timestamp datetime ts invoice_date order_date "
-    "purchase_date event_date created_at occurred_at unix_review_time timestamp:float date",
-    "rating": "rating stars overall rating:float",
+    "parent_asin track_id song_id video_id book_id content_id business_id anime_id isbn iid "
+    "product_sku item_sku lineitem_sku line_sku ti_sku variant_sku product_code item_code "
+    "variant_id aid lineitem_name product_name item_name",
+    "time": "timestamp time event_time event_timestamp datetime ts derived_tstamp collector_tstamp "
+    "original_timestamp invoice_date order_date purchase_date transaction_date event_date "
+    "created_at occurred_at order_created_at date_created processed_at purchased_at ordered_at "
+    "order_time purchase_time transaction_time last_watch_dt unix_review_time unix_timestamp "
+    "review_date sent_at received_at t_dat date dt",
+    "time_of_day": "time_of_day time event_time order_time transaction_time clock hour",
+    "date": "date event_date order_date invoice_date purchase_date transaction_date dt day",
+    "rating": "rating stars overall star_rating book_rating",
     "as_of": "as_of",
 }
 
+# RecBole's headers give each column's type.
+_TYPE_SUFFIX = r":(token|float)(_seq)?$"
 # A spreadsheet turns 17850 into 17850.0, but never 007 into 007.0.
 _ADDED_ZERO = r"^(0|-?[1-9][0-9]*)\.0$"
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+@lru_cache(maxsize=4096)
+def plain_name(name: str) -> str:
+    return re.sub(r"[\W_]", "", re.sub(_TYPE_SUFFIX, "", name.casefold()))
+
+
+def matching_columns(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    """Best first. `items.item_id` also answers to `item_id`, after every name that fits whole."""
+    ranks = {plain: rank for rank, plain in enumerate(map(plain_name, wanted)) if plain}
+
+    def rank(name: str) -> int | None:
+        if plain_name(name) in ranks:
+            return ranks[plain_name(name)]
+        inner = ranks.get(plain_name(name.rpartition(".")[2]))
+        return None if inner is None else len(ranks) + inner
+
+    ranked = {name: found for name in names if (found := rank(name)) is not None}
+    return sorted(ranked, key=ranked.__getitem__)
+
+
+def usual_columns(names: Iterable[str], role: str) -> list[str]:
+    return matching_columns(names, USUAL_NAMES[role].split())
+
+
+def named_column(names: Iterable[str], given: str) -> str | None:
+    names = list(names)
+    return given if given in names else next(iter(matching_columns(names, [given])), None)
 
 
 def find_column(names: Iterable[str], role: str, given: str | None = None) -> str | None:
     """The column that `given` names or, without it, the one with the role's most usual name."""
-    names = list(names)
-    if given in names:
-        return given
-    by_plain_name = {_plain(name): name for name in reversed(names)}
-    wanted = USUAL_NAMES[role].split() if given is None else [given]
-    return next((by_plain_name[w] for w in map(_plain, wanted) if w and w in by_plain_name), None)
+    if given is not None:
+        return named_column(names, given)
+    return next(iter(usual_columns(names, role)), None)
 
 
-def describe_columns(table: Table) -> str:
-    shown = ", ".join(f"'{name[:40]}'" for name in table.columns[:30])
-    return f"Its columns are {shown}{', ...' if len(table.columns) > 30 else ''}."
+def describe_columns(names: list[str]) -> str:
+    shown = ", ".join(f"'{name[:40]}'" for name in names[:30])
+    return f"Its columns are {shown}{', ...' if len(names) > 30 else ''}."
 
 
 def cell_text(table: Table, name: str) -> pl.Expr:
@@ -69,6 +102,11 @@ def _binary_text(value: bytes) -> str:
         return value.decode()
     except UnicodeDecodeError:
         return value.hex()
+
+
+def means_missing(text: pl.Expr) -> pl.Expr:
+    """Whether a cell is one of the words that tools write for an empty one."""
+    return text.str.contains(r"(?i)^(null|\\N|nan|nat|none|#?n/a|na|undefined|\(not set\)|-+)$")
 
 
 def as_ids(text: pl.Expr) -> pl.Expr:

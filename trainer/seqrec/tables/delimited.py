@@ -6,21 +6,22 @@ a row that is too short, which is how a torn file is told from a whole one.
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
 from seqrec.errors import InputError
-from seqrec.tables.table import FAULT, LINE, Table, batched, spool
-from seqrec.tables.text import open_text, torn
+from seqrec.tables import limits
+from seqrec.tables.grid import grid_frames
+from seqrec.tables.table import FAULT, LINE, HeaderTest, Table, batched, spool
+from seqrec.tables.text import BLANK, numbered_lines, open_text, torn
 
 SAMPLE_LINES = 100
 MOVIELENS_COLUMNS = ["user", "item", "rating", "time"]
-WRONG_FIELDS = "wrong number of fields"
-REPEATED_HEADER = "repeated header"
 
 _SEPARATORS = {
     ",": "commas",
@@ -28,12 +29,10 @@ _SEPARATORS = {
     ";": "semicolons",
     "|": "bars",
     "::": "::",
+    "\x01": "Ctrl-A",
     " ": "spaces",
 }
 _UNIT_SEPARATOR = "\x1f"
-_BLANK = " \t\r\n\x1a\ufeff"
-
-HeaderTest = Callable[[list[str]], bool]
 
 
 @dataclass(frozen=True)
@@ -59,19 +58,19 @@ def read_delimited(
     if layout == "sequences" or (dialect is None and layout is None and _sequences(path, sample)):
         return Table(path, "a user a line", spool(_sequence_frames(path), scratch))
     reader = _Reader(path, dialect or _likeliest_header(sample))
-    rows = spool(map(reader.frame, batched(reader.rows())), scratch)
+    rows = spool(grid_frames(path, reader.dialect.header, reader.rows()), scratch)
     name = f"{reader.dialect.kind} separated by {_SEPARATORS[reader.dialect.separator]}"
     return Table(path, name, rows, reader.open_line)
 
 
 def _split(line: str, separator: str) -> list[str]:
     if separator == "::":
-        return [cell.strip(_BLANK) for cell in line.split(separator)]
+        return [cell.strip(BLANK) for cell in line.split(separator)]
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         return []
-    return [cell.strip(_BLANK) for cell in cells]
+    return [cell.strip(BLANK) for cell in cells]
 
 
 def _headed(sample: list[str], is_header: HeaderTest) -> _Dialect | None:
@@ -82,7 +81,7 @@ def _headed(sample: list[str], is_header: HeaderTest) -> _Dialect | None:
             # A title in words must not pass for a header that is separated by spaces.
             if separator == " " and re.search(r"[,;|\t]", "".join(sample[number - 1 :][:5])):
                 continue
-            if is_header(cells):
+            if len(cells) <= limits.COLUMNS and is_header(cells):
                 return _Dialect(separator, cells, number)
     return None
 
@@ -100,7 +99,7 @@ def _likeliest_header(sample: list[str]) -> _Dialect:
 def _movielens(sample: list[str], named: bool) -> _Dialect | None:
     """Four columns, of which the third looks like a rating and the fourth like an epoch."""
     for separator in _SEPARATORS:
-        rows = [_split(line.strip(), separator) for line in sample if line.strip(_BLANK)]
+        rows = [_split(line.strip(), separator) for line in sample if line.strip(BLANK)]
         fitting = [
             len(row) == 4
             and (named or bool(re.fullmatch(r"\d\d?(\.\d+)? \d{9,}", " ".join(row[2:]))))
@@ -113,7 +112,7 @@ def _movielens(sample: list[str], named: bool) -> _Dialect | None:
 
 def _sequences(path: Path, sample: list[str]) -> bool:
     """Each line starts with another user, and nothing suggests a table with unknown columns."""
-    lines = [line.strip(_BLANK) for line in sample if line.strip(_BLANK)]
+    lines = [line.strip(BLANK) for line in sample if line.strip(BLANK)]
     rows = [line.split() for line in lines]
     if len(rows) < 2 or len({row[0] for row in rows}) < len(rows):
         return False
@@ -130,14 +129,14 @@ def _sequences(path: Path, sample: list[str]) -> bool:
 
 
 def _sequence_frames(path: Path) -> Iterator[pl.DataFrame]:
-    def events(lines: Iterable[str]) -> Iterator[tuple[int, str, str | None, None]]:
-        for number, line in enumerate(lines, 1):
-            if words := line.strip(_BLANK).split():
+    def events(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str, str | None, None]]:
+        for number, line in lines:
+            if words := line.strip(BLANK).split():
                 yield from ((number, words[0], item, None) for item in words[1:] or [""])
 
     schema = pl.Schema({LINE: pl.Int64, "user": pl.String, "item": pl.String, FAULT: pl.String})
     with open_text(path) as file:
-        for batch in batched(events(file)):
+        for batch in batched(events(numbered_lines(path, file))):
             yield pl.DataFrame(batch, schema, orient="row")
 
 
@@ -146,13 +145,10 @@ class _Reader:
         self.path, self.dialect = path, dialect
         self.open_line: int | None = None
         self._last_text = "\n"
-        header = list(dialect.header)
-        while header and not header[-1]:
-            header.pop()
-        self._header = header or [""]
 
-    def _lines(self, file: Iterable[str]) -> Iterator[str]:
-        for self._last_text in islice(file, self.dialect.skip, None):  # noqa: B020
+    def _lines(self, file: IO[str]) -> Iterator[str]:
+        for _, text in islice(numbered_lines(self.path, file), self.dialect.skip, None):
+            self._last_text = text
             if self.dialect.separator == "::":
                 yield self._last_text.replace("::", _UNIT_SEPARATOR)
             else:
@@ -175,40 +171,19 @@ class _Reader:
                 except StopIteration:
                     return
                 except csv.Error as error:
+                    if "field limit" in str(error):
+                        raise limits.too_large(
+                            self.path,
+                            f"a field on line {line}",
+                            limits.FIELD_CHARACTERS,
+                            "characters",
+                            "Close its quote if that is open, or leave its column out.",
+                        ) from error
                     if skip + reader.line_num > line or "expected after" not in str(error):
                         sign = f"a quote or a field on line {line} does not end ({error})"
                         raise torn(self.path, sign) from error
                     # Only a stray quote inside one line, as in `"12" pizza`.
                     cells = _split(self._last_text, separator)
-                if cells and (cells[0].strip(_BLANK) or "".join(cells).strip(_BLANK)):
+                if cells and (cells[0].strip(BLANK) or "".join(cells).strip(BLANK)):
                     self.open_line = None if self._last_text[-1] in "\r\n" else line
                     yield line, cells
-
-    def frame(self, batch: list[tuple[int, list[str]]]) -> pl.DataFrame:
-        width = len(self._header)
-        lines, rows = [line for line, _ in batch], [cells for _, cells in batch]
-        faults: list[str | None] = [None] * len(rows)
-        for index, cells in enumerate(rows):
-            if len(cells) != width:
-                if len(cells) < width or "".join(cells[width:]).strip(_BLANK):
-                    faults[index] = WRONG_FIELDS
-                rows[index] = (cells + [""] * width)[:width]
-        columns = list(zip(*rows, strict=True)) or [()] * width
-        frame = pl.DataFrame(
-            pl.Series(name, cells, pl.String).str.strip_chars(_BLANK)
-            for name, cells in zip(_distinct(self._header), columns, strict=True)
-        )
-        repeats = pl.all_horizontal(pl.nth(i) == name for i, name in enumerate(self._header))
-        fault = pl.when(repeats).then(pl.lit(REPEATED_HEADER))
-        return frame.with_columns(
-            pl.Series(LINE, lines, pl.Int64),
-            fault.otherwise(pl.Series(faults, dtype=pl.String)).alias(FAULT),
-        )
-
-
-def _distinct(names: list[str]) -> list[str]:
-    """A name that is empty or repeated gets its column's number."""
-    return [
-        name if name and name not in names[:index] else f"{name} (column {index + 1})".strip()
-        for index, name in enumerate(names)
-    ]

@@ -1,29 +1,48 @@
 """An event log as parts: one Parquet file of clean events for each source file."""
 
+import json
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
-from seqrec.errors import InputError, did_you_mean
-from seqrec.tables.columns import as_ids, cell_text, describe_columns, find_column
-from seqrec.tables.delimited import REPEATED_HEADER
-from seqrec.tables.reader import FileReport
+from seqrec.errors import InputError
+from seqrec.tables.columns import as_ids, cell_text, means_missing
+from seqrec.tables.partitions import Partition, with_partition
+from seqrec.tables.reader import DROPPED, FileReport
 from seqrec.tables.reading import read_table
-from seqrec.tables.table import FAULT, LINE, Table, column, scan_parquet
+from seqrec.tables.roles import IDS, ROLES, choose_columns, has_ids
+from seqrec.tables.table import (
+    FAULT,
+    LINE,
+    NOTE,
+    REPEATED_HEADER,
+    SHEET,
+    Table,
+    column,
+    scan_parquet,
+)
 from seqrec.tables.text import torn
-from seqrec.tables.times import time_column
+from seqrec.tables.times import TimeColumn, TimeSettings, time_column
 
 EVENTS = "events.parquet"
-DROPPED = "dropped.parquet"
+COLUMNS = "columns.json"
 EXTRA_PREFIX = "extra:"
 
-_ROLES = ("user", "item", "time", "rating")
-_ABSENT = "none"
 # Ordinary in a whole file: guests have no id, and exports get joined end to end.
-_HARMLESS = ("no user", "no item", REPEATED_HEADER)
+_HARMLESS = ("no user", "no item", REPEATED_HEADER, NOTE)
+_FIXES = {
+    "unreadable rating": "Mend the file, set data.columns.rating=none if these are no ratings",
+    "unreadable time": "Mend the file or data.columns.time",
+}
+_TIME, _RATING = "\0time", "\0rating"
+# What a spreadsheet does to an id that it takes for a number. None of it can safely be undone.
+_DAMAGED_IDS = {
+    "thousands separators": r"^[1-9]\d{0,2}([,.' \xa0\u202f]\d{3})+([.,]0+)?$",
+    "a rounded form like 1.23457E+11": r"^\d([.,]\d+)?E\+\d\d$",
+}
 
 
 @dataclass(frozen=True)
@@ -32,98 +51,96 @@ class ReaderSettings:
     layout: str | None = None
     date_order: str | None = None
     max_bad_share: float = 0.05
+    sheet: str | None = None
+    time_numbers: str | None = None
+    timezone: str | None = None
+    partition: Partition = field(default_factory=dict)
 
 
 def write_part(source: Path, settings: ReaderSettings, folder: Path) -> FileReport:
-    """EVENTS gets user, item, time, rating, line and the extras; DROPPED, line and reason."""
+    """EVENTS gets user, item, time, rating, line and the extras; COLUMNS, the roles' names."""
 
     def is_header(names: list[str]) -> bool:
-        return all(find_column(names, role, settings.columns.get(role)) for role in _ROLES[:2])
+        return has_ids([*names, *settings.partition], settings.columns)
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        table = read_table(source, is_header, settings.layout, Path(scratch))
-        chosen = _choose_columns(table, settings.columns)
-        _interpret(table, chosen, settings).sink_parquet(Path(scratch, "all.parquet"))
+        own = read_table(source, is_header, settings.layout, Path(scratch), settings.sheet)
+        table = with_partition(own, settings.partition)
+        chosen = choose_columns(table, settings.columns)
+        times = _times(table, chosen, settings)
+        _interpret(table, chosen, times.seconds).sink_parquet(Path(scratch, "all.parquet"))
         rows = scan_parquet(Path(scratch, "all.parquet"))
-        dropped = rows.select("line", "reason").drop_nulls().collect()
+        dropped = rows.select("line", "reason", "sheet").drop_nulls("reason").collect()
         read = rows.select(pl.len()).collect().item()
-        _check_whole(table, chosen, dropped)
+        _check_whole(own, chosen, dropped)
         _check_share(source, dropped, read, settings.max_bad_share)
-        rows.filter(pl.col("reason").is_null()).drop("reason").sink_parquet(folder / EVENTS)
+        kept = rows.filter(pl.col("reason").is_null()).drop("reason", "sheet")
+        kept.sink_parquet(folder / EVENTS)
+        warnings = [*table.warnings, *_suspect_ids(kept, chosen)]
     dropped.write_parquet(folder / DROPPED)
-    return FileReport(
-        table.layout, chosen, read, dict(sorted(dropped["reason"].value_counts().rows()))
-    )
+    (folder / COLUMNS).write_text(json.dumps(chosen))
+    reasons = dict(sorted(dropped["reason"].value_counts().rows()))
+    return FileReport(table.layout, chosen, read, reasons, times.date_order, warnings)
 
 
-def scan_events(parts: list[Path]) -> pl.LazyFrame:
-    """User, item and time, in the order of the files and their lines."""
-    return pl.concat(scan_parquet(part / EVENTS).select("user", "item", "time") for part in parts)
+def _times(table: Table, chosen: dict[str, str], settings: ReaderSettings) -> TimeColumn:
+    if "time" not in chosen:
+        return TimeColumn(pl.lit(None, pl.Float64))
+    how = TimeSettings(settings.date_order, settings.time_numbers, settings.timezone)
+    return time_column(table, chosen["time"], how, chosen.get("time_of_day"))
 
 
-def _choose_columns(table: Table, given: Mapping[str, str | None]) -> dict[str, str]:
-    names = table.columns
-    chosen: dict[str, str] = {}
-    for role in _ROLES:
-        wanted, optional = given.get(role), role in _ROLES[2:]
-        if optional and wanted == _ABSENT:
-            continue
-        free = [name for name in names if name not in {*chosen.values(), *given.values()}]
-        name = find_column(names if wanted else free, role, wanted)
-        if name is None and wanted:
-            columns = f"{did_you_mean(wanted, names)} {describe_columns(table)}".strip()
-            raise InputError(
-                f"{table.path} has no column '{wanted}', which data.columns.{role} names."
-                f" {columns}",
-                quoted=columns,
-            )
-        if name in chosen.values():
-            raise InputError(
-                f"The column '{name}' of {table.path} cannot be both the {role} and something "
-                f"else. Change data.columns.{role}."
-            )
-        if name and any(other.startswith(f"{name} (column ") for other in names):
-            raise InputError(f"{table.path} has two columns named '{name}'. Rename one of them.")
-        if name:
-            chosen[role] = name
-    missing = [role for role in _ROLES[:2] if role not in chosen]
-    # One of the other columns may well be the time, and file order would then be silently wrong.
-    if "time" not in chosen and given.get("time") != _ABSENT and len(names) > len(chosen):
-        missing.append("time")
-    if missing:
-        flags = " ".join(f"--set data.columns.{role}=NAME" for role in missing)
-        untimed = f" For a log without times, use data.columns.time={_ABSENT}."
-        raise InputError(
-            f"No {' or '.join(missing)} column was found in {table.path}. "
-            f"{describe_columns(table)} Give the file a header if it has none, and name the "
-            f"columns with {flags}.{untimed if missing == ['time'] else ''}",
-            # Without a header, these names are a user's first event.
-            quoted=describe_columns(table),
-        )
-    return chosen
-
-
-def _interpret(table: Table, chosen: dict[str, str], settings: ReaderSettings) -> pl.LazyFrame:
-    user, item = (as_ids(cell_text(table, chosen[role])) for role in _ROLES[:2])
-    time = rating = pl.lit(None, pl.Float64)
+def _interpret(table: Table, chosen: dict[str, str], time: pl.Expr) -> pl.LazyFrame:
+    user, item = (as_ids(cell_text(table, chosen[role])) for role in IDS)
+    rating = pl.lit(None, pl.Float64)
     faults = {"no user": user.is_null(), "no item": item.is_null()}
     if "time" in chosen:
-        time = time_column(table, chosen["time"], settings.date_order)
-        faults["no time"] = cell_text(table, chosen["time"]).is_null()
-        faults["unreadable time"] = pl.col("\0time").is_null()
+        written = cell_text(table, chosen["time"])
+        # Units or descriptions, right under the header.
+        is_first = pl.col(LINE) == pl.lit(
+            table.rows.select(LINE).head(1).collect().to_series().max()
+        )
+        faults[NOTE] = is_first & ~means_missing(written) & written.str.contains(r"^\D+$|^[(\[]")
+        faults["no time"] = written.is_null() | means_missing(written)
+        faults["unreadable time"] = pl.col(_TIME).is_null()
     if "rating" in chosen:
-        rating = cell_text(table, chosen["rating"]).str.replace(",", ".")
+        written = cell_text(table, chosen["rating"]).str.strip_chars()
+        rating = written.str.replace(",", ".").cast(pl.Float64, strict=False)
+        rating = pl.when(rating.is_finite()).then(rating)
+        faults["unreadable rating"] = pl.col(_RATING).is_null() & ~means_missing(written)
     reasons = (pl.when(fault).then(pl.lit(reason)) for reason, fault in faults.items())
-    extras = [name for name in table.columns if name not in chosen.values()]
-    return table.rows.with_columns(time.alias("\0time")).select(
+    used = {chosen.get(role) for role in ROLES}
+    in_sheets = SHEET in table.rows.collect_schema()
+    return table.rows.with_columns(time.alias(_TIME), rating.alias(_RATING)).select(
         user.alias("user"),
         item.alias("item"),
-        pl.col("\0time").alias("time"),
-        rating.cast(pl.Float64, strict=False).fill_nan(None).alias("rating"),
+        pl.col(_TIME).alias("time"),
+        pl.col(_RATING).alias("rating"),
         pl.col(LINE).alias("line"),
         pl.coalesce(FAULT, *reasons).alias("reason"),
-        *(column(name).alias(EXTRA_PREFIX + name) for name in extras),
+        (pl.col(SHEET) if in_sheets else pl.lit(None, pl.String)).alias("sheet"),
+        *(column(name).alias(EXTRA_PREFIX + name) for name in table.columns if name not in used),
     )
+
+
+def _suspect_ids(events: pl.LazyFrame, chosen: dict[str, str]) -> Iterator[str]:
+    """Ids are never altered, but these are seldom meant. No warning quotes one."""
+    checks = {}
+    for role in IDS:
+        ids, name = pl.col(role), chosen[role]
+        for form, pattern in _DAMAGED_IDS.items():
+            warning = (
+                f"ids in '{name}' have {form}, as if a spreadsheet took them for numbers. They "
+                "are kept as written: export the column as text if they should match other ids."
+            )
+            checks[warning] = ids.str.contains(pattern).any()
+        warning = (
+            f"ids in '{name}' are words like NULL, and each word counts as one {role}. If they "
+            "stand for empty cells, leave them out with data.where."
+        )
+        checks[warning] = (means_missing(ids) & (ids != "NA")).any()
+    found = events.select(**checks).collect().row(0, named=True)
+    return (warning for warning, applies in found.items() if applies)
 
 
 def _check_whole(table: Table, chosen: dict[str, str], dropped: pl.DataFrame) -> None:
@@ -148,9 +165,10 @@ def _check_whole(table: Table, chosen: dict[str, str], dropped: pl.DataFrame) ->
 def _check_share(source: Path, dropped: pl.DataFrame, read: int, limit: float) -> None:
     bad = dropped.filter(~pl.col("reason").is_in(_HARMLESS))
     if len(bad) > limit * read:
-        line, reason = bad.row(0)
+        line, reason, sheet = bad.row(0)
+        place = f"line {line}" if sheet is None else f"row {line} of the sheet '{sheet}'"
         raise InputError(
-            f"{len(bad):,} of the {read:,} rows of {source} cannot be read, the first on line "
-            f"{line} ({reason}). Mend the file or data.columns, or raise data.max_bad_share "
-            f"(now {limit:g})."
+            f"{len(bad):,} of the {read:,} rows of {source} cannot be read, the first on {place} "
+            f"({reason}). {_FIXES.get(reason, 'Mend the file or data.columns')}, or raise "
+            f"data.max_bad_share (now {limit:g})."
         )

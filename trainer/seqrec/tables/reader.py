@@ -4,6 +4,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+# In a part: the line, the reason and the sheet of each row that was left out.
+DROPPED = "dropped.parquet"
+
+
+@dataclass(frozen=True)
+class FileContext:
+    """What a file's reading depends on, beside its bytes and the recipe."""
+
+    partition: dict[str, str | None] = field(default_factory=dict)
+    date_order: str | None = None
+    """As the other files show it."""
+
 
 @dataclass(frozen=True)
 class FileReport:
@@ -13,17 +25,34 @@ class FileReport:
     columns: dict[str, str]
     read: int
     dropped: dict[str, int] = field(default_factory=dict)
+    date_order: str | None = None
+    """As the file's own dates show it."""
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The size of the data that a recipe selects, and the rows that it drops, by reason."""
+
+    data: dict[str, int]
+    dropped: dict[str, int]
 
 
 class Reader(Protocol):
     READER_KEYS: tuple[str, ...]
     """The prefixes of the recipe keys that change what `read_file` writes."""
+    SELECTION_KEYS: tuple[str, ...]
+    """The prefixes of those that only choose among the parts' rows."""
 
     def write_demo(self, folder: Path) -> Path:
         """Write the data that a run without `--data` uses."""
 
-    def read_file(self, source: Path, recipe: Any, folder: Path) -> FileReport:
+    def marker(self, recipe: Any) -> tuple[str, float] | None:
+        """The file that says that the data is complete, and the seconds to wait for it."""
+
+    def read_file(
+        self, source: Path, recipe: Any, context: FileContext, folder: Path
+    ) -> FileReport:
         """Write one source file as a part."""
 
-    def count(self, parts: list[Path]) -> dict[str, int]:
-        """The size of the data as ingested."""
+    def count(self, parts: list[Path], recipe: Any) -> Tally: ...

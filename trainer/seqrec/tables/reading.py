@@ -7,30 +7,45 @@ from pathlib import Path
 import polars as pl
 
 from seqrec.errors import InputError
-from seqrec.tables.delimited import SAMPLE_LINES, HeaderTest, read_delimited
-from seqrec.tables.json_lines import read_json_lines
-from seqrec.tables.table import FAULT, LINE, Table, scan_parquet
-from seqrec.tables.text import first_bytes, open_bytes, open_text, torn
+from seqrec.tables import limits, workbooks
+from seqrec.tables.delimited import SAMPLE_LINES, read_delimited
+from seqrec.tables.json_records import is_json, read_json
+from seqrec.tables.nested import TooDeep, flat_frame
+from seqrec.tables.table import FAULT, LINE, HeaderTest, Table, scan_parquet
+from seqrec.tables.text import BLANK, first_bytes, numbered_lines, open_bytes, open_text, torn
 
 # All that a spreadsheet writes for a sheet of empty cells.
-_NO_CONTENT = ' \t\r\n\x1a\ufeff,;|:"'
+_NO_CONTENT = BLANK + ',;|:"'
 
 
-def read_table(path: Path, is_header: HeaderTest, layout: str | None, scratch: Path) -> Table:
+def read_table(
+    path: Path, is_header: HeaderTest, layout: str | None, scratch: Path, sheet: str | None = None
+) -> Table:
     """The table is lazy, and needs `scratch` for as long as it is used."""
-    if first_bytes(path).startswith(b"PAR1"):
-        return _read_parquet(path, scratch)
+    head = first_bytes(path)
+    try:
+        if head.startswith(b"PAR1"):
+            return _read_parquet(path, is_header, scratch)
+        if head.startswith(workbooks.SIGNATURES):
+            return workbooks.read_workbook(path, is_header, sheet, scratch)
+        return _read_text(path, is_header, layout, scratch)
+    except TooDeep:
+        raise limits.too_large(path, "its nesting", limits.NESTING, "levels") from None
+
+
+def _read_text(path: Path, is_header: HeaderTest, layout: str | None, scratch: Path) -> Table:
     with open_text(path) as file:
-        sample = list(islice(file, SAMPLE_LINES))
-    start = "".join(sample).strip()
-    if not start.strip(_NO_CONTENT):
+        start = file.read(limits.LINE_CHARACTERS)
+    if is_json(start):
+        return read_json(path, start, is_header, scratch)
+    with open_text(path) as file:
+        sample = [line for _, line in islice(numbered_lines(path, file), SAMPLE_LINES)]
+    if not "".join(sample).strip(_NO_CONTENT):
         raise InputError(f"{path} is empty. Export it again, or leave it out.")
-    if start.startswith("{") or (start.startswith("[") and start[1:].lstrip().startswith("{")):
-        return read_json_lines(path, scratch)
     return read_delimited(path, sample, is_header, layout, scratch)
 
 
-def _read_parquet(path: Path, scratch: Path) -> Table:
+def _read_parquet(path: Path, is_header: HeaderTest, scratch: Path) -> Table:
     plain, checked = scratch / "plain.parquet", scratch / "checked.parquet"
     with open_bytes(path) as source, plain.open("wb") as target:
         shutil.copyfileobj(source, target)
@@ -42,5 +57,7 @@ def _read_parquet(path: Path, scratch: Path) -> Table:
             raise
         raise torn(path, f"it is not whole Parquet ({str(error).splitlines()[0]})") from error
     rows = scan_parquet(checked).with_row_index(LINE, offset=1)
+    rows = flat_frame(rows, is_header)
+    limits.check_columns(path, len(rows.collect_schema()) - 1)
     rows = rows.with_columns(pl.col(LINE).cast(pl.Int64), pl.lit(None, pl.String).alias(FAULT))
     return Table(path, "Parquet", rows)

@@ -17,7 +17,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_TABLE_NAME = re.compile(r"\.(csv|tsv|tab|txt|dat|data|jsonl|ndjson|json|parquet|pq)(\.gz)?$", re.I)
+_PACKED = r"(\.(gz|bz2|xz|zip))?$"
+_TABLE_NAME = re.compile(
+    r"\.(csv|tsv|tab|psv|txt|dat|data|inter|jsonl|ndjson|json|parquet|pq|xlsx|xlsm|xls|ods)"
+    + _PACKED,
+    re.I,
+)
+# Warehouses number their files and give them no extension: part-00000, 000000_0, 0001_part_00.gz.
+_NUMBERED_NAME = re.compile(r"^[^.]*\d[^.]*(\.c\d{3})?" + _PACKED, re.I)
 _NO_DATA = (".", "_", "~$", "readme", "license")
 # An unpacked MovieLens set has its ratings beside tables that are no events.
 _MOVIELENS = {"ratings.dat": "movies.dat", "ratings.csv": "movies.csv", "u.data": "u.item"}
@@ -34,30 +41,39 @@ def find_files(uri: str, exclude: Iterable[str] = ()) -> list[File]:
         files = set(map(LocalFile, _find_local(local_path(uri), banned)))
     if not files:
         raise InputError(
-            f"No data files were found at {uri}. Name a CSV, TSV, Parquet or JSON Lines file, "
+            f"No data files were found at {uri}. Name a CSV, TSV, Parquet, JSON or Excel file, "
             "or a folder or a glob of them."
         )
     return sorted(files, key=_natural_order)
 
 
+def has_table_extension(name: str) -> bool:
+    return bool(_TABLE_NAME.search(name))
+
+
+def _holds_data(name: str) -> bool:
+    return has_table_extension(name) or bool(_NUMBERED_NAME.search(name))
+
+
 def _choose(folder: str, files: list[str], folders: list[str]) -> tuple[list[str], list[str]]:
     """Of the names in a folder, the files to read and the folders to look into."""
+    spelt = {name.lower(): name for name in files}
     for ratings, beside in _MOVIELENS.items():
-        if ratings in files and beside in files:
+        if ratings in spelt and beside in spelt:
             log.info("%s is a MovieLens folder: reading only %s.", folder, ratings)
-            return [ratings], []
+            return [spelt[ratings]], []
     files, folders = (
         [name for name in sorted(names) if not name.lower().startswith(_NO_DATA)]
         for names in (files, folders)
     )
-    if skipped := [name for name in files if not _TABLE_NAME.search(name)]:
+    if skipped := [name for name in files if not _holds_data(name)]:
         log.warning(
             "Skipped %d file(s) without a table's extension: %s/%s",
             len(skipped),
             folder,
             skipped[0],
         )
-    return list(filter(_TABLE_NAME.search, files)), folders
+    return list(filter(_holds_data, files)), folders
 
 
 def _missing(name: str, siblings: Iterable[object]) -> InputError:

@@ -1,6 +1,6 @@
 """What every reader returns: a file's cells, not yet interpreted."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,6 +11,14 @@ import polars as pl
 # The reader's own columns. No header can hold a NUL, so they never collide with the file's.
 LINE = "\0line"
 FAULT = "\0fault"
+SHEET = "\0sheet"
+
+# Faults of rows that were never meant as data.
+REPEATED_HEADER = "repeated header"
+NOTE = "a note, not data"
+
+HeaderTest = Callable[[list[str]], bool]
+"""Whether these names include the columns that are wanted."""
 
 _BATCH_ROWS = 50_000
 T = TypeVar("T")
@@ -18,17 +26,21 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` has the file's columns, LINE, and FAULT: why a row could not be split, or null."""
+    """`rows` has the file's columns, LINE, and FAULT: why a row could not be split, or null.
+
+    A workbook's rows also have SHEET.
+    """
 
     path: Path
     layout: str
     rows: pl.LazyFrame
     open_line: int | None = None
     """The last row's line if no line break ends it, in which case it may be cut short."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in self.rows.collect_schema() if name not in (LINE, FAULT)]
+        return [name for name in self.rows.collect_schema() if name not in (LINE, FAULT, SHEET)]
 
 
 def column(name: str) -> pl.Expr:

@@ -1,15 +1,24 @@
 """Opening a file whatever its compression and its encoding."""
 
+import bz2
 import codecs
 import gzip
 import io
+import lzma
+import re
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
 from seqrec.errors import InputError
+from seqrec.tables import limits
+
+BLANK = " \t\r\n\x1a\ufeff\xa0"
+ZIP = b"PK\x03\x04"
 
 # The UTF-32 marks come first because the little-endian one starts with UTF-16's.
 _MARKS = {
@@ -18,13 +27,8 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_FOREIGN = {
-    b"PK\x03\x04": "a zip archive or a workbook",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"BZh91AY": "compressed with bzip2",
-}
+_ZSTD = b"\x28\xb5\x2f\xfd"
+_WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -43,19 +47,51 @@ def torn(path: Path, sign: str) -> InputError:
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The file's bytes, unzipped if it is gzipped."""
+    """The file's bytes, unpacked if it is compressed."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file. Save the data to a file, and name that.")
     try:
         with path.open("rb") as file:
-            zipped = file.peek(2).startswith(b"\x1f\x8b")
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if zipped else file
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise torn(path, f"its gzip stream is broken ({error})") from error
+            yield _unpacked(path, file)
+    except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise torn(path, f"it cannot be unpacked ({error})") from error
     except (FileNotFoundError, PermissionError) as error:
         if error.filename != str(path):
             raise
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    except OSError as error:
+        # bz2 has no error type of its own.
+        if str(error) != "Invalid data stream":
+            raise
+        raise torn(path, f"it cannot be unpacked ({error})") from error
+
+
+def _unpacked(path: Path, file: io.BufferedReader) -> IO[bytes]:
+    head = file.peek(8)
+    if head.startswith(b"\x1f\x8b"):
+        return cast(IO[bytes], gzip.GzipFile(fileobj=file))
+    if re.match(rb"BZh\d1AY", head):
+        return bz2.BZ2File(file)
+    if head.startswith(b"\xfd7zXZ"):
+        return lzma.LZMAFile(file)
+    if head.startswith(ZIP):
+        archive = zipfile.ZipFile(file)
+        if _WORKBOOK_MEMBERS.isdisjoint(archive.namelist()):
+            return _only_member(path, archive)
+        file.seek(0)
+    return file
+
+
+def _only_member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
+    # macOS adds hidden files to an archive.
+    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.", name)]
+    fix = "Unpack it, and name the folder."
+    if len(names) != 1:
+        raise InputError(f"{path} is a zip archive of {len(names)} files. {fix}")
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:
+        raise InputError(f"{path} has a password or an unusual compression. {fix}") from error
 
 
 def first_bytes(path: Path) -> bytes:
@@ -75,11 +111,19 @@ def open_text(path: Path) -> Iterator[IO[str]]:
             raise torn(path, f"its {encoding} text is broken") from error
 
 
+def numbered_lines(path: Path, file: IO[str]) -> Iterator[tuple[int, str]]:
+    """A line that is too long is refused without being read."""
+    for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > limits.LINE_CHARACTERS:
+            raise limits.too_large(path, f"line {number}", limits.LINE_CHARACTERS, "characters")
+        yield number, line
+
+
 def _encoding(path: Path, head: bytes) -> str:
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding
-    kind = next((kind for mark, kind in _FOREIGN.items() if head.startswith(mark)), None)
+    kind = "compressed with zstd" if head.startswith(_ZSTD) else None
     if kind is None:
         if b"\0" not in head:
             return "utf-8-sig"
@@ -88,5 +132,5 @@ def _encoding(path: Path, head: bytes) -> str:
             return "utf-16-le" if odd > even else "utf-16-be"
     raise InputError(
         f"{path} is {kind or 'binary data (it holds NUL bytes)'}, not a table that can be read. "
-        "Save it as CSV, TSV, Parquet or JSON Lines, plain or gzipped."
+        "Save it as CSV, TSV, Parquet, JSON or a workbook, plain or gzipped."
     )

@@ -1,15 +1,18 @@
 """A file of users to recommend for."""
 
+import logging
 import tempfile
 from pathlib import Path
 
 import polars as pl
 
 from seqrec.errors import InputError
-from seqrec.tables.columns import cell_text, describe_columns, find_column
+from seqrec.tables.columns import cell_text, describe_columns, find_column, means_missing
 from seqrec.tables.reading import read_table
-from seqrec.tables.table import FAULT, LINE
+from seqrec.tables.table import FAULT, LINE, NOTE, REPEATED_HEADER
 from seqrec.tables.times import time_column
+
+log = logging.getLogger(__name__)
 
 
 def read_users(path: Path) -> pl.DataFrame:
@@ -18,15 +21,18 @@ def read_users(path: Path) -> pl.DataFrame:
         table = read_table(
             path, lambda names: bool(find_column(names, "user")), "table", Path(scratch)
         )
+        for warning in table.warnings:
+            log.warning("%s: %s", path, warning)
         user, as_of = (find_column(table.columns, role) for role in ("user", "as_of"))
         if user is None:
             raise InputError(
-                f"{path} has no 'user' column. {describe_columns(table)} "
+                f"{path} has no 'user' column. {describe_columns(table.columns)} "
                 "Put a line that says user above the ids."
             )
         seconds, written = pl.lit(None, pl.Float64), pl.lit(None, pl.String)
         if as_of is not None:
-            seconds, written = time_column(table, as_of), cell_text(table, as_of)
+            seconds, written = time_column(table, as_of).seconds, cell_text(table, as_of)
+            written = pl.when(~means_missing(written)).then(written)
         ids = cell_text(table, user)
         fault = pl.coalesce(
             FAULT,
@@ -34,6 +40,7 @@ def read_users(path: Path) -> pl.DataFrame:
             pl.when(seconds.is_null() & written.is_not_null()).then(pl.lit("as_of is no time")),
         )
         rows = table.rows.select(user=ids, as_of=seconds, line=pl.col(LINE), fault=fault).collect()
+    rows = rows.filter(~pl.col("fault").is_in([NOTE, REPEATED_HEADER]).fill_null(False))
     for line, reason in rows.select("line", "fault").drop_nulls().head(1).rows():
         raise InputError(f"Line {line} of {path} cannot be read: {reason}. Mend or remove it.")
     if rows.is_empty():

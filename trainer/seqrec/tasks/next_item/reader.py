@@ -4,31 +4,69 @@ from pathlib import Path
 
 import polars as pl
 
-from seqrec.tables.events import ReaderSettings, scan_events, write_part
-from seqrec.tables.reader import FileReport
+from seqrec.tables.events import ReaderSettings, write_part
+from seqrec.tables.reader import FileContext, FileReport, Tally
+from seqrec.tables.selection import Selection, select_events, tally
+from seqrec.tables.times import TimeSettings
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.demo import write_demo
 
 __all__ = ["write_demo"]
 
-READER_KEYS = ("data.columns.", "data.layout", "data.date_order", "data.max_bad_share")
+READER_KEYS = (
+    "data.columns.",
+    "data.layout",
+    "data.sheet",
+    "data.date_order",
+    "data.time_numbers",
+    "data.timezone",
+    "data.max_bad_share",
+)
+SELECTION_KEYS = (
+    "data.where",
+    "data.min_rating",
+    "data.since",
+    "data.until",
+    "data.drop_duplicates",
+)
 
 
-def read_file(source: Path, recipe: Recipe, folder: Path) -> FileReport:
+def marker(recipe: Recipe) -> tuple[str, float] | None:
     data = recipe.data
-    reader = ReaderSettings(
-        data.columns.model_dump(), data.layout, data.date_order, data.max_bad_share
-    )
-    return write_part(source, reader, folder)
+    return None if data.ready is None else (data.ready, data.ready_timeout_seconds)
 
 
-def count(parts: list[Path]) -> dict[str, int]:
-    counts = scan_events(parts).select(
-        events=pl.len(), users=pl.col("user").n_unique(), items=pl.col("item").n_unique()
+def read_file(source: Path, recipe: Recipe, context: FileContext, folder: Path) -> FileReport:
+    data = recipe.data
+    settings = ReaderSettings(
+        columns=data.columns.model_dump(),
+        layout=data.layout,
+        date_order=data.date_order or context.date_order,
+        max_bad_share=data.max_bad_share,
+        sheet=data.sheet,
+        time_numbers=data.time_numbers,
+        timezone=data.timezone,
+        partition=context.partition,
     )
-    return counts.collect().row(0, named=True)
+    return write_part(source, settings, folder)
+
+
+def count(parts: list[Path], recipe: Recipe) -> Tally:
+    return tally(parts, _selection(recipe))
 
 
 def events(parts: list[Path], recipe: Recipe) -> pl.LazyFrame:
     """The user, item and time of the events that the recipe selects, in file order."""
-    return scan_events(parts)
+    return select_events(parts, _selection(recipe))
+
+
+def _selection(recipe: Recipe) -> Selection:
+    data = recipe.data
+    return Selection(
+        where=(data.where,) if isinstance(data.where, str) else tuple(data.where or ()),
+        min_rating=data.min_rating,
+        since=data.since,
+        until=data.until,
+        drop_duplicates=data.drop_duplicates,
+        times=TimeSettings(data.date_order, zone=data.timezone),
+    )

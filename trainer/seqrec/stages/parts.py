@@ -1,0 +1,81 @@
+"""A part for each source file. It is keyed by the file's bytes, so a file is parsed only once."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from seqrec.contracts import Json
+from seqrec.errors import InputError
+from seqrec.stages.run import Run
+from seqrec.store.artifacts import Artifact, make_artifact
+from seqrec.store.checksums import checksum, fingerprint
+from seqrec.tables.files import File, opened
+from seqrec.tables.partitions import partition_of
+from seqrec.tables.reader import FileContext
+from seqrec.tables.text import first_bytes
+from seqrec.tables.times import OpenDateOrder
+
+# The whole summary of a file that cannot be read until others show the order of day and month.
+# It is stored like any part, so that a later night need not parse the file to learn that.
+_OPEN_DATES = {"open_dates": True}
+
+
+@dataclass(frozen=True)
+class Source:
+    file: File
+    sha256: str
+    context: FileContext
+
+
+def source_of(file: File, data: str | None) -> Source:
+    with opened(file) as path:
+        first_bytes(path)  # Explains a file that cannot be opened.
+        return Source(file, checksum(path), FileContext(partition_of(file, data) if data else {}))
+
+
+def make_parts(run: Run, sources: list[Source]) -> list[Artifact]:
+    config = run.config(lambda key: key.startswith(run.reader.READER_KEYS))
+    parts = [_part(run, source, config) for source in sources]
+    order = _shown_date_order(sources, parts)
+    for index, source in enumerate(sources):
+        if parts[index].summary != _OPEN_DATES:
+            continue
+        if order is None:
+            raise InputError(
+                f"The dates in {source.file} could have the day or the month first, and no date "
+                "in the data settles it. Set data.date_order to day_first or month_first."
+            )
+        settled = replace(source, context=replace(source.context, date_order=order))
+        parts[index] = _part(run, settled, config)
+    return parts
+
+
+def _part(run: Run, source: Source, config: Json) -> Artifact:
+    def write(folder: Path) -> Json:
+        try:
+            with opened(source.file) as path:
+                summary = asdict(run.reader.read_file(path, run.recipe, source.context, folder))
+        except OpenDateOrder:
+            summary = _OPEN_DATES
+        if checksum(source.file.path) != source.sha256:
+            raise InputError(
+                f"{source.file} changed while it was read. Run again once it is complete."
+            )
+        return summary
+
+    # A fingerprint, because a folder may be named after a user.
+    inputs = {"sha256": source.sha256, "context": fingerprint(asdict(source.context))}
+    return make_artifact(run.storage, "artifacts/part", inputs, config, write)
+
+
+def _shown_date_order(sources: list[Source], parts: list[Artifact]) -> str | None:
+    witnesses: dict[str, File] = {}
+    for source, part in zip(sources, parts, strict=True):
+        if order := part.summary.get("date_order"):
+            witnesses.setdefault(order, source.file)
+    if len(witnesses) > 1:
+        raise InputError(
+            f"The dates in {witnesses['day_first']} have the day first, and those in "
+            f"{witnesses['month_first']} the month. Export them alike or, if a date is only "
+            "mistyped, set data.date_order to day_first or month_first."
+        )
+    return next(iter(witnesses), None)
