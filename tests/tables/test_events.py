@@ -189,10 +189,11 @@ def test_an_empty_column_gives_way_to_a_filled_one():
         "user,item,Order Date,Order Time\nu,i,20240325,14:05:00\n",
         "user,item,InvoiceDate,InvoiceTime\nu,i,2024-03-25,15:05 CET\n",
         "user,item,date,time\nu,i,2024-03-25,2024-03-25 14:05\n",
+        "user,item,date,time\nu,i,2024-03-25 14:05,14:05\n",
         workbook(a=[(*HEADER, "date"), ("u", "i", time(14, 5), datetime(2024, 3, 25))]),
         workbook(a=[HEADER, ("u", "i", datetime(2024, 3, 25, 14, 5))]),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_date_and_a_time_of_day_are_one_time(content):
     assert triples(content) == [("u", "i", datetime(2024, 3, 25, 14, 5, tzinfo=UTC).timestamp())]

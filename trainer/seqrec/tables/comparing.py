@@ -30,7 +30,18 @@ def check_comparison(comparison: Comparison) -> None:
 
 def compare_text(comparison: Comparison, text: pl.Expr, is_id: bool) -> pl.Expr:
     """Null where a number is needed and the cell holds something else."""
-    text, values = text.fill_null(""), [value.text for value in comparison.values]
+
+    def each_value_once(cells: pl.Series) -> pl.Series:
+        distinct = cells.unique().rename("text")
+        holds = distinct.to_frame().select(_holds(comparison, pl.col("text"), is_id)).to_series()
+        return cells.replace_strict(distinct, holds, return_dtype=pl.Boolean)
+
+    # Not marked as elementwise, or Polars would call it for each of hundreds of small parts.
+    return text.fill_null("").map_batches(each_value_once, pl.Boolean)
+
+
+def _holds(comparison: Comparison, text: pl.Expr, is_id: bool) -> pl.Expr:
+    values = [value.text for value in comparison.values]
     match comparison.operator:
         case "empty":
             holds = text == ""

@@ -15,7 +15,7 @@ WRONG_FIELDS = "wrong number of fields"
 Row = tuple[int, list[str]]
 
 # A comment, a rule, or the count that a database's client prints. #1001 is an order's name.
-_NOTE = re.compile(r"#(?!\d)|//|[-=+]{3,}$|\(?\d+ rows?\b")
+_NOTE = re.compile(r"#+(\s|$)|// |[-=+]{3,}$|\(?\d+ rows?\b")
 
 
 def grid_frames(path: Path, header: list[str], rows: Iterable[Row]) -> Iterator[pl.DataFrame]:

@@ -23,7 +23,7 @@ from seqrec.tables.times import TimeSettings, format_time, last_moment, parse_ti
 
 log = logging.getLogger(__name__)
 
-_REASON, _OTHERS = "reason", "others"
+_REASON, _HOLDS, _OTHERS = "reason", "holds", "others"
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,15 @@ def tally(parts: list[Path], selection: Selection) -> Tally:
     events = _Log(parts, selection)
     for warning in events.warnings:
         log.warning("%s", warning)
-    kept = pl.col(_REASON).is_null()
-    sizes = events.rows.filter(kept).select(
+    # In one pass: with hundreds of parts, opening them is most of the work.
+    sizes = events.rows.group_by(_REASON).agg(
         events=pl.len(), users=pl.col("user").n_unique(), items=pl.col("item").n_unique()
     )
-    data, counts = pl.collect_all([sizes, events.rows.filter(~kept).group_by(_REASON).len()])
-    by_reason = dict(counts.rows())
-    dropped = {reason: by_reason[reason] for reason in events.reasons if reason in by_reason}
-    if dropped and not data["events"].item():
+    by_reason = {row.pop(_REASON): row for row in sizes.collect().rows(named=True)}
+    dropped = {each: by_reason[each]["events"] for each in events.reasons if each in by_reason}
+    if dropped and None not in by_reason:
         raise events.nothing_left(dropped)
-    return Tally(data.row(0, named=True), dropped)
+    return Tally(by_reason.get(None, {}), dropped)
 
 
 class _Part:
@@ -166,8 +165,9 @@ class _Log:
         # Reasons go into logs and reports, which hold no user's id.
         names_users = any(self._roles[c.column] == "user" for c in condition.comparisons)
         label = "data.where: " + ("a condition on users" if names_users else str(condition))
-        self._drop(f"{label} (a cell is no clear number or time)", holds.is_null())
-        self._drop(label, ~holds)
+        self.rows = self.rows.with_columns(holds.alias(_HOLDS))
+        self._drop(f"{label} (a cell is no clear number or time)", pl.col(_HOLDS).is_null())
+        self._drop(label, ~pl.col(_HOLDS))
 
     def _holds(self, comparison: Comparison) -> pl.Expr:
         role, times = self._roles[comparison.column], self._selection.times
@@ -198,8 +198,8 @@ class _Log:
         # After a fixed end, so that replaying a night selects what that night did.
         newest = 0.0
         if back_since is not None or back_until is not None:
-            left = self.rows.filter(pl.col(_REASON).is_null())
-            newest = left.select(time.max().fill_null(0)).collect().item()
+            left = pl.when(pl.col(_REASON).is_null()).then(time)
+            newest = self.rows.select(left.max().fill_null(0)).collect().item()
         if back_until is not None:
             self._drop("after data.until", time > newest - back_until)
         if since:

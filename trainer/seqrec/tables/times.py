@@ -49,8 +49,13 @@ def time_column(
     text = cell_text(table, name).str.strip_chars()
     if time_of_day is not None:
         date = text.str.replace(r"[T ]0?0:00(:00(\.0+)?)?(Z|\+00:00)?$", "")
-        text = pl.when(date.is_not_null()).then(
-            pl.concat_str(date, cell_text(table, time_of_day), separator=" ", ignore_nulls=True)
+        text = (
+            pl.when(date.str.contains(":"))
+            .then(text)
+            .when(date.is_not_null())
+            .then(
+                pl.concat_str(date, cell_text(table, time_of_day), separator=" ", ignore_nulls=True)
+            )
         )
     survey, where = _survey(table.rows.select(text=text)), f"'{name}' in {table.path}"
     if _is_serial(survey, name, settings, where):
