@@ -10,6 +10,7 @@ def ingest(
     store: str,
     name: str,
     settings: str,
+    no_promote: str,
     run_id: str,
     pipeline_run_id: str,
     image: str,

@@ -29,6 +29,7 @@ def build(default_image: str, default_store: str):
         store: str = default_store,
         name: str = "",
         settings: str = "",
+        no_promote: str = "",
         run_id: str = "",
         image: str = default_image,
         launcher: str = "pytorchjob",

@@ -10,6 +10,7 @@
 #    launcher: str [Default: 'pytorchjob']
 #    memory: str [Default: '4Gi']
 #    name: str [Default: '']
+#    no_promote: str [Default: '']
 #    pull_secret: str [Default: 'seqrec-registry']
 #    recipe: str [Default: '']
 #    run_id: str [Default: '']
@@ -137,6 +138,8 @@ components:
                   constant: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
               name:
                 componentInputParameter: pipelinechannel--name
+              no_promote:
+                componentInputParameter: pipelinechannel--no_promote
               pipeline_run_id:
                 runtimeValue:
                   constant: '{{$.pipeline_job_uuid}}'
@@ -348,6 +351,8 @@ components:
           parameterType: STRING
         pipelinechannel--name:
           parameterType: STRING
+        pipelinechannel--no_promote:
+          parameterType: STRING
         pipelinechannel--pull_secret:
           parameterType: STRING
         pipelinechannel--recipe:
@@ -391,6 +396,8 @@ components:
         memory:
           parameterType: STRING
         name:
+          parameterType: STRING
+        no_promote:
           parameterType: STRING
         pipeline_run_id:
           parameterType: STRING
@@ -540,16 +547,16 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef ingest(\n    recipe: str,\n    data: str,\n    store: str,\n\
-          \    name: str,\n    settings: str,\n    run_id: str,\n    pipeline_run_id:\
-          \ str,\n    image: str,\n    launcher: str,\n    workers: str,\n    worker_cpus:\
-          \ str,\n    worker_memory: str,\n    worker_gpus: str,\n    worker_scratch:\
-          \ str,\n    cpus: str,\n    memory: str,\n    gpus: str,\n    scratch: str,\n\
-          \    job: str,\n    s3_secret: str,\n    pull_secret: str,\n) -> NamedTuple(\n\
-          \    \"Started\",\n    run_id=str,\n    image=str,\n    placement=str,\n\
-          \    train_cpus=str,\n    train_memory=str,\n    train_gpus=str,\n):\n \
-          \   \"\"\"Check the parameters, pin the image and read the data.\"\"\"\n\
-          \    parameters = dict(locals())\n    from seqrec.stages import steps\n\n\
-          \    return steps.ingest(**parameters)\n\n"
+          \    name: str,\n    settings: str,\n    no_promote: str,\n    run_id: str,\n\
+          \    pipeline_run_id: str,\n    image: str,\n    launcher: str,\n    workers:\
+          \ str,\n    worker_cpus: str,\n    worker_memory: str,\n    worker_gpus:\
+          \ str,\n    worker_scratch: str,\n    cpus: str,\n    memory: str,\n   \
+          \ gpus: str,\n    scratch: str,\n    job: str,\n    s3_secret: str,\n  \
+          \  pull_secret: str,\n) -> NamedTuple(\n    \"Started\",\n    run_id=str,\n\
+          \    image=str,\n    placement=str,\n    train_cpus=str,\n    train_memory=str,\n\
+          \    train_gpus=str,\n):\n    \"\"\"Check the parameters, pin the image\
+          \ and read the data.\"\"\"\n    parameters = dict(locals())\n    from seqrec.stages\
+          \ import steps\n\n    return steps.ingest(**parameters)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''pipelinechannel--cpus'']}}'
@@ -706,6 +713,8 @@ root:
               componentInputParameter: memory
             pipelinechannel--name:
               componentInputParameter: name
+            pipelinechannel--no_promote:
+              componentInputParameter: no_promote
             pipelinechannel--pull_secret:
               componentInputParameter: pull_secret
             pipelinechannel--recipe:
@@ -796,6 +805,10 @@ root:
         isOptional: true
         parameterType: STRING
       name:
+        defaultValue: ''
+        isOptional: true
+        parameterType: STRING
+      no_promote:
         defaultValue: ''
         isOptional: true
         parameterType: STRING

@@ -17,6 +17,7 @@ from seqrec.tasks.next_item.sequences import Sequences, offsets_of
 
 ROOT = Path(__file__).parents[1]
 START = 1_700_000_000
+DAY = 86400
 QUICK = {"train.epochs": 2, "model.width": 16, "evaluate.resamples": 50}
 QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
 
@@ -57,6 +58,19 @@ def walks(users=120, items=60, length=14, seed=0):
     return pl.DataFrame(rows, ["user", "item", "time"], orient="row")
 
 
+def baskets(users=150, days=100, seed=0):
+    """A shop whose customers buy their own staples again, and other items of their aisle."""
+    rng, rows = np.random.default_rng(seed), []
+    for user in range(users):
+        aisle = 20 * rng.integers(6) + np.arange(20)
+        staples = rng.choice(120, 5, replace=False)
+        for day in np.flatnonzero(rng.random(days) < 0.1):
+            time = START + int(day) * DAY + int(rng.integers(DAY))
+            items = {*staples[rng.random(5) < 0.5], *rng.choice(aisle, 2)}
+            rows += [(f"person-{user}", f"i{item}", time) for item in sorted(items)]
+    return pl.DataFrame(rows, ["user", "item", "time"], orient="row")
+
+
 def save(frame, path):
     frame.write_csv(path)
     return path
@@ -85,7 +99,7 @@ def prepare(frame, folder, values=None):
     part, prepared = folder / "part", folder / "prepared"
     part.mkdir(parents=True), prepared.mkdir()
     write_part(save(frame, folder / "log.csv"), ReaderSettings({}), part)
-    summary = preprocess([part], recipe_of(values), prepared)
+    summary = preprocess([part], recipe_of(values), prepared, {})
     return Prepared(prepared), summary
 
 

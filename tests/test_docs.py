@@ -25,8 +25,11 @@ def test_the_examples_of_runs_and_models_work(cli):
     save(events, Path("events.csv"))
     Path("users.csv").write_text("user\n17850\n")
     _, stages, *rest = blocks("docs/running.md", "sh")
-    second_version = "seqrec run --data events.csv --name shop --set train.epochs=1\n"
-    for line in "".join([stages, second_version, *rest]).splitlines():
+    Path("exports").mkdir(), Path("exports/_SUCCESS").touch()
+    save(events, Path("exports/day.csv"))
+    nightly, *moves = blocks("docs/nightly.md", "sh")
+    nightly = f"{nightly.strip()} --set train.epochs=1\n"
+    for line in "".join([stages, nightly, *moves, *rest]).splitlines():
         outcome = cli(*shlex.split(line, comments=True)[1:])
         assert outcome.code == 0 and "Note:" not in outcome.err, (line, outcome.err)
     exec(*blocks("docs/running.md", "python"), {})

@@ -38,7 +38,14 @@ def test_the_paper_recipes_have_the_published_settings(name, encoder, blocks, he
     assert (loss.negatives, loss.negatives_from, loss.windows) == (128, "uniform", "last")
     assert (train.epochs, train.batch_size, train.learning_rate) == (101, 128, 0.001)
     left_open = {key for key, value in recipe.spelled().items() if value == "auto"}
-    assert left_open == {"data.layout", "data.date_order", "model.time_bias", "train.precision"}
+    assert left_open == {
+        "data.layout",
+        "data.date_order",
+        "model.time_bias",
+        "train.precision",
+        "train.microbatch_tokens",
+        "train.warm_epochs",
+    }
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -61,6 +61,11 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: No run has reported to the Pushgateway for 30 hours.
+        - alert: SeqrecVersionsHeld
+          expr: max by (namespace, model) (seqrec_gate_held_runs{model!="demo"}) >= 2
+          labels: {severity: warning}
+          annotations:
+            summary: "The gate has held {{ $value }} runs of {{ $labels.model }} in a row."
         - alert: SeqrecModelStale
           expr: |
             time() - max by (namespace, model) (

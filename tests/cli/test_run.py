@@ -30,7 +30,13 @@ def test_the_result_has_what_scripts_rely_on(run):
     assert (result["model"], result["version"], result["promoted"]) == ("hstu", 1, True)
     assert result["data"] == {"events": 1680, "users": 120, "items": 60}
     names = {*(f"{m}@{k}" for m in ("hr", "ndcg") for k in (10, 50, 200)), "mrr", "coverage@10"}
-    assert set(result["baselines"]) == {"most_popular", "recently_popular", "item_to_item"}
+    assert set(result["baselines"]) == {
+        "most_popular",
+        "recently_popular",
+        "item_to_item",
+        "ease",
+        "recent_ease",
+    }
     for metrics in (*result["metrics"].values(), *result["baselines"].values()):
         assert set(metrics) == names
     for name, (low, high) in result["intervals"]["test"].items():
@@ -185,7 +191,9 @@ def test_tensorboard_reads_the_events(shop):
     losses = [event.value for event in events.Scalars("train/loss")]
     assert losses[-1] < losses[0]
     best = max(event.value for event in events.Scalars("valid/ndcg@10"))
-    assert best == pytest.approx(shop["result"]["metrics"]["valid"]["ndcg@10"], abs=1e-4)
+    rows = pl.read_parquet(local_path(shop["result"]["examples"]))
+    alone = rows.filter(set="valid", predictor="network_alone")
+    assert best == pytest.approx(alone["ndcg@10"].mean(), abs=1e-4)
 
 
 def test_a_registered_model_is_plain_files_without_a_users_id(shop):

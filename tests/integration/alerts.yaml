@@ -100,6 +100,19 @@ tests:
           - exp_labels: {model: shop, severity: warning}
             exp_annotations: {summary: The champion of shop is over three days old.}
 
+  - name: two runs held in a row, and not one
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_gate_held_runs{model="shop"}', values: 1x9 2x9 0x9}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: SeqrecVersionsHeld}
+      - eval_time: 15m
+        alertname: SeqrecVersionsHeld
+        exp_alerts:
+          - exp_labels: {model: shop, severity: warning}
+            exp_annotations: {summary: The gate has held 2 runs of shop in a row.}
+      - {eval_time: 25m, alertname: SeqrecVersionsHeld}
+
   - name: nothing has ever reported
     interval: 1m
     alert_rule_test:

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import services
-from helpers import ROOT
+from helpers import QUICK_FLAGS, ROOT
 from processes import SEQREC
 from seqrec.stages import steps
 from services import fetch, free_port, wait_for
@@ -54,6 +54,26 @@ def test_every_query_finds_data_in_a_prometheus_that_watched_a_run(start, night,
         assert {labels["model"] for labels, _ in query(selector)} == {"hstu"}
         for name in set(re.findall(r"seqrec_\w+", " ".join(alert["expr"] for alert in ALERTS))):
             assert query(f"last_over_time({name}[5m])"), name
+
+
+def test_the_gates_reasons_and_a_persons_moves_reach_the_pushgateway(
+    cli, log, tmp_path, monkeypatch
+):
+    with services.pushgateway(tmp_path) as gateway:
+
+        def pushed(name, check=""):
+            page = fetch(f"{gateway.url}/metrics")
+            return float(*re.findall(f"^seqrec_{name}{{.*{check}.*}} (.*)$", page, re.MULTILINE))
+
+        monkeypatch.setenv("SEQREC_PUSHGATEWAY", gateway.url)
+        for seed in range(3):
+            cli("run", "--data", log, *QUICK_FLAGS, f"--set=train.seed={seed}")
+            assert pushed("gate_held_runs") == seed
+        assert [pushed("gate_check_passed", check) for check in ("new_events", "volume")] == [0, 1]
+        cli("models", "promote", "hstu@3")
+        assert (pushed("gate_held_runs"), pushed("champion_version")) == (0, 3)
+        cli("models", "rollback", "hstu")
+        assert (pushed("champion_pinned"), pushed("champion_version")) == (1, 1)
 
 
 def test_the_exit_handler_speaks_for_a_stage_that_was_killed(

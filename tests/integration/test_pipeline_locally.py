@@ -18,11 +18,19 @@ def test_the_committed_pipeline_registers_and_trains_again_on_new_data(cli, s3, 
     for night in range(nights):
         s3.put_object(Bucket=bucket, Key="log.csv", Body=walks(seed=night).write_csv())
         data, settings = f"s3://{bucket}/log.csv", write_pairs(QUICK)
-        pipeline(data=data, store=store, name="1.10", settings=settings, launcher="inline")
+        pipeline(
+            data=data,
+            store=store,
+            name="1.10",
+            settings=settings,
+            launcher="inline",
+            no_promote="yes",
+        )
     models = cli("models", "list", "--store", store, "--json").json["models"]
     assert [(each["model"], each["version"]) for each in models] == [("1.10", 1), ("1.10", 2)][
         :nights
     ]
+    assert not any(each["aliases"] for each in models)
     assert len({json.dumps(each["metrics"]) for each in models}) == nights
     outputs = Path("outputs")
     assert all("<h1>" in path.read_text() for path in outputs.rglob("report") if path.is_file())

@@ -127,9 +127,11 @@ def test_sizes_follow_the_data_and_yield_to_the_recipe(tmp_path):
     many, few = (Training(prepared, recipe_of()).sizes() for prepared in (dense, sparse))
     assert many["model.window"] > few["model.window"]
     assert many["model.dropout"] < few["model.dropout"]
+    assert many["train.warm_epochs"] < many["train.epochs"] / 10
     fixed = recipe_of({"model.window": 7, "train.epochs": 100, "model.dropout": "auto"})
     resolved = fixed.choose(Training(dense, fixed).sizes())
     assert (resolved.model.window, resolved.train.epochs) == (7, 100)
+    assert resolved.train.warm_epochs == 100
     assert resolved.model.dropout == many["model.dropout"]
     assert resolved.train.batch_size > many["train.batch_size"]
 

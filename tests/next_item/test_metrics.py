@@ -5,11 +5,8 @@ import pytrec_eval
 import torch
 
 from helpers import sequences_of
-from seqrec.tasks.next_item.baselines import fit_baselines
 from seqrec.tasks.next_item.metrics import summarize
 from seqrec.tasks.next_item.ranking import Catalogue, Queries, Ranker
-
-DAY = 86400
 
 
 def rank(scores, histories, targets, repeats=False, unknown=0):
@@ -79,26 +76,3 @@ def test_seen_items_compete_only_with_repeats():
 def test_a_history_of_unknown_items_gets_the_popular_ones():
     rows = rank(np.array([[3.0, 2, 1]] * 2), [[3], [3, 1]], [[2], [2]], unknown=1)
     assert rows["top"].to_list() == [[2, 1, 0], [0, 2, -1]]
-
-
-def baseline_list(name, training, history, as_of):
-    ranker = Ranker(Catalogue.of(training), fit_baselines(training)[name], repeats=False)
-    queries = Queries(sequences_of([history], len(training.vocabulary)), np.array([as_of], float))
-    lists = ranker.top(queries, 10)
-    listed = lists.items[0] >= 0
-    assert len(set(lists.scores[0][listed])) == listed.sum(), "a baseline breaks its own ties"
-    return lists.items[0][listed].tolist()
-
-
-def test_the_popularity_baselines():
-    days = [[0, 1, 1, 2], [30, 31, 31], [29]]
-    training = sequences_of([[1, 1, 1, 4], [2, 3, 3], [0]], 5, [np.array(d) * DAY for d in days])
-    assert baseline_list("most_popular", training, [0], 0) == [1, 3, 2, 4]
-    assert baseline_list("recently_popular", training, [0], 90 * DAY) == [3, 2, 1, 4]
-    assert baseline_list("recently_popular", training, [0], 3 * DAY) == [1, 4, 3, 2]
-
-
-def test_item_to_item_follows_the_latest_items_and_never_pairs_two_users_events():
-    training = sequences_of([[0, 1], [0, 1], [2, 3], [2, 3], [4, 4, 4]], 5)
-    assert baseline_list("item_to_item", training, [0, 2], 99) == [3, 1, 4]
-    assert baseline_list("item_to_item", training, [3], 99) == [2, 4, 0, 1]

@@ -74,7 +74,7 @@ def test_minimum_counts_use_training_events_for_the_scored_vocabulary_and_all_fo
 
 def test_a_log_without_times_is_split_by_leaving_one_out(tmp_path):
     prepared, _ = prepare(walks().drop("time"), tmp_path / "auto")
-    assert (prepared.split, prepared.timed) == ("leave_one_out", False)
+    assert (prepared.facts.split, prepared.facts.timed) == ("leave_one_out", False)
     with pytest.raises(InputError, match="has no times"):
         prepare(walks().drop("time"), tmp_path / "asked", {"data.split": "time"})
 
@@ -87,7 +87,7 @@ def test_a_log_without_times_is_split_by_leaving_one_out(tmp_path):
         (walks().with_columns(time=pl.lit(START)), {}, "data.split=leave_one_out"),
         (walks(), {"data.holdout": "900d"}, "data.holdout"),
         (walks(), {"data.min_item_events": 999}, "data.min_item_events"),
-        (walks(items=2), LEAVE_ONE_OUT, "data.repeats=true"),
+        (walks(items=2), LEAVE_ONE_OUT | {"data.repeats": False}, "data.repeats=true"),
     ],
 )
 def test_too_little_data_names_the_fix(tmp_path, events, values, fix):

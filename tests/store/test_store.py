@@ -20,7 +20,16 @@ def writer(text):
 
 
 def add_version(registry, run_id):
-    version = Version(run_id=run_id, created="", model="", users="", promoted=False, reason="")
+    version = Version(
+        run_id=run_id,
+        created="",
+        model="",
+        users="",
+        promoted=False,
+        held=True,
+        data_passed=True,
+        reason="",
+    )
     return registry.change("m", lambda index: index.add(version))
 
 
@@ -109,10 +118,10 @@ def test_each_rollback_undoes_one_more_promotion(storage):
     for number in range(4):
         add_version(registry, f"run-{number}")
     for number in (1, 2, 2, 4):
-        registry.promote(f"m@{number}")
-    assert registry.rollback("m").after == 2
-    registry.promote("m@3")
-    assert [registry.rollback("m").after for _ in range(2)] == [2, 1]
+        registry.promote(f"m@{number}", "champion", "")
+    assert registry.rollback("m", "") == 2
+    registry.promote("m@3", "champion", "")
+    assert [registry.rollback("m", "") for _ in range(2)] == [2, 1]
     with pytest.raises(InputError, match="no earlier champion"):
-        registry.rollback("m")
+        registry.rollback("m", "")
     assert (registry.resolve("m").number, registry.resolve("m@latest").number) == (1, 4)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     import numpy as np
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import Tensor, device, nn
 
+    from seqrec.settings import GateSettings
+
 Json = dict[str, Any]
 Metrics = dict[str, float]
-Split = Literal["valid", "test"]
 
 # The folder of the preprocessed data that is registered apart from the model.
 USERS = "users"
@@ -127,8 +128,19 @@ class Observer(Protocol):
     def finished_epoch(self, epoch: Epoch) -> None: ...
 
 
+@dataclass(frozen=True)
+class Registered:
+    """A registered model's files. `users` fetches its users artifact."""
+
+    folder: Path
+    users: Callable[[], Path]
+
+
 class Training(Protocol):
     """A task's side of the train stage."""
+
+    def start_from(self, parent: Registered) -> str | None:
+        """Make the fit start from this model's scored weights, or say why it cannot."""
 
     def sizes(self) -> Json:
         """Values for the recipe's `auto` keys, by dotted name, from the training data alone."""
@@ -152,31 +164,81 @@ class Example:
     expected: list[str]
 
 
-class Evaluation(Protocol):
-    """A task's side of the evaluate stage."""
+@dataclass(frozen=True)
+class Check:
+    """One of the gate's conditions. The detail is a sentence, and holds no user's id."""
+
+    name: str
+    passed: bool
+    detail: str
+
+
+class Scoring(Protocol):
+    """Named sets of examples, and how a model does on them."""
 
     @property
     def protocol(self) -> str:
-        """How the examples were made and scored, in a few sentences for the report."""
+        """How the examples were made and scored, in a few sentences."""
 
     def model(self, folder: Path, device: device) -> Any:
         """The predictor on a model's scored weights."""
 
-    def baselines(self) -> Mapping[str, Any]:
-        """Predictors that a model has to beat, by name."""
-
-    def count(self, split: Split) -> int:
+    def count(self, split: str) -> int:
         """The number of examples."""
 
-    def rows(self, predictor: Any, split: Split, ids: NDArray[np.int64]) -> pl.DataFrame:
+    def rows(self, predictor: Any, split: str, ids: NDArray[np.int64]) -> pl.DataFrame:
         """A row for each of these examples, in their order."""
 
     def summarize(self, rows: pl.DataFrame) -> Metrics: ...
 
-    def groups(self, split: Split) -> pl.DataFrame:
+    def for_keeping(self, predictor: Any, split: str, rows: pl.DataFrame) -> pl.DataFrame:
+        """All the rows of a set, in the user's own ids."""
+
+
+class Evaluation(Scoring, Protocol):
+    """A task's side of the evaluate stage."""
+
+    @property
+    def splits(self) -> Sequence[str]:
+        """`valid`, which chose the weights, `test`, and any further validation sets."""
+
+    @property
+    def floors(self) -> Sequence[str]:
+        """The baselines that the gate requires a model to beat."""
+
+    def variants(self, folder: Path, device: device) -> Mapping[str, Any]:
+        """Predictors that show what each part of the model adds."""
+
+    def served(self, folder: Path) -> Mapping[str, Any]:
+        """Predictors on the served weights: `model`, and any of the variants."""
+
+    def serving_fault(self, folder: Path) -> str | None:
+        """What goes wrong when the model is loaded and asked as a client would."""
+
+    def baselines(self) -> Mapping[str, Any]:
+        """Predictors that a model should beat, by name."""
+
+    def unseen_by(self, model: Registered, split: str) -> str:
+        """The name of a set like this one, less all that the model may have trained on."""
+
+    def breadth(self, rows: pl.DataFrame) -> int | None:
+        """The number of distinct answers, for a task in which a collapse of it is a fault."""
+
+    def check_data(self, champion: Registered, limits: GateSettings) -> list[Check]: ...
+
+    def groups(self, split: str) -> pl.DataFrame:
         """A row per example and an Enum column for each way of breaking the results down."""
 
-    def examples(self, predictor: Any, split: Split) -> list[Example]: ...
+    def examples(self, predictor: Any, split: str) -> list[Example]: ...
+
+
+@dataclass(frozen=True)
+class Side:
+    """A further input that a recipe names."""
+
+    uri: str
+    is_data: bool
+    """Data is read into parts, like `--data`. Anything else is one file, handed over as it is."""
 
 
 class Task(Protocol):
@@ -184,15 +246,25 @@ class Task(Protocol):
 
     GOAL: Goal
 
-    def preprocess(self, parts: list[Path], recipe: Any, folder: Path) -> Json:
+    def sides(self, recipe: Any) -> Mapping[str, Side]: ...
+
+    def preprocess(
+        self, parts: list[Path], recipe: Any, folder: Path, sides: Mapping[str, list[Path]]
+    ) -> Json:
         """Write what training and evaluation read, and return facts for the report.
 
         Whatever serving needs to know of users goes in `folder / USERS`.
         """
 
+    def newest_event(self, prepared: Path) -> float | None:
+        """In epoch seconds, if the data has times."""
+
     def training(self, prepared: Path, recipe: Any) -> Training: ...
 
     def evaluation(self, prepared: Path, recipe: Any) -> Evaluation: ...
+
+    def comparison(self, parts: list[Path], recipe: Any, models: Sequence[Registered]) -> Scoring:
+        """A set named `test`, from data that none of the models trained on."""
 
 
 class Recommender(Protocol):
@@ -204,7 +276,9 @@ class Recommender(Protocol):
 
     def users(self) -> pl.Series: ...
 
-    def for_users(self, users: pl.Series, as_of: pl.Series, k: int) -> pl.DataFrame:
+    def for_users(self, users: pl.Series, as_of: pl.Series, k: int, new_only: bool) -> pl.DataFrame:
         """A null `as_of` is the newest ingested event."""
 
-    def for_history(self, items: pl.Series, as_of: float | None, k: int) -> pl.DataFrame: ...
+    def for_history(
+        self, items: pl.Series, as_of: float | None, k: int, new_only: bool
+    ) -> pl.DataFrame: ...

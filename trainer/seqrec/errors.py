@@ -27,6 +27,10 @@ class Diverged(SeqrecError):
     """The loss, the gradient or the weights are no longer finite."""
 
 
+class Damaged(SeqrecError):
+    """Something stored is gone, or is not as it was written."""
+
+
 class Stopped(SeqrecError):
     """The process was asked to end."""
 

@@ -1,9 +1,11 @@
 """The parts of a recipe that every task shares. A task adds its own sections."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -14,7 +16,10 @@ from pydantic import (
     model_validator,
 )
 
+from seqrec.errors import InputError
+
 Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 # Marks a key that is chosen when a run starts, unless the recipe gives it a value.
 AUTO = "auto"
@@ -28,6 +33,15 @@ def duration_seconds(text: str) -> float | None:
     """`14d` in seconds, or None if the text is no duration."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text)
     return float(match[1]) * _UNIT_SECONDS[match[2]] if match else None
+
+
+def _check_duration(text: str) -> str:
+    if not duration_seconds(text):
+        raise ValueError("should be a duration like 90d or 36h")
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_check_duration)]
 
 
 class Section(BaseModel):
@@ -79,11 +93,19 @@ class TrainSettings(Section):
     """Passes over the training data in the fit phase."""
     refit_epochs: Annotated[NonNegativeInt, AUTO] = 0
     """Passes over all the data that make the served weights. With 0 the scored ones are served."""
+    warm_start: bool = True
+    """Whether the fit starts from the champion's scored weights, where it can."""
+    warm_epochs: Annotated[PositiveInt, AUTO] = 1
+    """The fit's passes after a warm start. `auto` is `train.epochs` if the recipe sets that."""
+    warm_rate_scale: PositiveFloat = 0.3
+    """The peak rate after a warm start, as a multiple of `train.learning_rate`."""
+    cold_every: PositiveInt = 7
+    """Of this many champions in a line, one starts cold, so that drift cannot pile up."""
     max_minutes: PositiveFloat | None = None
     """Stops training after this long. It does not shorten the schedule."""
     batch_size: Annotated[PositiveInt, AUTO] = 128
     """Examples in an update."""
-    microbatch_tokens: PositiveInt = 4096
+    microbatch_tokens: Annotated[PositiveInt, AUTO] = 4096
     """An update accumulates gradients over microbatches of at most this many padded tokens."""
     learning_rate: Annotated[PositiveFloat, AUTO] = 1e-3
     """AdamW's peak rate."""
@@ -132,6 +154,27 @@ class EvaluateSettings(Section):
     """Bootstrap resamples behind each confidence interval."""
 
 
+class GateSettings(Section):
+    confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.9
+    """How sure, one-sided, a paired test has to be that one predictor is the better."""
+    margin: NonNegativeFloat = 0.02
+    """How far a version may fall behind the champion, as a share of the champion's figure."""
+    served_margin: NonNegativeFloat = 0.2
+    """How far the served weights may fall behind the scored ones, in the same way."""
+    max_coverage_drop: Fraction = 0.5
+    """The share of the champion's coverage that may be lost."""
+    max_shrink: Fraction = 0.2
+    """The share by which the events, or the users, may be fewer than the champion's."""
+    max_backfill: NonNegativeFloat = 0.8
+    """The share by which the events of the champion's own period may have grown."""
+    max_unknown_share: Fraction = 0.5
+    """The share of items that may be new to the champion, and of its users that may be gone."""
+    require_new_events: bool = True
+    """Whether a log with no events beyond the champion's is held."""
+    max_event_age: Duration | None = None
+    """How old the newest event may be by the clock, like `36h`."""
+
+
 class Recipe(Section):
     """Everything that decides a model, apart from its data."""
 
@@ -139,6 +182,19 @@ class Recipe(Section):
     """What the model learns."""
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    gate: GateSettings = GateSettings()
+
+
+def by_key(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """A later value replaces an earlier one, but a second filter must not undo the first."""
+    values: dict[str, str] = {}
+    for key, value in pairs:
+        if key == "data.where" and key in values:
+            raise InputError(
+                "data.where is given twice. Give it once, with `and` between the conditions."
+            )
+        values[key] = value
+    return values
 
 
 def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:

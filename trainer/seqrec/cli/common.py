@@ -13,6 +13,9 @@ StoreOption = Annotated[
     typer.Option(metavar="URI", help="The store. Default: $SEQREC_STORE, then ./seqrec-store."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+NoPromoteOption = Annotated[
+    bool, typer.Option("--no-promote", help="Only report the gate's verdict.")
+]
 SettingsOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe. Repeatable."),
@@ -27,6 +30,12 @@ def read_pair(text: str, flag: str) -> tuple[str, str]:
     if not equals:
         raise InputError(f"{flag} {text} has no value. Write it like {flag} {text}=10.")
     return key.strip(), value.strip()
+
+
+def read_settings(texts: list[str] | None) -> dict[str, str]:
+    from seqrec.settings import by_key
+
+    return by_key(read_pair(text, "--set") for text in texts or [])
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seqrec.cli.common import JsonOption, SettingsOption, print_json, read_pair
+from seqrec.cli.common import (
+    JsonOption,
+    NoPromoteOption,
+    SettingsOption,
+    print_json,
+    read_pair,
+    read_settings,
+)
 from seqrec.errors import InputError, SeqrecError
 
 if TYPE_CHECKING:
@@ -64,7 +71,7 @@ def merged(
     values = (earlier or {}) | dict(read_pair(text, "--param") for text in more or [])
     values |= {name: value for name, value in flags.items() if value is not None}
     if settings:
-        changed = dict(read_pair(text, "--set") for text in settings)
+        changed = read_settings(settings)
         values["settings"] = write_pairs(
             read_pairs(values.get("settings", ""), "settings") | changed
         )
@@ -80,6 +87,7 @@ def submit(
     image: ImageOption = None,
     workers: WorkersOption = None,
     parameters: ParametersOption = None,
+    no_promote: NoPromoteOption = False,
     resume: Annotated[Text, typer.Option(metavar="RUN_ID", help="Go on with this run.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait, and fail if the run does.")] = False,
     pipeline: PipelineOption = None,
@@ -100,6 +108,8 @@ def submit(
         print(f"Note: KFP has no run '{resume}', so only its id is passed on.", file=sys.stderr)
     flags = {"recipe": recipe, "data": data, "store": store, "name": name, "image": image}
     values = merged(earlier, settings, parameters, workers=workers, **flags)
+    if no_promote:
+        values["no_promote"] = "true"
     if resume is not None:
         values["run_id"] = values.get("run_id") or resume
     started = kubeflow.submit(Pipeline(pipeline), values, service_account)

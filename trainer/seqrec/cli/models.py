@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,16 +10,22 @@ import typer
 from seqrec.cli.common import (
     JsonOption,
     ModelArgument,
+    SettingsOption,
     StoreOption,
     print_json,
     print_table,
     print_yaml,
+    read_settings,
 )
 
 if TYPE_CHECKING:
     from seqrec.store.registry import Registry
 
-app = typer.Typer(help="List, show, promote and roll back registered models.", no_args_is_help=True)
+app = typer.Typer(
+    help="List, compare, promote and roll back registered models.", no_args_is_help=True
+)
+
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the log.")]
 
 
 def _registry(store: str | None) -> Registry:
@@ -36,7 +43,17 @@ def list_models(
 ) -> None:
     """List the versions of every model, or of one."""
     registry = _registry(store)
-    keys = ("model", "version", "aliases", "created", "run_id", "goal", "metrics")
+    keys = (
+        "model",
+        "version",
+        "aliases",
+        "pinned",
+        "promoted",
+        "created",
+        "run_id",
+        "goal",
+        "metrics",
+    )
     versions = [
         {key: details[key] for key in keys}
         for model in (registry.names() if name is None else [name])
@@ -55,13 +72,14 @@ def _list_row(version: dict[str, Any]) -> list[object]:
     goal = version["goal"]
     figures = [metrics[goal] if metrics else "-" for metrics in version["metrics"].values()]
     aliases = ",".join(version["aliases"]) or "-"
+    aliases += " (pinned)" * version["pinned"]
     named = [version["model"], version["version"], aliases, version["created"]]
     return [*named, goal, *figures, version["run_id"]]
 
 
 @app.command()
 def show(model: ModelArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """Show a version's metrics, lineage and recipe, and the log of promotions."""
+    """Show a version's metrics, gate, lineage and recipe, and the log of moves."""
     registry = _registry(store)
     details = registry.describe(registry.resolve(model))
     (print_json if as_json else print_yaml)(details)
@@ -70,22 +88,113 @@ def show(model: ModelArgument, store: StoreOption = None, as_json: JsonOption = 
 @app.command()
 def promote(
     model: Annotated[str, typer.Argument(metavar="NAME@VERSION")],
+    alias: Annotated[str, typer.Option(metavar="NAME", help="The alias to set.")] = "champion",
+    reason: ReasonOption = "promoted by hand",
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Make a version the champion. Repeating it is harmless."""
-    found, move = _registry(store).promote(model)
-    _print_champion(found.name, found.number, move is not None, as_json)
+    """Make a version the champion, whatever the gate said, or give it another alias."""
+    registry = _registry(store)
+    found, moved, unpinned = registry.promote(model, alias, reason)
+    text = f"is {'now' if moved else 'already'} {'the champion' if alias == 'champion' else alias}."
+    text += " The pin is lifted." * unpinned
+    _announce(registry, found.name, found.number, moved, as_json, text, alias)
 
 
 @app.command()
-def rollback(name: str, store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """Go back to the champion before this one."""
-    _print_champion(name, _registry(store).rollback(name).after, True, as_json)
+def rollback(
+    name: str,
+    reason: ReasonOption = "rolled back",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Go back to the champion before this one, and pin it."""
+    registry = _registry(store)
+    text = f"is now the champion, and is pinned until `seqrec models unpin {name}`."
+    _announce(registry, name, registry.rollback(name, reason), True, as_json, text)
 
 
-def _print_champion(name: str, version: int, changed: bool, as_json: bool) -> None:
+@app.command()
+def pin(
+    name: str,
+    reason: ReasonOption = "pinned by hand",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Keep runs from replacing the champion."""
+    registry = _registry(store)
+    _announce(registry, name, *registry.set_pin(name, True, reason), as_json, "is pinned.")
+
+
+@app.command()
+def unpin(
+    name: str,
+    reason: ReasonOption = "unpinned by hand",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Let runs replace the champion again."""
+    registry = _registry(store)
+    _announce(registry, name, *registry.set_pin(name, False, reason), as_json, "is not pinned.")
+
+
+def _announce(
+    registry: Registry,
+    name: str,
+    version: int,
+    changed: bool,
+    as_json: bool,
+    text: str,
+    alias: str = "champion",
+) -> None:
+    from seqrec.stages.news import push_model
+    from seqrec.telemetry.console import messages
+
+    with messages(quiet=True):
+        push_model(registry.storage, name, os.environ.get("SEQREC_PUSHGATEWAY"))
     if as_json:
-        print_json({"model": name, "version": version, "changed": changed})
+        pinned = registry.index(name).pin is not None
+        print_json(
+            {
+                "model": name,
+                "version": version,
+                "alias": alias,
+                "changed": changed,
+                "pinned": pinned,
+            }
+        )
     else:
-        print(f"{name}@{version} is {'now' if changed else 'already'} the champion.")
+        print(f"{name}@{version} {text}")
+
+
+@app.command()
+def compare(
+    first: Annotated[str, typer.Argument(metavar="A", help="A model, as NAME@3 or NAME@ALIAS.")],
+    data: Annotated[str, typer.Option(metavar="URI", help="A file, a folder or a glob.")],
+    second: Annotated[str | None, typer.Argument(metavar="B", help="One to set beside it.")] = None,
+    settings: SettingsOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score one or two versions on new data, without training."""
+    from seqrec.stages.compare import compare as compare_versions
+    from seqrec.telemetry.console import messages
+
+    references = [first] if second is None else [first, second]
+    with messages(quiet=True):
+        result = compare_versions(_registry(store), references, data, read_settings(settings))
+    if as_json:
+        print_json(result)
+        return
+    metrics = result["metrics"]
+    shown = dict.fromkeys(metric for each in metrics.values() for metric in each)
+    print_table(
+        ["metric", *metrics], ([m, *(each.get(m) for each in metrics.values())] for m in shown)
+    )
+    print(f"\n{result['examples']:,} examples. {result['protocol']}")
+    if second is not None:
+        (a, b), (low, high) = metrics, result["gain_interval"]
+        print(
+            f"{a} gains {result['gain']:+.4f} {result['goal']} over {b} "
+            f"(95% interval {low:+.4f} to {high:+.4f})."
+        )

@@ -32,6 +32,9 @@ def recommend(
         str | None,
         typer.Option(metavar="TIME", help="Epoch seconds or ISO. Default: the newest event."),
     ] = None,
+    new_only: Annotated[
+        bool, typer.Option("--new-only", help="Leave out the items that the user has had.")
+    ] = False,
     output: Annotated[
         str | None, typer.Option(metavar="URI", help="Write a .csv or .parquet file.")
     ] = None,
@@ -50,7 +53,7 @@ def recommend(
             "Say whom to recommend for, with one of --user, --history, --users, --all."
         )
     loaded = load_version(model, store)
-    question = Question(loaded, k, as_of)
+    question = Question(loaded, k, as_of, new_only)
     answers: Iterable[pl.DataFrame]
     if history is not None:
         answers = [question.for_history(_typed_items(history))]

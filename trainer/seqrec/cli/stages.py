@@ -7,12 +7,14 @@ import typer
 
 from seqrec.cli.common import (
     JsonOption,
+    NoPromoteOption,
     SettingsOption,
     StoreOption,
     print_json,
     print_table,
-    read_pair,
+    read_settings,
 )
+from seqrec.errors import SeqrecError
 
 _COMMANDS = {
     "run": "Run all five stages, reusing what has not changed.",
@@ -20,7 +22,7 @@ _COMMANDS = {
     "preprocess": "Stage 2: split the data and prepare it for training.",
     "train": "Stage 3: train the model.",
     "evaluate": "Stage 4: score the model beside the baselines.",
-    "register": "Stage 5: register the model as a numbered version.",
+    "register": "Stage 5: register a numbered version, and promote it if it passed the gate.",
 }
 
 
@@ -48,6 +50,10 @@ def _command(only: str | None) -> Callable[..., None]:
             str | None, typer.Option(metavar="ID", help="The run to start or to continue.")
         ] = None,
         settings: SettingsOption = None,
+        no_promote: NoPromoteOption = False,
+        fail_if_held: Annotated[
+            bool, typer.Option("--fail-if-held", help="Exit with 1 if the version is held.")
+        ] = False,
         workers: Annotated[
             int | None,
             typer.Option(
@@ -77,8 +83,7 @@ def _command(only: str | None) -> Callable[..., None]:
         from seqrec.stages.run import Request
         from seqrec.telemetry.console import messages
 
-        changed = dict(read_pair(text, "--set") for text in settings or [])
-        request = Request(recipe, data, store, name, run_id, changed)
+        request = Request(recipe, data, store, name, run_id, read_settings(settings), no_promote)
         with messages(quiet):
             result = run_stages(
                 request, Resources(workers, device, metrics_port, pushgateway), only
@@ -89,6 +94,8 @@ def _command(only: str | None) -> Callable[..., None]:
             print_json(result)
         else:
             _print_result(result, only)
+        if fail_if_held and result.get("held"):
+            raise SeqrecError(f"The run made no new champion. {result['reason']}")
 
     return command
 
@@ -97,7 +104,7 @@ def _print_result(result: dict[str, Any], only: str | None) -> None:
     if "verdict" in result:
         if test := result["metrics"]["test"]:
             shown = [metric for metric in test if metric.endswith("@10") or "@" not in metric]
-            rows = {"model": test, **result["baselines"]}
+            rows = {"model": test, **result["variants"], **result["baselines"]}
             print()
             print_table(["test", *shown], ([n, *(m[s] for s in shown)] for n, m in rows.items()))
         print(f"\n{result['verdict']['headline']} {result['verdict']['detail']}")
@@ -105,4 +112,6 @@ def _print_result(result: dict[str, Any], only: str | None) -> None:
     if "version" in result:
         print(f"Model: {result['model']}@{result['version']}. {result['reason']}")
     elif only:
+        if "gate" in result:
+            print(" ".join(["Gate:", *(result["gate"]["reasons"] or ["passed."])]))
         print(f"Finished {only} of the run {result['run_id']}")

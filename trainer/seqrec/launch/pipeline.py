@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from seqrec.errors import InputError, did_you_mean
-from seqrec.launch.placement import Placement, read_pairs, require_shared
+from seqrec.launch.placement import Placement, read_pairs, read_switch, require_shared
 from seqrec.recipes.builtin import DEFAULT_RECIPE, builtin_names
 from seqrec.recipes.loader import check_recipe, read_recipe
 from seqrec.store.documents import check_name
@@ -36,6 +36,7 @@ class Pipeline:
         values = self.defaults | dict(given)
         require_shared(values["store"])
         Placement.of(values)
+        read_switch(values.get("no_promote", ""), "no_promote")
         for name, what in (("name", "model name"), ("run_id", "run id")):
             if values[name]:
                 check_name(values[name], what)

@@ -14,10 +14,12 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
 )
 
 from seqrec.errors import InputError, did_you_mean
+from seqrec.settings import by_key
 from seqrec.store.locations import in_s3, split_s3
 
 _UNITS = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
@@ -134,12 +136,20 @@ def read_pairs(text: str, parameter: str) -> dict[str, str]:
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
-        return dict(word.split("=", 1) for word in lexer)
+        pairs = [(key, value) for key, value in (word.split("=", 1) for word in lexer)]
     except ValueError:
         raise InputError(
             f"{parameter} cannot be read. Write KEY=VALUE pairs with spaces between them, and put "
             "quotes around a value that holds a space."
         ) from None
+    return by_key(pairs)
+
+
+def read_switch(text: str, parameter: str) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(text or False)
+    except ValidationError:
+        raise InputError(f"{parameter} cannot be '{text}'. Give true or false.") from None
 
 
 def write_pairs(pairs: Mapping[str, str]) -> str:

@@ -46,6 +46,12 @@ def full_softmax(
     return torch.stack(sums).logsumexp(0) - _precise(positive)
 
 
+def shared_softmax(logits: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """The cross-entropy of targets at these places of [P, C] logits. A row may have many."""
+    own = logits.flatten().index_select(0, rows * logits.shape[1] + columns)
+    return _LogSumExp.apply(_precise(logits), None).index_select(0, rows) - _precise(own)
+
+
 def _precise(logits: Tensor) -> Tensor:
     return logits.to(torch.promote_types(logits.dtype, torch.float32))
 

@@ -6,7 +6,8 @@ data:
   columns: {user: null, item: null, time: null}  # null finds the usual names
   split: auto
   holdout: 0.05
-  repeats: false
+  repeats: auto
+  baskets: auto
 
 model:
   encoder: hstu
@@ -15,6 +16,7 @@ model:
   blocks: 2
   heads: 1
   dropout: auto
+  blend: auto
 
 loss:
   kind: sampled_softmax
@@ -25,6 +27,8 @@ train:
   seed: 0
   epochs: auto
   refit_epochs: auto
+  warm_start: true
+  cold_every: 7
   batch_size: auto
   learning_rate: auto
   clip_norm: 5

@@ -3,6 +3,8 @@ task: next_item
 
 data:
   split: leave_one_out
+  repeats: false
+  baskets: false
 
 model:
   encoder: sasrec
@@ -14,6 +16,8 @@ model:
   output_norm: l2
   normalize_items: true
   temperature: 0.05
+  blend: false
+  surges: false
 
 loss:
   kind: sampled_softmax
@@ -26,6 +30,7 @@ loss:
 train:
   epochs: 101
   refit_epochs: 0
+  warm_start: false
   batch_size: 128
   learning_rate: 0.001
   schedule: constant

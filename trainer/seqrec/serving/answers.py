@@ -54,15 +54,17 @@ def requests_for(users: Iterable[object]) -> pl.DataFrame:
 class Question:
     """One question to a model. It counts what the asker should be told about the answers."""
 
-    def __init__(self, model: Loaded, k: int, as_of: Time | None) -> None:
+    def __init__(self, model: Loaded, k: int, as_of: Time | None, new_only: bool = False) -> None:
         if not isinstance(k, int) or k < 1:
             raise InputError(f"k cannot be {k!r}. Give a whole number of at least 1.")
-        self._model, self._k = model, k
+        self._model, self._k, self._new_only = model, k, new_only
         self._as_of = None if as_of is None else parse_time(as_of)
         self.counts = Counter(dict.fromkeys(("lists", *_NOTES), 0))
 
     def for_history(self, items: Iterable[object]) -> pl.DataFrame:
-        answer = self._model.predictor.for_history(clean_ids(items), self._as_of, self._k)
+        answer = self._model.predictor.for_history(
+            clean_ids(items), self._as_of, self._k, self._new_only
+        )
         return self._counted(answer.with_columns(user=pl.lit(None, pl.String)))
 
     def for_users(self, requests: pl.DataFrame | None) -> Iterator[pl.DataFrame]:
@@ -73,7 +75,7 @@ class Question:
         for start in range(0, max(1, len(requests)), _CHUNK_USERS):
             chunk = requests.slice(start, _CHUNK_USERS)
             as_of = chunk["as_of"] if self._as_of is None else chunk["as_of"].fill_null(self._as_of)
-            answers = predictor.for_users(clean_ids(chunk["user"]), as_of, self._k)
+            answers = predictor.for_users(clean_ids(chunk["user"]), as_of, self._k, self._new_only)
             yield self._counted(answers.with_columns(chunk["user"]))
 
     def rows(self, answers: pl.DataFrame) -> pl.DataFrame:

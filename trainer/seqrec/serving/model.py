@@ -42,11 +42,12 @@ class Model:
         history: Iterable[str | int] | None = None,
         k: int = 10,
         as_of: Time | None = None,
+        new_only: bool = False,
     ) -> Recommendation:
         """The top k for a stored user, or for a history of item ids with the oldest first."""
         if (user is None) == (history is None) or isinstance(history, str):
             raise InputError("Give either a user or a history, which is a list of item ids.")
-        question = Question(self._loaded, k, as_of)
+        question = Question(self._loaded, k, as_of, new_only)
         if history is None:
             answer = next(question.for_users(requests_for([user])))
         else:
@@ -62,12 +63,17 @@ class Model:
         )
 
     def recommend_many(
-        self, users: Iterable[str | int] | None = None, *, k: int = 10, as_of: Time | None = None
+        self,
+        users: Iterable[str | int] | None = None,
+        *,
+        k: int = 10,
+        as_of: Time | None = None,
+        new_only: bool = False,
     ) -> pl.DataFrame:
         """`user`, `item`, `rank`, `score` and `model_version` for these users, or for everyone."""
         if isinstance(users, str):
             raise InputError("Give a list of users. For one user there is `recommend`.")
-        question = Question(self._loaded, k, as_of)
+        question = Question(self._loaded, k, as_of, new_only)
         requests = None if users is None else requests_for(iter(users))
         rows = pl.concat(map(question.rows, question.for_users(requests)))
         for note in question.notes():

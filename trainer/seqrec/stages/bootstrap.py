@@ -45,6 +45,12 @@ class Bootstrap:
         gain = goal.gain(self.metrics[name], self.metrics[over])
         return gain, self._around(gain, list(map(goal.gain, self._draws[name], self._draws[over])))
 
+    def sureness(self, goal: Goal, name: str, over: str) -> float:
+        """The share of the resamples in which `name` is the better."""
+        draws = np.array(list(map(goal.gain, self._draws[name], self._draws[over])))
+        gain = goal.gain(self.metrics[name], self.metrics[over])
+        return float(np.mean(self._scale * draws + (1 - self._scale) * gain > 0))
+
     def _around(self, value: float, draws: list[float]) -> Interval:
         """Percentiles, centred on the value: a resample always covers fewer distinct items."""
         tail = (1 - CONFIDENCE) / 2

@@ -15,11 +15,12 @@ from seqrec.launch.local import launch
 from seqrec.launch.orphans import stop_when_orphaned
 from seqrec.stages import evaluate, train
 from seqrec.stages.ingest import ingest
+from seqrec.stages.news import push_model, push_run
 from seqrec.stages.preprocess import preprocess
 from seqrec.stages.register import register
 from seqrec.stages.resources import Resources
 from seqrec.stages.run import Job, Request, Run, open_run
-from seqrec.stages.watch import explained, logged, push_run, reported
+from seqrec.stages.watch import explained, logged, reported
 from seqrec.store.checkpoints import read_index
 from seqrec.telemetry.console import is_quiet, messages
 
@@ -56,6 +57,7 @@ def run(
     name: str | None = None,
     run_id: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    no_promote: bool = False,
     workers: int | None = None,
     device: str = "auto",
     metrics_port: int | None = None,
@@ -67,7 +69,7 @@ def run(
     The arguments are that command's flags. `settings` maps keys like `train.epochs` to values.
     """
     recipe, data = (None if place is None else os.fspath(place) for place in (recipe, data))
-    request = Request(recipe, data, store, name, run_id, settings or {})
+    request = Request(recipe, data, store, name, run_id, settings or {}, no_promote)
     with messages(quiet):
         return run_stages(request, Resources(workers, str(device), metrics_port, pushgateway))
 
@@ -94,6 +96,8 @@ def run_stages(request: Request, resources: Resources, only: str | None = None) 
         finally:
             if only is None and team.leads:
                 push_run(run.storage, run.record.name, resources.gateway, "version" in result)
+        if only == "register" and team.leads:
+            push_model(run.storage, run.record.name, resources.gateway)
         return result
 
 

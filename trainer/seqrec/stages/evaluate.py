@@ -1,148 +1,169 @@
-"""Evaluate: the scored weights beside the baselines, and the report."""
+"""Evaluate: the scored weights beside the baselines and the champion, the gate, and the report."""
 
 import json
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from seqrec.contracts import Evaluation, Goal, Json, Split
+from seqrec.contracts import Json, Scoring
 from seqrec.engine.team import Team
+from seqrec.stages import gate
 from seqrec.stages.bootstrap import Bootstrap
+from seqrec.stages.champion import parent_of, with_parent
+from seqrec.stages.figures import figures, verdict
 from seqrec.stages.report import render_report
 from seqrec.stages.resources import Resources
-from seqrec.stages.results import MODEL, model_metrics
+from seqrec.stages.results import EXAMPLES, METRICS, MODEL, REPORT, model_metrics
 from seqrec.stages.run import Job, Run
 from seqrec.store.artifacts import Artifact
 
 log = logging.getLogger(__name__)
 
-REPORT = "report.html"
-METRICS = "metrics.json"
-_SPLITS: tuple[Split, ...] = ("valid", "test")
-_FEWEST_FOR_A_VERDICT = 20
+_SPLITS = ("valid", "test")
 
 
 def job(run: Run) -> Job:
-    return Job("evaluate", {"train": run.artifact("train").key}, run.config(lambda key: True))
+    # The clock is an input, or a stored verdict would outlive the limit.
+    too_old = gate.is_too_old(_newest_event(run), run.recipe.gate)
+    inputs = {"train": run.artifact("train").key, "too_old": too_old}
+    return with_parent(run, Job("evaluate", inputs, run.config(lambda key: True)))
 
 
 def evaluate(run: Run, team: Team, resources: Resources) -> Json:
     if team.decide(lambda: run.can_reuse(job(run))):
         return team.decide(lambda: _result(run.reuse(job(run))))
     log.info("evaluate: scoring the model and the baselines")
-    with team.patience():
-        evaluation = run.task.evaluation(run.artifact("preprocess").folder, run.recipe)
-        model = evaluation.model(run.artifact("train").folder, team.device)
-        predictors = {MODEL: model, **evaluation.baselines()}
-    rows = {
-        split: {name: _score(evaluation, each, split, team) for name, each in predictors.items()}
-        for split in _SPLITS
-        if evaluation.count(split)
-    }
-    write = partial(_write, run, evaluation, model, rows)
-    return team.decide(lambda: _result(run.produce(job(run), write)))
+    scores = _Scores(run, team)
+    return team.decide(lambda: _result(run.produce(scores.job, scores.write)))
 
 
-def _score(evaluation: Evaluation, predictor: object, split: Split, team: Team) -> pl.DataFrame:
+def score(scoring: Scoring, predictor: object, split: str, team: Team) -> pl.DataFrame:
     """The workers take turns through the examples. The leader gets all the rows, in order."""
-    ids = np.arange(team.rank, evaluation.count(split), team.size)
+    ids = np.arange(team.rank, scoring.count(split), team.size)
     with team.patience():
-        own = evaluation.rows(predictor, split, ids) if len(ids) else None
+        own = scoring.rows(predictor, split, ids) if len(ids) else None
     rows = team.gather(None if own is None else own.with_columns(_example=ids))
     return pl.DataFrame() if rows is None else rows.sort("_example").drop("_example")
 
 
-def _write(
-    run: Run,
-    evaluation: Evaluation,
-    model: object,
-    rows: Mapping[Split, Mapping[str, pl.DataFrame]],
-    folder: Path,
-) -> Json:
-    goal = run.task.GOAL
-    results: Json = {"goal": goal.metric, "protocol": evaluation.protocol}
-    for split in _SPLITS:
-        results[split] = _compare(run, evaluation, rows[split], split) if split in rows else None
-    decisive: Split = "test" if results["test"] else "valid"
-    results |= {"decided_on": decisive, **_verdict(results[decisive], goal, decisive)}
-    (folder / METRICS).write_text(json.dumps(results, indent=2))
-    examples = [asdict(each) for each in evaluation.examples(model, decisive)]
-    earlier = (run.artifact(stage).summary for stage in ("ingest", "preprocess", "train"))
-    (folder / REPORT).write_text(render_report(results, examples, *earlier), encoding="utf-8")
-    return results
+class _Scores:
+    """Every predictor's rows. All workers make them, and the leader writes what follows."""
+
+    def __init__(self, run: Run, team: Team) -> None:
+        self.run, self.team = run, team
+        with team.patience():
+            self.job, folder = job(run), run.artifact("train").folder
+            evaluation = run.task.evaluation(run.artifact("preprocess").folder, run.recipe)
+            self.evaluation, self.parent = evaluation, parent_of(run)
+            self.decisive = "test" if evaluation.count("test") else "valid"
+            self.variants = evaluation.variants(folder, team.device)
+            model = evaluation.model(folder, team.device)
+            self.predictors = {MODEL: model, **self.variants, **evaluation.baselines()}
+            served = evaluation.served(folder)
+            if self.parent:
+                unseen = evaluation.unseen_by(self.parent.files, self.decisive)
+                champion = evaluation.model(self.parent.files.folder, team.device)
+        self.rows = {
+            split: self._score(self.predictors, split)
+            for split in evaluation.splits
+            if evaluation.count(split)
+        }
+        self.served = self._score(served, self.decisive)
+        if self.parent:
+            self.theirs = score(evaluation, champion, unseen, team)
+            self.ours = self.rows[self.decisive][MODEL]
+            if unseen != self.decisive:
+                self.ours = score(evaluation, model, unseen, team)
+
+    def _score(self, predictors: Mapping[str, object], split: str) -> dict[str, pl.DataFrame]:
+        return {name: score(self.evaluation, p, split, self.team) for name, p in predictors.items()}
+
+    def write(self, folder: Path) -> Json:
+        run, evaluation, goal = self.run, self.evaluation, self.run.task.GOAL
+        resampled = {
+            split: Bootstrap(rows, evaluation.summarize, run.recipe.evaluate.resamples)
+            for split, rows in self.rows.items()
+        }
+        by_split = {
+            split: figures(evaluation, split, rows, resampled[split], goal)
+            for split, rows in self.rows.items()
+        }
+        baselines = [name for name in self.predictors if name not in (MODEL, *self.variants)]
+        results: Json = {
+            "goal": goal.metric,
+            "protocol": evaluation.protocol,
+            "baselines": baselines,
+            "variants": list(self.variants),
+            "decided_on": self.decisive,
+            "verdict": verdict(by_split[self.decisive], baselines, goal, self.decisive),
+            **self._gate(resampled[self.decisive]),
+            **{split: by_split.pop(split, None) for split in _SPLITS},
+            "validation_sets": by_split,
+        }
+        (folder / METRICS).write_text(json.dumps(results, indent=2))
+        self._kept_rows().write_parquet(folder / EXAMPLES)
+        shown = [
+            asdict(each) for each in evaluation.examples(self.predictors[MODEL], self.decisive)
+        ]
+        earlier = (run.artifact(stage).summary for stage in ("ingest", "preprocess", "train"))
+        (folder / REPORT).write_text(render_report(results, shown, *earlier), encoding="utf-8")
+        return results
+
+    def _gate(self, scores: Bootstrap) -> Json:
+        run, evaluation, limits = self.run, self.evaluation, self.run.recipe.gate
+        judge = gate.Gate(evaluation, run.task.GOAL, limits, run.recipe.evaluate.resamples)
+        fault, champion = evaluation.serving_fault(run.artifact("train").folder), None
+        popularity, of_data = judge.popularity(scores), []
+        of_model = [popularity, judge.served(fault, self.rows[self.decisive], self.served)]
+        predictable = popularity.passed
+        if self.parent:
+            paired, champion = judge.champion(self.parent.number, self.ours, self.theirs)
+            of_model += paired
+            of_data += evaluation.check_data(self.parent.files, limits)
+            predictable |= "metrics" in champion and all(
+                judge.goal.gain(champion["metrics"], over=scores.metrics[name]) > 0
+                for name in evaluation.floors
+            )
+        if limits.max_event_age:
+            of_data.append(gate.event_age(_newest_event(run), self.job.inputs["too_old"], limits))
+        return {"gate": gate.verdict(of_model, of_data, predictable), "champion": champion}
+
+    def _kept_rows(self) -> pl.DataFrame:
+        return pl.concat(
+            self.evaluation.for_keeping(self.predictors[name], split, rows).select(
+                pl.lit(split).alias("set"), pl.lit(name).alias("predictor"), pl.all()
+            )
+            for split, by_predictor in self.rows.items()
+            for name, rows in by_predictor.items()
+        )
+
+
+def _newest_event(run: Run) -> float | None:
+    if run.recipe.gate.max_event_age is None:
+        return None
+    return run.task.newest_event(run.artifact("preprocess").folder)
 
 
 def _result(evaluated: Artifact) -> Json:
     results = evaluated.summary
-    decisive = results[results["decided_on"]]
+
+    def test_metrics(names: list[str]) -> Json:
+        return {name: results["test"] and results["test"]["metrics"][name] for name in names}
+
     return {
         "goal": results["goal"],
         "metrics": model_metrics(results),
         "intervals": {s: results[s] and results[s]["intervals"][MODEL] for s in _SPLITS},
-        "baselines": {
-            name: results["test"] and results["test"]["metrics"][name] for name in decisive["gains"]
+        "validation_sets": {
+            name: each["metrics"][MODEL] for name, each in results["validation_sets"].items()
         },
-        "verdict": results["verdict"],
+        "variants": test_metrics(results["variants"]),
+        "baselines": test_metrics(results["baselines"]),
+        **{key: results[key] for key in ("champion", "verdict", "gate")},
         "report": evaluated.uri(REPORT),
+        "examples": evaluated.uri(EXAMPLES),
     }
-
-
-def _compare(
-    run: Run, evaluation: Evaluation, rows: Mapping[str, pl.DataFrame], split: Split
-) -> Json:
-    goal = run.task.GOAL
-    bootstrap = Bootstrap(rows, evaluation.summarize, run.recipe.evaluate.resamples)
-    gains = {name: bootstrap.gain(goal, MODEL, over=name) for name in rows if name != MODEL}
-    return {
-        "examples": bootstrap.examples,
-        "metrics": bootstrap.metrics,
-        "intervals": {name: bootstrap.intervals(name) for name in rows},
-        "gains": {name: {"gain": gain, "interval": span} for name, (gain, span) in gains.items()},
-        "groups": {
-            labels.name: _by_group(evaluation, rows, labels, goal)
-            for labels in evaluation.groups(split)
-        },
-    }
-
-
-def _by_group(
-    evaluation: Evaluation, rows: Mapping[str, pl.DataFrame], labels: pl.Series, goal: Goal
-) -> list[Json]:
-    return [
-        {
-            "label": label,
-            "examples": (labels == label).sum(),
-            "values": {
-                name: evaluation.summarize(frame.filter(labels == label))[goal.metric]
-                for name, frame in rows.items()
-            },
-        }
-        for label in labels.unique().sort()
-    ]
-
-
-def _verdict(results: Json, goal: Goal, split: Split) -> Json:
-    """Better or worse only where the paired interval leaves out zero."""
-    gains = results["gains"]
-    best = min(gains, key=lambda name: gains[name]["gain"])
-    if results["examples"] < _FEWEST_FOR_A_VERDICT:
-        outcome, headline = "unclear", "There are too few examples to judge the model."
-    elif all(gain["interval"][0] > 0 for gain in gains.values()):
-        outcome, headline = "better", "The model beats every baseline."
-    elif any(gain["interval"][1] < 0 for gain in gains.values()):
-        outcome, headline = "worse", "The model loses to a baseline."
-    else:
-        outcome, headline = "unclear", "The model is not clearly better than the best baseline."
-    low, high = gains[best]["interval"]
-    model, baseline = (results["metrics"][name][goal.metric] for name in (MODEL, best))
-    detail = (
-        f"On {results['examples']:,} {'test' if split == 'test' else 'validation'} examples its "
-        f"{goal.metric} is {model:.4f}, and the best baseline, {best}, has {baseline:.4f}. "
-        f"The gain is {gains[best]['gain']:+.4f} (95% interval {low:+.4f} to {high:+.4f})."
-    )
-    return {"verdict": {"outcome": outcome, "headline": headline, "detail": detail}}

@@ -46,6 +46,7 @@ def describe_run(storage: Storage, run_id: str) -> Json:
         "created": record.created,
         "version": record.registration and record.registration["version"],
         "promoted": record.registration and record.registration["promoted"],
+        "reason": record.registration and record.registration["reason"],
         "goal": results.get("goal", index.goal),
         "metrics": model_metrics(results) if results else {"valid": best, "test": None},
         "restarts": max(0, index.generation - 1),

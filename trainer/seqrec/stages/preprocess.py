@@ -1,26 +1,49 @@
 """Preprocess: from the parts to what training and evaluation read."""
 
 import logging
+from contextlib import ExitStack
 from pathlib import Path
 
-from seqrec.contracts import Json
+from seqrec.contracts import Json, Side
 from seqrec.stages.ingest import open_parts
+from seqrec.stages.parts import make_parts, source_of
 from seqrec.stages.run import Job, Run
 from seqrec.store.artifacts import Artifact
+from seqrec.tables.files import file_at, opened
+from seqrec.tables.sources import find_files
 
 log = logging.getLogger(__name__)
 
 
 def preprocess(run: Run) -> Artifact:
-    def write(folder: Path) -> Json:
-        return run.task.preprocess([part.folder for part in open_parts(run)], run.recipe, folder)
+    # A stage that has finished needs its files no more.
+    named = {} if run.finished("preprocess") else run.task.sides(run.recipe)
+    sides = {name: _fetch(run, side) for name, side in named.items()}
 
-    inputs = {"ingest": run.artifact("ingest").key}
+    def write(folder: Path) -> Json:
+        parts = [part.folder for part in open_parts(run)]
+        paths = {name: list(found.values()) for name, found in sides.items()}
+        with ExitStack() as stack:
+            for side in named.values():
+                if not side.is_data:
+                    stack.enter_context(opened(file_at(side.uri)))
+            return run.task.preprocess(parts, run.recipe, folder, paths)
+
+    inputs = {"ingest": run.artifact("ingest").key} | {n: list(keys) for n, keys in sides.items()}
     config = run.config(lambda key: key.startswith("data."))
     artifact = run.produce(Job("preprocess", inputs, config), write)
     for name, facts in artifact.summary.items():
         log.info("preprocess: %s: %s", name, _describe(facts))
     return artifact
+
+
+def _fetch(run: Run, side: Side) -> dict[str, Path]:
+    """Its parts, or its one file, by what stands for their bytes."""
+    if not side.is_data:
+        source = source_of(file_at(side.uri), None)
+        return {source.sha256: source.file.path}
+    sources = [source_of(file, side.uri) for file in find_files(side.uri)]
+    return {part.key: part.folder for part in make_parts(run, sources)}
 
 
 def _describe(facts: Json | str) -> str:

@@ -1,19 +1,20 @@
-"""Register: one numbered version for the run. The first is champion, and later ones are held."""
+"""Register: one numbered version for the run, which is promoted if nothing holds it."""
 
 import json
 import shutil
 from pathlib import Path
 
 from seqrec.contracts import USERS, Json
-from seqrec.stages.results import model_metrics
+from seqrec.stages.champion import PARENT
+from seqrec.stages.results import EXAMPLES, model_metrics
 from seqrec.stages.run import Run
-from seqrec.store.artifacts import Artifact, make_artifact, open_artifact
+from seqrec.store.artifacts import Artifact, find_artifact, make_artifact
 from seqrec.store.documents import now
 from seqrec.store.registry import CHAMPION, Index, Registry, Version
 
 
 def register(run: Run) -> Json:
-    """`version`, `promoted` and `reason`. A repeat returns the same."""
+    """`version`, `promoted`, `held` and `reason`. A repeat returns the same."""
     evaluated = run.artifact("evaluate")
     if run.record.registration is None:
         run.record.registration = _same_as_champion(run, evaluated) or _add_version(run, evaluated)
@@ -22,47 +23,76 @@ def register(run: Run) -> Json:
 
 
 def _same_as_champion(run: Run, evaluated: Artifact) -> Json | None:
-    index = Registry(run.storage).find(run.record.name)
-    if index is None or index.version_of_run(run.id):
+    registry = Registry(run.storage)
+    index = registry.find(run.record.name)
+    if index is None or CHAMPION not in index.aliases or index.version_of_run(run.id):
         return None
     number = index.aliases[CHAMPION]
-    champion = open_artifact(run.storage, index.versions[number].model)
-    if champion.manifest.inputs["evaluate"] != evaluated.key:
+    champion = find_artifact(run.storage, index.versions[number].model)
+    if champion is None or champion.manifest.inputs["evaluate"] != evaluated.key:
         return None
+    # Night after night, this is what an export that has stopped looks like.
+    registry.change(run.record.name, lambda index: index.judge(run.id, {"new_events": False}))
     reason = f"The data and the recipe are the champion's own, so version {number} stays."
-    return {"version": number, "promoted": False, "reason": reason}
+    return {"version": number, "promoted": False, "held": True, "reason": reason}
 
 
 def _add_version(run: Run, evaluated: Artifact) -> Json:
     # The artifacts come first, so that the one swap of the index is the whole commit.
-    model, users, name = _model_artifact(run, evaluated), _users_artifact(run), run.record.name
+    model, users, gate = (
+        _model_artifact(run, evaluated),
+        _users_artifact(run),
+        evaluated.summary["gate"],
+    )
 
     def add(index: Index) -> Json:
         number = index.version_of_run(run.id)
         if number is None:
-            champion = index.aliases.get(CHAMPION)
-            reason = "The first version becomes the champion."
-            if champion is not None:
-                reason = (
-                    f"Version {champion} stays the champion. To serve this one, run "
-                    f"`seqrec models promote {name}@{index.last_version + 1}`."
-                )
+            hold = _hold(run, index, gate)
+            promoted = hold is None and run.record.promote
             number = index.add(
                 Version(
                     run_id=run.id,
                     created=now(),
                     model=model.key,
                     users=users.key,
-                    promoted=champion is None,
-                    reason=reason,
+                    promoted=promoted,
+                    held=hold is not None,
+                    data_passed=gate["data_passed"],
+                    reason=_explain(run, index, hold),
                 )
             )
-            if champion is None:
-                index.crown(number, "the first version")
-        version = index.versions[number]
-        return {"version": number, "promoted": version.promoted, "reason": version.reason}
+            index.judge(run.id, {check["name"]: check["passed"] for check in gate["checks"]})
+            if promoted:
+                index.point(CHAMPION, number, "passed the gate")
+        outcome = index.versions[number].model_dump(include={"promoted", "held", "reason"})
+        return {"version": number, **outcome}
 
-    return Registry(run.storage).change(name, add)
+    return Registry(run.storage).change(run.record.name, add)
+
+
+def _hold(run: Run, index: Index, gate: Json) -> str | None:
+    if not gate["passed"]:
+        return f"The gate holds it. {' '.join(gate['reasons'])}"
+    if index.pin:
+        return (
+            f"It passed the gate, but the champion is pinned ({index.pin.reason}) until "
+            f"`seqrec models unpin {run.record.name}`."
+        )
+    if index.aliases.get(CHAMPION) != run.record.parent:
+        return "It passed the gate, but the champion has changed since the run began."
+    return None
+
+
+def _explain(run: Run, index: Index, hold: str | None) -> str:
+    if hold is None and run.record.promote:
+        return "It passed the gate, and is the champion."
+    champion = index.aliases.get(CHAMPION)
+    stays = f"Version {champion} stays the champion" if champion else "There is no champion yet"
+    return (
+        f"{hold or 'It passed the gate, but this run was told not to promote.'} {stays}. To serve "
+        f"this one, run `seqrec models promote {run.record.name}@{index.last_version + 1}`."
+    )
 
 
 def _model_artifact(run: Run, evaluated: Artifact) -> Artifact:
@@ -71,15 +101,21 @@ def _model_artifact(run: Run, evaluated: Artifact) -> Artifact:
 
     def write(folder: Path) -> Json:
         for stage in (trained, evaluated):
-            shutil.copytree(stage.folder, folder, dirs_exist_ok=True)
+            private = shutil.ignore_patterns(EXAMPLES)
+            shutil.copytree(stage.folder, folder, ignore=private, dirs_exist_ok=True)
         lineage = {
             "run_id": run.id,
             "parent": run.record.parent,
+            "start": trained.summary["start"],
             "data": run.record.data,
             "files": [{"path": f["path"], "sha256": f["sha256"]} for f in run.record.files],
             "counts": run.artifact("ingest").summary["data"],
             "split": run.artifact("preprocess").summary,
             "artifacts": {stage: done.artifact for stage, done in run.record.stages.items()},
+            "parents": {
+                "train": trained.manifest.inputs[PARENT],
+                "evaluate": evaluated.manifest.inputs[PARENT],
+            },
             "source": trained.manifest.source,
         }
         (folder / "lineage.json").write_text(json.dumps(lineage, indent=2))
@@ -88,6 +124,7 @@ def _model_artifact(run: Run, evaluated: Artifact) -> Artifact:
             "goal": results["goal"],
             "metrics": model_metrics(results),
             "verdict": results["verdict"],
+            "gate": results["gate"],
             "recipe": trained.summary["recipe"],
             "lineage": lineage,
         }

@@ -3,6 +3,10 @@
 from seqrec.contracts import Json
 
 MODEL = "model"
+REPORT = "report.html"
+METRICS = "metrics.json"
+# It names users, so it is no part of a registered model.
+EXAMPLES = "examples.parquet"
 
 
 def model_metrics(results: Json) -> Json:

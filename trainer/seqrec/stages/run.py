@@ -46,6 +46,8 @@ class Request:
     name: str | None = None
     run_id: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    no_promote: bool = False
+    """Once given to any stage, it holds for the run."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,7 @@ class Run:
                     f"Another process finished {stage} differently under the run id "
                     f"'{self.id}'. Give each run its own --run-id."
                 )
+        self.record.promote = self.record.promote and stored.promote
         self.record.registration = self.record.registration or stored.registration
 
 
@@ -177,7 +180,7 @@ def open_run(request: Request, may_start: bool) -> Run:
         _refuse_changes(Run(run_id, storage, recipe, record), data, request.name)
         if request.name not in (None, record.name):
             record.name, record.parent = request.name, _champion(storage, request.name)
-    record.recipe = recipe.spelled()
+    record.recipe, record.promote = recipe.spelled(), record.promote and not request.no_promote
     return Run(run_id, storage, recipe, record)
 
 

@@ -15,18 +15,19 @@ from seqrec.contracts import Json
 from seqrec.engine import signals
 from seqrec.errors import InputError, SeqrecError, error_of
 from seqrec.launch.cluster import Cluster, NoCluster
-from seqrec.launch.placement import Placement, amount, read_pairs, require_shared
+from seqrec.launch.placement import Placement, amount, read_pairs, read_switch, require_shared
 from seqrec.launch.pods import pinned_image
 from seqrec.launch.pytorchjob import NO_CRD, PyTorchJob, is_installed
 from seqrec.launch.supervisor import supervise
 from seqrec.launch.worker_pod import METRICS_PORT
 from seqrec.stages import train as train_stage
 from seqrec.stages.chain import STAGES, run_stages
-from seqrec.stages.evaluate import REPORT
 from seqrec.stages.history import describe_run
+from seqrec.stages.news import push_run
 from seqrec.stages.resources import Resources
+from seqrec.stages.results import REPORT
 from seqrec.stages.run import Request, Run, default_name, open_run
-from seqrec.stages.watch import logged, push_run, reported
+from seqrec.stages.watch import logged, reported
 from seqrec.store.artifacts import open_artifact
 from seqrec.store.cache import scratch as local_scratch
 from seqrec.store.registry import Registry
@@ -56,7 +57,9 @@ def ingest(**parameters: str) -> tuple[str, str, str, str, str, str]:
             _require_operator()
         recipe, data, name = (parameters[key] or None for key in ("recipe", "data", "name"))
         run_id = parameters["run_id"] or parameters["pipeline_run_id"]
-        run_stages(Request(recipe, data, store, name, run_id, settings), Resources(), "ingest")
+        no_promote = read_switch(parameters["no_promote"], "no_promote")
+        request = Request(recipe, data, store, name, run_id, settings, no_promote)
+        run_stages(request, Resources(), "ingest")
         # The train stage's own pod only watches, unless it is the worker.
         pod = ("500m", "1Gi", "0")
         if placement.launcher == "inline":
@@ -157,7 +160,17 @@ def _close_run(store: str, run_id: str, silence: str) -> Json:
             Gateway(gateway, record.name).stage_died(stage)
         run = describe_run(storage, run_id)
     push_run(storage, record.name, gateway, succeeded=run["state"] == "finished")
-    keys = ("run_id", "model", "state", "stage", "cause", "version", "promoted", "metrics")
+    keys = (
+        "run_id",
+        "model",
+        "state",
+        "stage",
+        "cause",
+        "version",
+        "promoted",
+        "reason",
+        "metrics",
+    )
     return {key: run[key] for key in keys}
 
 

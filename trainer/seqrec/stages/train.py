@@ -10,13 +10,14 @@ from textwrap import indent
 
 import torch
 
-from seqrec.contracts import Json, Observer, Trainable
+from seqrec.contracts import Json, Observer, Trainable, Training
 from seqrec.engine import loop
 from seqrec.engine.checkpoints import Checkpoints
 from seqrec.engine.hardware import native_precision
 from seqrec.engine.team import Team, torchrun_number
 from seqrec.recipes.loader import format_recipe
 from seqrec.settings import TrainSettings, nest
+from seqrec.stages.champion import parent_of, with_parent
 from seqrec.stages.resources import Resources
 from seqrec.stages.run import Job, Run
 from seqrec.store.checkpoints import Claim
@@ -40,8 +41,9 @@ _STOPS = {
 
 
 def job(run: Run) -> Job:
-    config = run.config(lambda key: not key.startswith("evaluate."))
-    return Job("train", {"preprocess": run.artifact("preprocess").key}, config)
+    config = run.config(lambda key: not key.startswith(("evaluate.", "gate.")))
+    job = Job("train", {"preprocess": run.artifact("preprocess").key}, config)
+    return with_parent(run, job, matters=run.recipe.train.warm_start)
 
 
 def train(run: Run, team: Team, resources: Resources) -> Json:
@@ -67,6 +69,7 @@ def _result(summary: Json, this_call: Json) -> Json:
         "recipe": summary["recipe"],
         "train": {
             **this_call,
+            "start": summary["start"],
             "kept_epoch": summary["fit"]["kept_epoch"],
             "stopped_by": summary["fit"]["stopped_by"],
             "parameters": summary["parameters"],
@@ -82,6 +85,7 @@ class _Trainer:
         self.claim = None
         with team.patience():
             self.training = run.task.training(run.artifact("preprocess").folder, run.recipe)
+            self.start = _choose_start(run, self.training)
             if team.leads:
                 choices = self.training.sizes() | {"train.precision": native_precision(team.device)}
                 self.claim = Claim(
@@ -102,14 +106,16 @@ class _Trainer:
             team.device.type,
             torch.get_num_threads(),
         )
+        if self.start["warm"]:
+            log.info("train: starting warm, from version %d", self.start["from_version"])
+        else:
+            log.info("train: starting cold, because %s", self.start["reason"])
         if self.checkpoints.resumed_from is not None:
             log.info("train: resuming from update %d", self.checkpoints.resumed_from)
         if not tensorboard_installed():
             log.info("train: the tensorboard extra is not installed, so no events are written")
-        fit, refit = (
-            self._phase("fit", self.training.fit(recipe), _fit_settings(recipe.train)),
-            None,
-        )
+        settings = _fit_settings(_warmed(recipe.train) if self.start["warm"] else recipe.train)
+        fit, refit = self._phase("fit", self.training.fit(recipe), settings), None
         if recipe.train.refit_epochs:
             settings = _refit_settings(recipe.train, minutes_spent=fit.position.seconds / 60)
             refit = self._phase("refit", self.training.refit(recipe, fit.model), settings)
@@ -153,10 +159,46 @@ class _Trainer:
         self.claim.confirm()
         return {
             "recipe": recipe,
+            "start": self.start,
             "parameters": sum(parameter.numel() for parameter in fit.model.parameters()),
             "fit": _history(fit),
             "refit": refit and _history(refit),
         }
+
+
+def _choose_start(run: Run, training: Training) -> Json:
+    """`warm_runs` counts the warm starts since the line's last cold one."""
+    settings = run.recipe.train
+    parent = parent_of(run) if settings.warm_start else None
+    reason = "there is no champion" if settings.warm_start else "train.warm_start is off"
+    if parent:
+        warm_runs = parent.lineage["start"]["warm_runs"] + 1
+        if warm_runs >= settings.cold_every:
+            reason = f"one run in {settings.cold_every} does (train.cold_every)"
+        elif obstacle := training.start_from(parent.files):
+            reason = obstacle
+        else:
+            return {
+                "warm": True,
+                "from_version": parent.number,
+                "warm_runs": warm_runs,
+                "reason": None,
+            }
+    return {"warm": False, "from_version": None, "warm_runs": 0, "reason": reason}
+
+
+def _shortened(settings: TrainSettings, epochs: int, rate_scale: float) -> TrainSettings:
+    return settings.model_copy(
+        update={
+            "epochs": epochs,
+            "learning_rate": settings.learning_rate * rate_scale,
+            "warmup_updates": settings.warmup_updates * epochs // settings.epochs,
+        }
+    )
+
+
+def _warmed(settings: TrainSettings) -> TrainSettings:
+    return _shortened(settings, settings.warm_epochs, settings.warm_rate_scale)
 
 
 def _fit_settings(settings: TrainSettings) -> TrainSettings:
@@ -171,13 +213,10 @@ def _fit_settings(settings: TrainSettings) -> TrainSettings:
 
 def _refit_settings(settings: TrainSettings, minutes_spent: float) -> TrainSettings:
     limit = settings.max_minutes
-    return settings.model_copy(
+    return _shortened(settings, settings.refit_epochs, settings.refit_rate_scale).model_copy(
         update={
-            "epochs": settings.refit_epochs,
-            "learning_rate": settings.learning_rate * settings.refit_rate_scale,
             # With no validation to choose an epoch, only a falling rate ends on settled weights.
             "schedule": "linear",
-            "warmup_updates": settings.warmup_updates * settings.refit_epochs // settings.epochs,
             "max_minutes": limit and max(limit - minutes_spent, limit / 10),
         }
     )

@@ -3,15 +3,12 @@
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from datetime import datetime
+from contextlib import ExitStack, contextmanager
 
 from seqrec.errors import SeqrecError, Stopped, is_disk_full
 from seqrec.stages.run import Run
 from seqrec.store.logs import new_log
-from seqrec.store.registry import Registry
 from seqrec.store.status import attempting
-from seqrec.store.storage import Storage
 from seqrec.telemetry.logfile import logging_to
 from seqrec.telemetry.pushgateway import Gateway
 
@@ -38,15 +35,6 @@ def reported(run: Run, stage: str, gateway: str | None) -> Iterator[None]:
             stack.enter_context(attempting(run.storage, run.id, stage))
         with explained(run):
             yield
-
-
-def push_run(storage: Storage, model: str, gateway: str | None, succeeded: bool) -> None:
-    if gateway:
-        Gateway(gateway, model).run_ended(succeeded)
-        with suppress(SeqrecError):
-            champion = Registry(storage).resolve(model)
-            created = datetime.fromisoformat(champion.version.created).timestamp()
-            Gateway(gateway, model).champion(champion.number, created)
 
 
 @contextmanager

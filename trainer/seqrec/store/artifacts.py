@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from seqrec.contracts import Json
-from seqrec.errors import SeqrecError
+from seqrec.errors import Damaged
 from seqrec.store.checksums import checksum, fingerprint
 from seqrec.store.documents import Document, now
 from seqrec.store.storage import Storage
@@ -51,7 +51,7 @@ class Artifact:
             ]
             if not damaged:
                 return folder
-        raise SeqrecError(
+        raise Damaged(
             f"{self.uri(damaged[0])} is missing or damaged. Restore it from a copy, or delete "
             f"{self.storage.uri(self.key)} and start a new run."
         )
@@ -77,7 +77,7 @@ def find_artifact(storage: Storage, key: str) -> Artifact | None:
 def open_artifact(storage: Storage, key: str) -> Artifact:
     artifact = find_artifact(storage, key)
     if artifact is None:
-        raise SeqrecError(f"{storage.uri(key)} is gone. Restore it, or start a new run.")
+        raise Damaged(f"{storage.uri(key)} is gone. Restore it, or start a new run.")
     return artifact
 
 

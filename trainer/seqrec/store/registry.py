@@ -26,6 +26,10 @@ class Version(BaseModel):
     """The key of the users artifact, which is apart so that it can be replaced."""
     promoted: bool
     """The verdict at registration. Later moves leave it as it is."""
+    held: bool
+    """Something stood in its way. A run that was only told not to promote is not held."""
+    data_passed: bool
+    """Its histories are fit to make lists from, whatever became of its weights."""
     reason: str
 
 
@@ -38,6 +42,14 @@ class Move(BaseModel):
     rollback: bool = False
 
 
+class Pin(BaseModel):
+    time: str
+    version: int
+    pinned: bool
+    """False is the lifting of a pin."""
+    reason: str
+
+
 class Index(Document):
     """All that can change about one model."""
 
@@ -45,6 +57,18 @@ class Index(Document):
     versions: dict[int, Version] = {}
     aliases: dict[str, int] = {}
     moves: list[Move] = []
+    pins: list[Pin] = []
+    held_runs: list[str] = []
+    """Those since the last that passed the gate."""
+    checks: dict[str, bool] = {}
+    """The gate's, in the last run."""
+    publish_command: str | None = None
+    """What repeats the last run's publishing."""
+
+    @property
+    def pin(self) -> Pin | None:
+        """While there is one, no run replaces the champion."""
+        return self.pins[-1] if self.pins and self.pins[-1].pinned else None
 
     def add(self, version: Version) -> int:
         self.last_version += 1
@@ -54,25 +78,47 @@ class Index(Document):
     def version_of_run(self, run_id: str) -> int | None:
         return next((n for n, version in self.versions.items() if version.run_id == run_id), None)
 
+    def with_newest_histories(self, number: int) -> int:
+        """The last version from this one on whose data passed, or else this one."""
+        return max(
+            n for n, v in self.versions.items() if n == number or (n > number and v.data_passed)
+        )
+
     def aliases_of(self, number: int) -> list[str]:
         return [alias for alias, target in self.aliases.items() if target == number]
 
-    def crown(self, number: int, reason: str, rollback: bool = False) -> Move | None:
-        """Make a version the champion. None if it is already."""
-        before = self.aliases.get(CHAMPION)
+    def point(self, alias: str, number: int, reason: str, rollback: bool = False) -> bool:
+        """Move an alias to a version. False if it is there already."""
+        before = self.aliases.get(alias)
         if before == number:
-            return None
-        self.aliases[CHAMPION] = number
-        move = Move(
-            time=now(),
-            alias=CHAMPION,
-            before=before,
-            after=number,
-            reason=reason,
-            rollback=rollback,
+            return False
+        self.aliases[alias] = number
+        self.moves.append(
+            Move(
+                time=now(),
+                alias=alias,
+                before=before,
+                after=number,
+                reason=reason,
+                rollback=rollback,
+            )
         )
-        self.moves.append(move)
-        return move
+        return True
+
+    def set_pin(self, pinned: bool, reason: str) -> bool:
+        """False if nothing changes."""
+        if pinned == (self.pin is not None):
+            return False
+        change = Pin(time=now(), version=self.aliases[CHAMPION], pinned=pinned, reason=reason)
+        self.pins.append(change)
+        return True
+
+    def judge(self, run_id: str, checks: dict[str, bool]) -> None:
+        self.checks = checks
+        if all(checks.values()):
+            self.held_runs = []
+        elif run_id not in self.held_runs:
+            self.held_runs.append(run_id)
 
     def earlier_champion(self) -> int | None:
         """A rollback undoes a promotion, so two in a row go back two steps."""
@@ -124,6 +170,11 @@ class Registry:
         index = self.index(name)
         label = label if at else CHAMPION
         known = {str(n): n for n in index.versions} | index.aliases | {LATEST: max(index.versions)}
+        if label == CHAMPION and label not in known:
+            raise InputError(
+                f"The model '{name}' has no champion yet. `seqrec models show {name}@{LATEST}` "
+                f"says why. Use {name}@{LATEST}, or promote it."
+            )
         if label not in known:
             raise InputError(
                 f"The model '{name}' has no version or alias '{label}'.{did_you_mean(label, known)}"
@@ -143,30 +194,54 @@ class Registry:
             "aliases": found.index.aliases_of(found.number),
             "created": found.version.created,
             "run_id": found.version.run_id,
+            "promoted": found.version.promoted,
+            "reason": found.version.reason,
+            "pinned": found.index.pin is not None and found.index.aliases[CHAMPION] == found.number,
             "files": artifact.uri(),
             **artifact.summary,
             "moves": [move.model_dump() for move in found.index.moves],
+            "pins": [pin.model_dump() for pin in found.index.pins],
         }
 
-    def promote(self, reference: str) -> tuple[Resolved, Move | None]:
+    def promote(self, reference: str, alias: str, reason: str) -> tuple[Resolved, bool, bool]:
+        """The version, whether the alias moved, and whether that lifted a pin."""
+        if check_name(alias, "name for an alias") == LATEST or alias.isdecimal():
+            raise InputError(f"'{alias}' cannot be an alias, because it already names a version.")
+        if "@" not in reference and alias == CHAMPION:
+            self.index(reference)
+            raise InputError(f"Name the version to promote, as in {reference}@{LATEST}.")
         found = self.resolve(reference)
-        if "@" not in reference:
-            raise InputError(f"Name the version to promote, as in {found.name}@{LATEST}.")
-        return found, self.change(found.name, lambda i: i.crown(found.number, "promoted by hand"))
 
-    def rollback(self, name: str) -> Move:
-        def undo(index: Index) -> Move:
+        def move(index: Index) -> tuple[bool, bool]:
+            moved = index.point(alias, found.number, reason)
+            if not moved or alias != CHAMPION:
+                return moved, False
+            # A person has now chosen a champion, which is all that the pin and the alert ask for.
+            index.held_runs = []
+            return moved, index.set_pin(False, reason)
+
+        return found, *self.change(found.name, move)
+
+    def rollback(self, name: str, reason: str) -> int:
+        """The new champion, which is pinned so that tonight's run does not undo this."""
+
+        def undo(index: Index) -> int:
             earlier = index.earlier_champion()
-            move = None if earlier is None else index.crown(earlier, "rolled back", rollback=True)
-            if move is None:
+            if earlier is None or not index.point(CHAMPION, earlier, reason, rollback=True):
                 raise InputError(
                     f"The model '{name}' has no earlier champion. "
                     f"Choose a version with `seqrec models promote {name}@NUMBER`."
                 )
-            return move
+            index.set_pin(True, reason)
+            return earlier
 
         self.index(name)
         return self.change(name, undo)
+
+    def set_pin(self, name: str, pinned: bool, reason: str) -> tuple[int, bool]:
+        """The champion, and whether anything changed."""
+        self.resolve(check_name(name, "model name"))
+        return self.change(name, lambda i: (i.aliases[CHAMPION], i.set_pin(pinned, reason)))
 
 
 def _key(name: str) -> str:

@@ -21,6 +21,8 @@ class RunRecord(Document):
     data: str | None
     """None is the demo."""
     recipe: Json
+    promote: bool = True
+    """False only reports the gate's verdict."""
     files: list[Json] = []
     stages: dict[str, FinishedStage] = {}
     registration: Json | None = None

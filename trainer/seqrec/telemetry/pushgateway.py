@@ -31,6 +31,9 @@ _GAUGES = {
     "run_last_timestamp_seconds": "When the last run ended.",
     "champion_version": "The champion's number.",
     "champion_created_timestamp_seconds": "When the champion was registered.",
+    "champion_pinned": "1 while no run may replace the champion.",
+    "gate_held_runs": "The runs in a row that have not passed the gate.",
+    "gate_check_passed": "1 if the last run passed this check of the gate, and else 0.",
 }
 
 
@@ -76,12 +79,25 @@ class Gateway:
     def champion(self, version: int, created: float) -> None:
         self._push({"champion_version": version, "champion_created_timestamp_seconds": created})
 
+    def gate(self, held_runs: int, checks: Mapping[str, bool], pinned: bool) -> None:
+        self._push(
+            {"gate_held_runs": held_runs, "gate_check_passed": checks, "champion_pinned": pinned}
+        )
+
     def _push(
-        self, values: Mapping[str, float], stage: str | None = None, warn: bool = True
+        self,
+        values: Mapping[str, float | Mapping[str, float]],
+        stage: str | None = None,
+        warn: bool = True,
     ) -> None:
         registry = CollectorRegistry()
         for name, value in values.items():
-            Gauge(f"seqrec_{name}", _GAUGES[name], registry=registry).set(value)
+            if isinstance(value, Mapping):
+                gauge = Gauge(f"seqrec_{name}", _GAUGES[name], ["check"], registry=registry)
+                for check, each in value.items():
+                    gauge.labels(check).set(each)
+            else:
+                Gauge(f"seqrec_{name}", _GAUGES[name], registry=registry).set(value)
         try:
             url = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
             user, password = (part and unquote(part) for part in (url.username, url.password))

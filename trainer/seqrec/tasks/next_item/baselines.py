@@ -1,83 +1,71 @@
-"""What a model has to beat. Like the scored weights, each is fitted on training events alone.
+"""What a model has to beat. Like the scored weights, each is fitted on training events alone, and
+its settings are chosen on validation.
 
 Each breaks its own ties by popularity: evaluation counts a tie against the scorer, and a weak
 baseline would flatter the model.
 """
 
-import numpy as np
-import polars as pl
-import torch
-from torch import Tensor
+import math
+from collections.abc import Iterable
 
-from seqrec.tasks.next_item.ranking import Catalogue, Queries, Scorer
-from seqrec.tasks.next_item.sequences import Sequences, ranges
+from seqrec.tasks.next_item.favourites import Favourites
+from seqrec.tasks.next_item.metrics import GOAL
+from seqrec.tasks.next_item.parts import Part
+from seqrec.tasks.next_item.popular import LastWeek, RecentlyPopular
+from seqrec.tasks.next_item.prepared import Prepared
+from seqrec.tasks.next_item.ranking import Catalogue, Ranker, Scorer
+from seqrec.tasks.next_item.related import MOST_EASE_ITEMS, Ease, ItemToItem
 
-_RECENT_SECONDS = 7 * 86400
-_NEAR_EVENTS = 5
-_NEIGHBOURS = 200
-_HISTORY_EVENTS = 20
-_HISTORY_DECAY = 0.7
+POPULARITY = ("most_popular", "recently_popular")
+# In horizons.
+_FAVOURITES_HALF_LIVES = (math.inf, 27, 9, 3, 1)
+_EASE_HALF_LIVES = (3, 1)
+_MOST_EXAMPLES = 5000
 _TIE_BREAK = 1e-9
 
 
-def fit_baselines(training: Sequences) -> dict[str, Scorer]:
-    popularity = Catalogue.of(training).popularity()
-    return {
-        "most_popular": lambda queries: popularity.repeat(len(queries), 1),
-        "recently_popular": RecentlyPopular(training, popularity),
-        "item_to_item": ItemToItem(training, popularity),
+def fit_parts(prepared: Prepared) -> dict[str, Part]:
+    training, facts = prepared.scored, prepared.facts
+    validation = prepared.validation().spaced(_MOST_EXAMPLES)
+
+    def best(candidates: Iterable[Part]) -> Part:
+        def quality(part: Part) -> float:
+            rows = untied(prepared.catalogue, part, facts.repeats).rows(
+                validation.queries, validation.targets
+            )
+            return float(rows[GOAL.metric].to_numpy().mean())
+
+        return max(candidates, key=quality)
+
+    parts: dict[str, Part] = {
+        "recently_popular": LastWeek.refitted(training),
+        "item_to_item": ItemToItem.fit(training),
     }
-
-
-class RecentlyPopular:
-    """Counts in the week before `as_of`, or in the last week of training if that is earlier."""
-
-    def __init__(self, training: Sequences, popularity: Tensor) -> None:
-        order = np.argsort(training.times, kind="stable")
-        self._times, self._items = training.times[order], training.items[order]
-        self._tie_break = popularity * _TIE_BREAK
-
-    def __call__(self, queries: Queries) -> Tensor:
-        ends, which = np.unique(np.minimum(queries.as_of, self._times[-1]), return_inverse=True)
-        spans = np.searchsorted(self._times, np.stack([ends - _RECENT_SECONDS, ends], 1), "right")
-        counts = [np.bincount(self._items[a:b], minlength=len(self._tie_break)) for a, b in spans]
-        return torch.from_numpy(np.stack(counts)[which]) + self._tie_break
-
-
-class ItemToItem:
-    """Cosine neighbours of a user's latest items, by how often two occur a few events apart."""
-
-    def __init__(self, training: Sequences, popularity: Tensor) -> None:
-        self._tie_break = popularity * _TIE_BREAK
-        events = pl.LazyFrame({"user": training.owners, "a": training.items})
-        near = pl.concat(
-            events.with_columns(b=pl.col("a").shift(-gap))
-            .filter(pl.col("user") == pl.col("user").shift(-gap), pl.col("a") != pl.col("b"))
-            .select("a", "b", weight=pl.lit(_NEAR_EVENTS + 1 - gap, pl.Int64))
-            for gap in range(1, _NEAR_EVENTS + 1)
+    if facts.repeats:
+        parts["favourites"] = best(
+            Favourites(half_life * facts.horizon, facts.timed)
+            for half_life in _FAVOURITES_HALF_LIVES
         )
-        counts = pl.lit(pl.Series(training.item_counts()))
-        pairs = (
-            pl.concat([near, near.select(a="b", b="a", weight="weight")])
-            .group_by("a", "b")
-            .agg(pl.col("weight").sum())
-            .with_columns(pl.col("weight") / (counts.gather("a") * counts.gather("b")).sqrt())
-            .sort("a", "weight", "b", descending=[False, True, False])
-            .filter(pl.int_range(pl.len()).over("a") < _NEIGHBOURS)
-            .collect()
-        )
-        self._neighbours, self._weights = pairs["b"].to_numpy(), pairs["weight"].to_numpy()
-        self._starts = np.searchsorted(pairs["a"].to_numpy(), np.arange(len(popularity) + 1))
+    if max(len(training.vocabulary), len(prepared.served.vocabulary)) <= MOST_EASE_ITEMS:
+        parts["ease"] = Ease.fit(training, math.inf)
+        if facts.split == "time":
+            parts["recent_ease"] = best(
+                Ease.fit(training, half_life * facts.horizon) for half_life in _EASE_HALF_LIVES
+            )
+    return parts
 
-    def __call__(self, queries: Queries) -> Tensor:
-        recent, items = queries.histories.last(_HISTORY_EVENTS), len(self._tie_break)
-        age = recent.offsets[1:][recent.owners] - 1 - np.arange(len(recent.items))
-        starts = self._starts[recent.items]
-        sizes = self._starts[recent.items + 1] - starts
-        pairs = ranges(starts, sizes)
-        scores = np.bincount(
-            np.repeat(recent.owners, sizes) * items + self._neighbours[pairs],
-            np.repeat(_HISTORY_DECAY**age, sizes) * self._weights[pairs],
-            minlength=len(queries) * items,
-        )
-        return torch.from_numpy(scores).view(len(queries), items) + self._tie_break
+
+def baselines(prepared: Prepared) -> dict[str, Ranker]:
+    popularity = prepared.catalogue.popularity()
+    scorers: dict[str, Scorer] = {
+        "most_popular": lambda queries: popularity.repeat(len(queries), 1),
+        **prepared.parts(),
+        "recently_popular": RecentlyPopular(prepared.scored),
+    }
+    catalogue, repeats = prepared.catalogue, prepared.facts.repeats
+    return {name: untied(catalogue, scorer, repeats) for name, scorer in scorers.items()}
+
+
+def untied(catalogue: Catalogue, scorer: Scorer, repeats: bool) -> Ranker:
+    tie_break = catalogue.popularity() * _TIE_BREAK
+    return Ranker(catalogue, lambda queries: scorer(queries) + tie_break, repeats)

@@ -6,8 +6,11 @@ from typing import Annotated, Literal, Self
 from pydantic import PositiveFloat, PositiveInt, field_validator, model_validator
 
 from seqrec import settings
-from seqrec.settings import AUTO, Section, Share, duration_seconds
+from seqrec.settings import AUTO, Duration, Section, Share, duration_seconds
 from seqrec.tasks.next_item.source import SourceSettings
+
+HOLDOUT = "holdout"
+_TAKEN_NAMES = ("valid", "test", "train", "refit", "split", "repeats", "baskets")
 
 
 class DataSettings(SourceSettings):
@@ -15,8 +18,16 @@ class DataSettings(SourceSettings):
     """How events are held out. `auto` is `time`, or `leave_one_out` for a log without times."""
     holdout: float | str = 0.05
     """The test window, and the validation window before it: a share of events, or like `14d`."""
-    repeats: bool = False
+    validation_sets: str = HOLDOUT
+    """Names like `holdout, app=app.csv`: the split's own window, and logs. The first decides."""
+    repeats: Annotated[bool | None, AUTO] = None
     """Whether an item that the user has had can be recommended and can be a target."""
+    baskets: Annotated[bool | None, AUTO] = None
+    """Whether a user's events with one timestamp are a set, in which none predicts another."""
+    retired: str | None = None
+    """A table whose `item` column lists items that are never recommended."""
+    retire_after: Duration | None = None
+    """An item without an event in this last stretch, like `90d`, is never recommended."""
     min_item_events: PositiveInt = 1
     """An item with fewer events is left out of the vocabulary."""
     min_user_events: PositiveInt = 1
@@ -32,12 +43,39 @@ class DataSettings(SourceSettings):
             return float(text)
         raise ValueError("should be a share between 0 and 0.5, or a duration like 14d or 36h")
 
+    @field_validator("validation_sets", mode="before")
+    @classmethod
+    def _named_sources(cls, value: object) -> str:
+        text = ", ".join(map(str, value)) if isinstance(value, list) else str(value or HOLDOUT)
+        _sources(text)
+        return text
+
+    def validation_sources(self) -> dict[str, str | None]:
+        """Each set's location, the deciding one first. The split's own has none."""
+        return _sources(self.validation_sets)
+
+
+def _sources(text: str) -> dict[str, str | None]:
+    sources: dict[str, str | None] = {}
+    for entry in map(str.strip, text.split(",")):
+        name, _, uri = map(str.strip, entry.partition("="))
+        named = re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", name, re.ASCII) and bool(uri) != (
+            name == HOLDOUT
+        )
+        if not named or name in (*sources, *_TAKEN_NAMES):
+            raise ValueError(
+                f"'{entry}' should be {HOLDOUT}, or NAME=URI with a name that is used once and is "
+                f"none of {', '.join(_TAKEN_NAMES)}"
+            )
+        sources[name] = uri or None
+    return sources | {HOLDOUT: None}
+
 
 class ModelSettings(Section):
     encoder: Literal["hstu", "sasrec"] = "hstu"
     """The kind of block."""
     window: Annotated[PositiveInt, AUTO] = 200
-    """The most events that the model reads at once."""
+    """The most events, or baskets, that the model reads at once."""
     width: Annotated[PositiveInt, AUTO] = 64
     """The size of an item's embedding."""
     blocks: PositiveInt = 2
@@ -52,8 +90,12 @@ class ModelSettings(Section):
     """The norm of the encoder's output."""
     normalize_items: bool = True
     """Whether item embeddings have length 1 when they are scored."""
-    temperature: PositiveFloat = 0.05
+    temperature: Annotated[PositiveFloat, AUTO] = 0.05
     """Logits are dot products over this."""
+    blend: Annotated[bool, AUTO] = False
+    """Whether to blend the network with the baselines, unless that is worse on validation."""
+    surges: Annotated[bool, AUTO] = False
+    """Whether to lift items that a large share of the users suddenly had on the last day."""
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:

@@ -7,13 +7,17 @@ import numpy as np
 import polars as pl
 import torch
 
-from seqrec.contracts import Example, Metrics, Split
-from seqrec.tasks.next_item import metrics
-from seqrec.tasks.next_item.baselines import fit_baselines
-from seqrec.tasks.next_item.config import Recipe
-from seqrec.tasks.next_item.prepared import Examples, Prepared
+from seqrec.contracts import Check, Example, Registered
+from seqrec.settings import GateSettings
+from seqrec.tasks.next_item.baselines import POPULARITY, baselines
+from seqrec.tasks.next_item.data_checks import check_data
+from seqrec.tasks.next_item.metrics import listed_items
+from seqrec.tasks.next_item.overlap import TrainedOn
+from seqrec.tasks.next_item.predictor import load
+from seqrec.tasks.next_item.prepared import Prepared
 from seqrec.tasks.next_item.ranking import Ranker
-from seqrec.tasks.next_item.saved import load_ranker
+from seqrec.tasks.next_item.saved import Description, Weights
+from seqrec.tasks.next_item.scoring import Scoring
 from seqrec.tasks.next_item.sequences import UNKNOWN, Ints, Sequences, rows_in
 
 _PROTOCOLS = {
@@ -27,46 +31,72 @@ _LENGTH_EDGES = (1, 3, 10, 30, 100, 300)
 _POPULARITY = ("head", "middle", "tail", "not in the vocabulary")
 _EXAMPLES_SHOWN = 5
 _ITEMS_SHOWN = 10
+_USERS_TRIED = 64
 
 
-class Evaluation:
-    def __init__(self, prepared: Prepared, recipe: Recipe) -> None:
-        self._prepared, self._repeats = prepared, recipe.data.repeats
-        self._examples = {split: prepared.examples(split) for split in ("valid", "test")}
+class Evaluation(Scoring):
+    floors = POPULARITY
 
-    @property
-    def protocol(self) -> str:
-        seen = "" if self._repeats else ", less the items that the user has had"
-        return (
-            f"{_PROTOCOLS[self._prepared.split]} Targets are ranked against the whole catalogue"
+    def __init__(self, prepared: Prepared) -> None:
+        self._prepared, self._facts = prepared, prepared.facts
+        self.splits = prepared.example_sets()
+        seen = "" if self._facts.repeats else ", less the items that the user has had"
+        super().__init__(
+            {name: prepared.examples(name) for name in self.splits},
+            f"{_PROTOCOLS[self._facts.split]} Targets are ranked against the whole catalogue"
             f"{seen}. A target stands behind all that it ties with, and one outside the "
-            "vocabulary is a miss. The model and the baselines learn from training events alone."
+            "vocabulary is a miss. The model and the baselines learn from training events alone.",
         )
 
-    def model(self, folder: Path, device: torch.device) -> Ranker:
-        return load_ranker(folder, "scored", device)
-
-    def baselines(self) -> dict[str, Ranker]:
+    def variants(self, folder: Path, device: torch.device) -> dict[str, Ranker]:
+        description = Description.open(folder)
+        if description.blend is None:
+            return {}
+        weights, repeats = Weights.open(folder, "scored", device), self._facts.repeats
         return {
-            name: Ranker(self._prepared.catalogue, scorer, self._repeats)
-            for name, scorer in fit_baselines(self._prepared.scored).items()
+            "network_alone": weights.ranker(None, repeats),
+            "blend_without_network": weights.ranker(description.blend_without_network, repeats),
         }
 
-    def count(self, split: Split) -> int:
-        examples = self._examples[split]
-        return 0 if examples is None else len(examples.queries)
+    def served(self, folder: Path) -> dict[str, Ranker]:
+        """The network is tried alone too, because the rest of a blend could hide its ruin."""
+        blend, weights = Description.open(folder).blend, Weights.open(folder, "served")
+        rankers = {"model": weights.ranker(blend, self._facts.repeats)}
+        if blend:
+            rankers["network_alone"] = weights.ranker(None, self._facts.repeats)
+        return rankers
 
-    def rows(self, predictor: Ranker, split: Split, ids: Ints) -> pl.DataFrame:
-        examples = self._present(split)
-        if len(ids) < len(examples.queries):
-            examples = examples.select(ids)
-        return predictor.rows(examples.queries, examples.targets)
+    def serving_fault(self, folder: Path) -> str | None:
+        if not all(
+            each.isfinite().all() for each in Weights.open(folder, "served").network.parameters()
+        ):
+            return "Some of the served weights are not finite."
+        client = load(folder, self._prepared.users_folder)
+        users = client.users().gather_every(max(1, len(client.users()) // _USERS_TRIED))
+        lists = client.for_users(users, pl.Series([None] * len(users), dtype=pl.Float64), 1, False)
+        if lists["item"].list.len().sum() == 0:
+            return "The served weights give every user an empty list."
+        return None
 
-    def summarize(self, rows: pl.DataFrame) -> Metrics:
-        return metrics.summarize(rows)
+    def baselines(self) -> dict[str, Ranker]:
+        return baselines(self._prepared)
 
-    def groups(self, split: Split) -> pl.DataFrame:
-        examples = self._present(split)
+    def unseen_by(self, model: Registered, split: str) -> str:
+        examples = self._sets[split]
+        seen = TrainedOn(model).targets(examples, self._facts.timed)
+        if not seen.any():
+            return split
+        self._sets[f"unseen {split}"] = examples.keeping(~seen)
+        return f"unseen {split}"
+
+    def breadth(self, rows: pl.DataFrame) -> int:
+        return listed_items(rows)
+
+    def check_data(self, champion: Registered, limits: GateSettings) -> list[Check]:
+        return check_data(self._prepared, champion, limits)
+
+    def groups(self, split: str) -> pl.DataFrame:
+        examples = self._sets[split]
         spans = pairwise(_LENGTH_EDGES)
         labels = [*(f"{low} to {high - 1}" for low, high in spans), f"{_LENGTH_EDGES[-1]} or more"]
         lengths = np.digitize(examples.queries.histories.lengths, _LENGTH_EDGES) - 1
@@ -81,20 +111,12 @@ class Evaluation:
             }
         )
 
-    def examples(self, predictor: Ranker, split: Split) -> list[Example]:
-        examples = self._present(split)
-        # Evenly spaced, and so not chosen by how well they went.
-        shown = np.linspace(0, len(examples.queries) - 1, _EXAMPLES_SHOWN).astype(np.int64)
-        examples = examples.select(np.unique(shown))
+    def examples(self, predictor: Ranker, split: str) -> list[Example]:
+        examples = self._sets[split].spaced(_EXAMPLES_SHOWN)
         lists = predictor.top(examples.queries, _ITEMS_SHOWN).items
         predicted = [predictor.catalogue.ids.gather(row[row != UNKNOWN]).to_list() for row in lists]
         given = _ids(examples.queries.histories.last(_ITEMS_SHOWN))
         return list(map(Example, given, predicted, _ids(examples.targets)))
-
-    def _present(self, split: Split) -> Examples:
-        examples = self._examples[split]
-        assert examples is not None
-        return examples
 
     def _popularity(self, targets: Sequences) -> Ints:
         """The group of each example's median target."""

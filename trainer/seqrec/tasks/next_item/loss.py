@@ -26,9 +26,12 @@ def batch_loss(network: Network, batch: Batch, settings: LossSettings) -> Loss:
     else:
         logits = _sampled_logits(network, queries, targets.items, batch.negatives)
         losses = _SAMPLED[settings.kind](*logits, batch.negatives.excluded).flatten()
-    losses = losses[: len(queries)]
-    likelihood = (losses.detach().neg().exp() * targets.weights).sum()
-    return Loss((losses * targets.weights).sum(), weight, {LIKELIHOOD: likelihood})
+    return weighted(losses[: len(queries)], targets.weights, weight)
+
+
+def weighted(losses: Tensor, weights: Tensor, weight: float) -> Loss:
+    likelihood = (losses.detach().neg().exp() * weights).sum()
+    return Loss((losses * weights).sum(), weight, {LIKELIHOOD: likelihood})
 
 
 def _sampled_logits(

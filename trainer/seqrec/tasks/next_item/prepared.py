@@ -1,53 +1,68 @@
 """The preprocessed data, as training and evaluation read it."""
 
-import json
-from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
-import numpy as np
-import polars as pl
+from pydantic import BaseModel
 
-from seqrec.contracts import USERS, Split
-from seqrec.tasks.next_item.ranking import Catalogue, Queries
-from seqrec.tasks.next_item.sequences import Ints, Sequences
+from seqrec.contracts import USERS
+from seqrec.tasks.next_item.examples import Examples
+from seqrec.tasks.next_item.parts import Part, load_parts
+from seqrec.tasks.next_item.ranking import Catalogue
+from seqrec.tasks.next_item.sequences import Sequences
+from seqrec.tasks.next_item.users import Users
 
 SCORED = "scored"
 SERVED = "served"
+EXAMPLES = "examples"
 FACTS = "facts.json"
+PARTS = "baselines.safetensors"
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Each is a history, an `as_of` and a set of targets."""
+class Facts(BaseModel):
+    """What was found in the log, or decided from it."""
 
-    queries: Queries
-    targets: Sequences
-
-    def select(self, which: Ints) -> "Examples":
-        return Examples(self.queries.select(which), self.targets.select(which))
+    split: Literal["time", "leave_one_out"]
+    timed: bool
+    repeats: bool
+    baskets: bool
+    horizon: float
+    """The seconds that a list has to last: the length of the validation window."""
+    trained_until: float
+    """The newest training event."""
+    newest_event: float
+    """The default `as_of`."""
 
 
 class Prepared:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        facts = json.loads((folder / FACTS).read_text())
-        self.split: str = facts["split"]
-        self.timed: bool = facts["timed"]
-        self.newest_event: float = facts["newest_event"]
+        self.facts = Facts.model_validate_json((folder / FACTS).read_text())
         # Each user's training events in the scored vocabulary, and all events in the served one.
         self.scored = Sequences.open(folder / SCORED)
         self.served = Sequences.open(folder / SERVED)
         self.catalogue = Catalogue.of(self.scored)
 
-    def examples(self, split: Split) -> Examples | None:
-        index = pl.read_parquet(self._folder / f"{split}.parquet", glob=False)
-        if index.is_empty():
-            return None
-        histories = Sequences.open(self._folder / USERS)
-        starts = histories.offsets[index["sequence"].to_numpy()]
-        queries = Queries(
-            histories.cut(starts, index["history"].to_numpy()), np.array(index["as_of"])
-        )
-        targets = Sequences.open(self._folder / f"{split}_targets")
-        # The same object as the histories', so that a ranker translates it once.
-        return Examples(queries, replace(targets, vocabulary=histories.vocabulary))
+    @cached_property
+    def users(self) -> Users:
+        return Users.open(self.users_folder())
+
+    def users_folder(self) -> Path:
+        return self._folder / USERS
+
+    def parts(self) -> dict[str, Part]:
+        return load_parts(self._folder / PARTS)
+
+    def validation(self) -> Examples:
+        return self.examples("valid")
+
+    def example_sets(self) -> list[str]:
+        """`valid`, which decides, `test`, and any further validation sets."""
+        names = sorted(path.name for path in (self._folder / EXAMPLES).iterdir())
+        return sorted(names, key=lambda name: (name != "valid", name != "test"))
+
+    def examples(self, name: str) -> Examples:
+        folder = self._folder / EXAMPLES / name
+        own = (folder / USERS).exists()
+        return Examples.open(folder, Users.open(folder / USERS) if own else self.users)

@@ -1,7 +1,7 @@
-"""From parts to sequences, vocabularies and evaluation examples."""
+"""From parts to sequences, vocabularies, evaluation examples and baselines."""
 
-import json
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,86 +9,138 @@ import polars as pl
 
 from seqrec.contracts import USERS, Json
 from seqrec.errors import InputError
+from seqrec.settings import duration_seconds
+from seqrec.tables.items import read_items
 from seqrec.tables.times import format_time
-from seqrec.tasks.next_item import reader
-from seqrec.tasks.next_item.config import DataSettings, Recipe
-from seqrec.tasks.next_item.prepared import FACTS, SCORED, SERVED
-from seqrec.tasks.next_item.sequences import UNKNOWN, Sequences, offsets_of, rows_in
-from seqrec.tasks.next_item.splits import Window, by_time, leave_one_out
-from seqrec.tasks.next_item.users import Users
+from seqrec.tasks.next_item import reader, traits
+from seqrec.tasks.next_item.baselines import fit_parts
+from seqrec.tasks.next_item.config import HOLDOUT, DataSettings, Recipe
+from seqrec.tasks.next_item.examples import Examples, examples_in
+from seqrec.tasks.next_item.parts import save_parts
+from seqrec.tasks.next_item.prepared import EXAMPLES, FACTS, PARTS, SCORED, SERVED, Facts, Prepared
+from seqrec.tasks.next_item.sequences import UNKNOWN, Sequences, rows_in
+from seqrec.tasks.next_item.splits import SplitKind, Window, split_log
+from seqrec.tasks.next_item.users import Users, is_timed
+from seqrec.tasks.next_item.validation_sets import further_examples
 
 log = logging.getLogger(__name__)
 
 _MIN_TRAINING_TARGETS = 10
 _FEW_EXAMPLES = 100
-_MANY_REPEATS = 0.1
+_HORIZONS_IN_A_LOG = 26
 
 
-def preprocess(parts: list[Path], recipe: Recipe, folder: Path) -> Json:
+def preprocess(
+    parts: list[Path], recipe: Recipe, folder: Path, sides: Mapping[str, list[Path]]
+) -> Json:
     data, events = recipe.data, reader.events(parts, recipe)
-    timed = _is_timed(events)
+    timed = is_timed(events)
     split = _choose_split(data, timed)
-    users = _gather(events)
-    histories = users.histories
-    valid, test = by_time(histories, data.holdout) if split == "time" else leave_one_out(histories)
-    scored = _frequent(histories.cut(histories.offsets[:-1], valid.before), data)
-    served = _frequent(histories, data)
+    users = Users.gather(events)
+    if stray := traits.stray_time(users.histories):
+        log.warning(
+            "A few events lie far after the rest, up to %s. If that is wrong, set data.until.",
+            format_time(stray),
+        )
+    valid, test = split_log(users.histories, split, data.holdout)
+    training = users.histories.cut(users.histories.offsets[:-1], valid.before)
+    retired = read_items(sides["retired"][0]) if "retired" in sides else None
+    scored, served = (_vocabulary(each, data, retired) for each in (training, users.histories))
+    facts = _facts(users.histories, training, data, split, timed, (valid, test))
+    _check_training(scored, facts)
     users.save(folder / USERS)
     scored.save(folder / SCORED)
     served.save(folder / SERVED)
-    facts = {"split": split, "timed": timed, "newest_event": float(histories.times.max())}
-    (folder / FACTS).write_text(json.dumps(facts))
-    summary: Json = {"split": split, "train": _sizes(scored), "refit": _sizes(served)}
-    for name, window in (("valid", valid), ("test", test)):
-        summary[name] = _write_examples(histories, window, scored, data, folder, name)
-    _check_enough(scored, summary)
-    if split == "time":
-        summary["valid"]["after"] = format_time(valid.as_of[0])
-        summary["test"]["after"] = format_time(test.as_of[0])
+    (folder / FACTS).write_text(facts.model_dump_json())
+    summary: Json = {"split": split, **_decisions(training, facts, data)}
+    summary |= {"train": _sizes(scored), "refit": _sizes(served)}
+
+    def keep(name: str, examples: Examples, counts: Json, own_users: Users | None = None) -> None:
+        examples.save(folder / EXAMPLES / name, own_users or users)
+        if own_users:
+            own_users.save(folder / EXAMPLES / name / USERS)
+        summary[name] = counts | _cold_items(examples, scored)
+        if split == "time" and len(examples):
+            summary[name]["after"] = format_time(examples.queries.as_of[0])
+
+    (folder / EXAMPLES).mkdir()
+    for place, name in enumerate(data.validation_sources()):
+        label = name if place else "valid"
+        if name == HOLDOUT:
+            keep(label, *examples_in(users, valid, facts.repeats, retired))
+        else:
+            own = reader.events(sides[f"validation {name}"], recipe)
+            keep(label, *further_examples(name, own, users, (valid, test), facts, data, retired))
+    keep("test", *examples_in(users, test, facts.repeats, retired))
+    _check_validation(summary["valid"], facts)
+    save_parts(fit_parts(Prepared(folder)), folder / PARTS)
     return summary
 
 
-def _is_timed(events: pl.LazyFrame) -> bool:
-    with_time, total = events.select(pl.col("time").count(), pl.len()).collect().row(0)
-    if 0 < with_time < total:
+def _choose_split(data: DataSettings, timed: bool) -> SplitKind:
+    if not timed and (data.split == "time" or data.retire_after):
+        key = "data.split is time" if data.split == "time" else "data.retire_after is set"
         raise InputError(
-            "Some of the files have a time column and some have none. Add it to the others, or "
-            "set data.columns.time=none to take all events in file order."
-        )
-    return bool(with_time)
-
-
-def _choose_split(data: DataSettings, timed: bool) -> str:
-    if data.split == "time" and not timed:
-        raise InputError(
-            "data.split is time, but the log has no times. Name its time column with "
-            "data.columns.time, or set data.split=leave_one_out."
+            f"{key}, but the log has no times. Name its time column with data.columns.time"
+            f"{', or set data.split=leave_one_out' if data.split == 'time' else ''}."
         )
     if data.split is None and not timed:
         log.info("The log has no times, so events keep file order and the split is leave-one-out.")
     return data.split or ("time" if timed else "leave_one_out")
 
 
-def _gather(events: pl.LazyFrame) -> Users:
-    """Users and items in the order of their ids; events by time, and then in file order."""
-    users, items = (
-        events.select(pl.col(name).unique().sort()).collect().to_series()
-        for name in ("user", "item")
+def _facts(
+    whole: Sequences,
+    training: Sequences,
+    data: DataSettings,
+    split: SplitKind,
+    timed: bool,
+    windows: tuple[Window, Window],
+) -> Facts:
+    repeats, baskets = data.repeats, data.baskets
+    if repeats is None:
+        repeats = traits.repeat_share(training, timed) > traits.MANY_REPEATS
+    if baskets and split != "time":
+        log.warning("data.baskets is off under leave-one-out, where ties keep file order.")
+    horizon = float(np.ptp(whole.times)) / _HORIZONS_IN_A_LOG
+    if split == "time":
+        horizon = float(windows[1].as_of[0]) - float(windows[0].as_of[0])
+    return Facts(
+        split=split,
+        timed=timed,
+        repeats=repeats,
+        baskets=split == "time" and (traits.has_baskets(training) if baskets is None else baskets),
+        horizon=horizon if 0 < horizon < np.inf else 1,
+        trained_until=training.times.max(initial=whole.times.min()),
+        newest_event=whole.times.max(),
     )
-    coded = events.select(
-        pl.col("user").cast(pl.Enum(users)).to_physical(),
-        pl.col("item").cast(pl.Enum(items)).to_physical(),
-        pl.col("time").fill_null(0),
-    )
-    ordered = coded.sort("user", "time", maintain_order=True).collect()
-    offsets = offsets_of(np.bincount(ordered["user"].to_numpy()))
-    rows = ordered["item"].to_numpy().astype(np.int64)
-    return Users(users, Sequences(items, offsets, rows, ordered["time"].to_numpy()))
 
 
-def _frequent(sequences: Sequences, data: DataSettings) -> Sequences:
-    """Without the rare items, and then without the events of users who have too few left."""
+def _decisions(training: Sequences, facts: Facts, data: DataSettings) -> Json:
+    """In words, with the evidence for what the recipe left open."""
+    repeats, baskets = ("on" if value else "off" for value in (facts.repeats, facts.baskets))
+    share = traits.repeat_share(training, facts.timed)
+    if data.repeats is None:
+        repeats += f", because {share:.0%} of the training events repeat an item of their user's"
+    elif not facts.repeats and share > traits.MANY_REPEATS:
+        log.warning(
+            "%.0f%% of the training events are items that the user had before. They are never "
+            "recommended unless you set data.repeats=true.",
+            100 * share,
+        )
+    if data.baskets is None and facts.baskets:
+        baskets += f", because {traits.basket_share(training):.0%} of them share their time"
+    return {"repeats": repeats, "baskets": baskets}
+
+
+def _vocabulary(sequences: Sequences, data: DataSettings, retired: pl.Series | None) -> Sequences:
+    """Without rare and retired items, and then the events of users who have too few left."""
     kept = sequences.item_counts() >= data.min_item_events
+    if retired is not None:
+        kept &= rows_in(retired, sequences.vocabulary) == UNKNOWN
+    if data.retire_after and len(sequences.times):
+        since = sequences.times.max() - (duration_seconds(data.retire_after) or 0)
+        kept &= sequences.where(sequences.times > since).item_counts() > 0
     rows = np.where(kept, np.cumsum(kept) - 1, UNKNOWN)
     sequences = sequences.translate(sequences.vocabulary.filter(kept), rows)
     enough = sequences.lengths >= data.min_user_events
@@ -103,61 +155,32 @@ def _sizes(sequences: Sequences) -> Json:
     }
 
 
-def _write_examples(
-    histories: Sequences,
-    window: Window,
-    scored: Sequences,
-    data: DataSettings,
-    folder: Path,
-    name: str,
-) -> Json:
-    """An example for each user with an event before the window and a target in it."""
-    starts = histories.offsets[:-1]
-    inside = histories.cut(starts + window.before, window.inside)
-
-    def pairs(sequences: Sequences) -> np.ndarray:
-        return sequences.owners * len(histories.vocabulary) + sequences.items
-
-    is_first = np.zeros(len(inside.items), bool)
-    is_first[np.unique(pairs(inside), return_index=True)[1]] = True
-    targets = inside.where(is_first & (window.before > 0)[inside.owners])
-    repeated = np.isin(pairs(targets), pairs(histories.cut(starts, window.before)))
-    if not data.repeats:
-        if name == "valid" and repeated.sum() > _MANY_REPEATS * len(repeated):
-            log.warning(
-                "%.0f%% of the validation targets are items that the user had before. They are "
-                "never recommended unless you set data.repeats=true.",
-                100 * repeated.mean(),
-            )
-        targets = targets.where(~repeated)
-    chosen = np.flatnonzero(targets.lengths)
-    index = {"sequence": chosen, "history": window.before[chosen], "as_of": window.as_of[chosen]}
-    pl.DataFrame(index).write_parquet(folder / f"{name}.parquet")
-    targets.select(chosen).save(folder / f"{name}_targets")
-    cold_items = rows_in(scored.vocabulary, histories.vocabulary)[targets.items] == UNKNOWN
-    return {
-        "events": len(inside.items),
-        "examples": len(chosen),
-        "targets": len(targets.items),
-        "targets_not_in_vocabulary": int(cold_items.sum()),
-        "repeats_left_out": 0 if data.repeats else int(repeated.sum()),
-        "users_without_history": int(np.count_nonzero((window.before == 0) & (window.inside > 0))),
-    }
+def _cold_items(examples: Examples, scored: Sequences) -> Json:
+    targets = examples.targets
+    cold = targets.items[rows_in(scored.vocabulary, targets.vocabulary)[targets.items] == UNKNOWN]
+    return {"targets_not_in_vocabulary": len(cold), "items_not_in_vocabulary": len(np.unique(cold))}
 
 
-def _check_enough(scored: Sequences, summary: Json) -> None:
-    targets = int(np.maximum(scored.lengths - 1, 0).sum())
-    valid = summary["valid"]
+def _longer_log(facts: Facts) -> str:
     other_split = ", change data.holdout, or set data.split=leave_one_out"
-    fix = f"Give a longer log{other_split if summary['split'] == 'time' else ''}."
+    return f"Give a longer log{other_split if facts.split == 'time' else ''}."
+
+
+def _check_training(scored: Sequences, facts: Facts) -> None:
+    gaps = scored.gaps()
+    targets = int(np.count_nonzero(gaps)) if facts.baskets else len(gaps)
     if targets < _MIN_TRAINING_TARGETS or len(scored.vocabulary) < 2:
         raise InputError(
             f"Too little data: after the split and the minimum counts (data.min_item_events, "
-            f"data.min_user_events), {targets} training events follow another by the same user, "
-            f"over {len(scored.vocabulary)} items. At least {_MIN_TRAINING_TARGETS} events and 2 "
-            f"items are needed. {fix}"
+            f"data.min_user_events), {targets} training {'baskets' if facts.baskets else 'events'} "
+            f"follow another by the same user, over {len(scored.vocabulary)} items. At least "
+            f"{_MIN_TRAINING_TARGETS} and 2 items are needed. {_longer_log(facts)}"
         )
+
+
+def _check_validation(valid: Json, facts: Facts) -> None:
     if not valid["examples"]:
+        fix = _longer_log(facts)
         if valid["repeats_left_out"]:
             fix = "The held-out events are all repeats: set data.repeats=true."
         raise InputError(

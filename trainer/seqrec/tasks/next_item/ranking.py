@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from seqrec.nn.devices import to_device
-from seqrec.tasks.next_item.metrics import COVERAGE_CUTOFF, metric_rows
+from seqrec.tasks.next_item.metrics import COVERAGE_CUTOFF, metric_rows, new_item_columns
 from seqrec.tasks.next_item.network import Events, Network
 from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, rows_in
 
@@ -31,6 +31,16 @@ class Queries:
 
     def select(self, which: Ints) -> "Queries":
         return Queries(self.histories.select(which), self.as_of[which])
+
+    def translate(self, vocabulary: pl.Series, rows: Ints) -> "Queries":
+        return Queries(self.histories.translate(vocabulary, rows), self.as_of)
+
+
+def chunks(queries: Queries, items: int) -> Iterator[Ints]:
+    """Groups of similar length, each small enough to score against this many items."""
+    order = np.argsort(queries.histories.lengths, kind="stable")
+    size = max(1, min(_CHUNK_QUERIES, _CHUNK_SCORES // items))
+    return (order[start : start + size] for start in range(0, len(order), size))
 
 
 @dataclass(frozen=True)
@@ -86,26 +96,41 @@ class Ranker:
         self._popularity = catalogue.popularity()
         self._translation = catalogue.ids, np.arange(len(catalogue))
 
-    def top(self, queries: Queries, k: int) -> Lists:
+    def top(self, queries: Queries, k: int, new_only: bool = False) -> Lists:
         k = min(k, len(self.catalogue))
         items, scores = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
         known_events = np.empty(len(queries), np.int64)
-        for which, chunk, known in self._score(queries):
+        for which, chunk, histories in self._score(queries):
+            if new_only:
+                _leave_out(chunk, histories)
             items[which], scores[which] = _best(chunk, k)
-            known_events[which] = known
+            known_events[which] = histories.lengths
         return Lists(items, scores, known_events)
 
     def rows(self, queries: Queries, targets: Sequences) -> pl.DataFrame:
-        """The metrics of each query, against the whole catalogue."""
+        """The metrics of each query, against the whole catalogue.
+
+        With repeats there are also those of new items, ranked as `top` does with `new_only`.
+        """
         k = min(COVERAGE_CUTOFF, len(self.catalogue))
-        top, ranks = np.empty((len(queries), k), np.int64), np.empty(len(targets.items))
+        top, ranks = np.empty((len(queries), k), np.int64), np.empty((2, len(targets.items)))
         rows = self._rows(targets.vocabulary)[targets.items]
-        for which, chunk, _ in self._score(queries):
-            top[which] = _best(chunk, k)[0]
+
+        def rank(which: Ints, chunk: Tensor, into: Floats) -> None:
             for scores, query in zip(chunk.numpy(), which, strict=True):
                 own = slice(targets.offsets[query], targets.offsets[query + 1])
-                ranks[own] = _ranks(scores, rows[own])
-        return metric_rows(ranks, targets.lengths, top, len(self.catalogue))
+                into[own] = _ranks(scores, rows[own])
+
+        for which, chunk, histories in self._score(queries):
+            top[which] = _best(chunk, k)[0]
+            rank(which, chunk, ranks[0])
+            if self.repeats:
+                rank(which, _leave_out(chunk, histories), ranks[1])
+        metrics = metric_rows(ranks[0], targets.lengths, top, len(self.catalogue))
+        if not self.repeats:
+            return metrics
+        new = ~pl.Series(targets.pairs()).is_in(queries.histories.pairs()).to_numpy()
+        return metrics.with_columns(**new_item_columns(ranks[1][new], targets.where(new).lengths))
 
     def _rows(self, vocabulary: pl.Series) -> Ints:
         # Stored users all share one large vocabulary, so the last translation is worth keeping.
@@ -114,18 +139,15 @@ class Ranker:
             translation = self._translation = vocabulary, rows_in(self.catalogue.ids, vocabulary)
         return translation[1]
 
-    def _score(self, queries: Queries) -> Iterator[tuple[Ints, Tensor, Ints]]:
-        """Chunks of similar length: their queries, their scores and their known events."""
+    def _score(self, queries: Queries) -> Iterator[tuple[Ints, Tensor, Sequences]]:
+        """Chunks: their queries, their scores and their histories in the catalogue's rows."""
         rows = self._rows(queries.histories.vocabulary)
-        order = np.argsort(queries.histories.lengths, kind="stable")
-        size = max(1, min(_CHUNK_QUERIES, _CHUNK_SCORES // len(self.catalogue)))
-        for start in range(0, len(order), size):
-            which = order[start : start + size]
-            histories = queries.histories.select(which).translate(self.catalogue.ids, rows)
-            scores = self._scores_or_popularity(Queries(histories, queries.as_of[which]))
+        for which in chunks(queries, len(self.catalogue)):
+            known = queries.select(which).translate(self.catalogue.ids, rows)
+            scores = self._scores_or_popularity(known)
             if not self.repeats:
-                scores[histories.owners, histories.items] = -torch.inf
-            yield which, scores, histories.lengths
+                _leave_out(scores, known.histories)
+            yield which, scores, known.histories
 
     def _scores_or_popularity(self, queries: Queries) -> Tensor:
         known = np.flatnonzero(queries.histories.lengths)
@@ -136,6 +158,11 @@ class Ranker:
             if len(known):
                 scores[known] = self.scorer(queries.select(known)).to(scores.dtype)
         return scores.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
+
+
+def _leave_out(scores: Tensor, histories: Sequences) -> Tensor:
+    scores[histories.owners, histories.items] = -torch.inf
+    return scores
 
 
 def _best(scores: Tensor, k: int) -> tuple[Ints, Floats]:

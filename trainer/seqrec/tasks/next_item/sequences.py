@@ -31,6 +31,10 @@ def rows_in(vocabulary: pl.Series, ids: pl.Series) -> Ints:
     return found["row"].cast(pl.Int64).fill_null(UNKNOWN).to_numpy(writable=True)
 
 
+def _is_first(keys: Ints) -> NDArray[np.bool_]:
+    return pl.Series(keys).is_first_distinct().to_numpy()
+
+
 @dataclass(frozen=True)
 class Sequences:
     """Sequence s is `items[offsets[s]:offsets[s + 1]]`, oldest first. Times are epoch seconds."""
@@ -54,6 +58,29 @@ class Sequences:
 
     def item_counts(self) -> Ints:
         return np.bincount(self.items, minlength=len(self.vocabulary))
+
+    def pairs(self) -> Ints:
+        """A number for each event that is the same only for the same sequence and item."""
+        return self.owners * len(self.vocabulary) + self.items
+
+    def gaps(self) -> Floats:
+        """The seconds from each event to the next of its sequence."""
+        return np.diff(self.times)[np.diff(self.owners) == 0]
+
+    def opens_basket(self) -> NDArray[np.bool_]:
+        """Whether each event is its sequence's first with that time."""
+        new_time = np.diff(self.times, prepend=np.nan) != 0
+        return new_time | (np.diff(self.owners, prepend=-1) != 0)
+
+    def once_per_basket(self) -> "Sequences":
+        baskets = np.cumsum(self.opens_basket())
+        return self.where(_is_first(baskets * len(self.vocabulary) + self.items))
+
+    def first_of_each_item(self) -> "Sequences":
+        return self.where(_is_first(self.pairs()))
+
+    def last_of_each_item(self) -> "Sequences":
+        return self.where(_is_first(self.pairs()[::-1])[::-1])
 
     def cut(self, starts: Ints, lengths: Ints) -> "Sequences":
         """New sequences, each a run of these events."""

@@ -1,11 +1,14 @@
 """Which events are held out. In each history, validation follows training and test comes last."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from seqrec.settings import duration_seconds
 from seqrec.tasks.next_item.sequences import Floats, Ints, Sequences
+
+SplitKind = Literal["time", "leave_one_out"]
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,11 @@ class Window:
     before: Ints
     inside: Ints
     as_of: Floats
+
+
+def split_log(histories: Sequences, kind: SplitKind, holdout: float | str) -> tuple[Window, Window]:
+    """The validation window and the test window."""
+    return by_time(histories, holdout) if kind == "time" else leave_one_out(histories)
 
 
 def leave_one_out(histories: Sequences) -> tuple[Window, Window]:
@@ -33,13 +41,16 @@ def by_time(histories: Sequences, holdout: float | str) -> tuple[Window, Window]
     ordered = np.sort(histories.times)
     test_cutoff = _cutoff(ordered, ordered[-1], holdout)
     valid_cutoff = _cutoff(ordered, test_cutoff, holdout)
+    return (
+        window_between(histories, valid_cutoff, test_cutoff),
+        window_between(histories, test_cutoff, np.inf),
+    )
 
-    def window(start: float, end: float) -> Window:
-        before = histories.where(histories.times <= start).lengths
-        inside = histories.where(histories.times <= end).lengths - before
-        return Window(before, inside, np.full(len(histories), start))
 
-    return window(valid_cutoff, test_cutoff), window(test_cutoff, np.inf)
+def window_between(histories: Sequences, start: float, end: float) -> Window:
+    before = histories.where(histories.times <= start).lengths
+    inside = histories.where(histories.times <= end).lengths - before
+    return Window(before, inside, np.full(len(histories), start))
 
 
 def _cutoff(ordered: Floats, end: float, holdout: float | str) -> float:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from seqrec.contracts import Side
+from seqrec.tasks.next_item.comparison import comparison
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.evaluation import Evaluation
 from seqrec.tasks.next_item.metrics import GOAL
@@ -9,7 +11,18 @@ from seqrec.tasks.next_item.prepared import Prepared
 from seqrec.tasks.next_item.preprocess import preprocess
 from seqrec.tasks.next_item.training import Training
 
-__all__ = ["GOAL", "preprocess"]
+__all__ = ["GOAL", "comparison", "preprocess"]
+
+
+def sides(recipe: Recipe) -> dict[str, Side]:
+    sources, retired = recipe.data.validation_sources(), recipe.data.retired
+    logs = {f"validation {name}": Side(uri, is_data=True) for name, uri in sources.items() if uri}
+    return logs | ({"retired": Side(retired, is_data=False)} if retired else {})
+
+
+def newest_event(prepared: Path) -> float | None:
+    facts = Prepared(prepared).facts
+    return facts.newest_event if facts.timed else None
 
 
 def training(prepared: Path, recipe: Recipe) -> Training:
@@ -17,4 +30,4 @@ def training(prepared: Path, recipe: Recipe) -> Training:
 
 
 def evaluation(prepared: Path, recipe: Recipe) -> Evaluation:
-    return Evaluation(Prepared(prepared), recipe)
+    return Evaluation(Prepared(prepared))

@@ -1,113 +1,129 @@
-"""The task as the engine and the train stage see it."""
+"""The task as the train stage sees it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import polars as pl
-import torch
 
-from seqrec.contracts import Json, Loss, Metrics
-from seqrec.tasks.next_item import metrics
+from seqrec.contracts import Json, Registered, Trainable
+from seqrec.tasks.next_item.blend import NETWORK, BlendWeights
+from seqrec.tasks.next_item.blending import candidates, fit_weights
 from seqrec.tasks.next_item.config import Recipe
-from seqrec.tasks.next_item.loss import LIKELIHOOD, batch_loss
-from seqrec.tasks.next_item.negatives import Sampler
+from seqrec.tasks.next_item.metrics import GOAL
 from seqrec.tasks.next_item.network import Network
-from seqrec.tasks.next_item.prepared import Examples, Prepared
-from seqrec.tasks.next_item.ranking import Catalogue, NetworkScorer, Ranker
-from seqrec.tasks.next_item.saved import Description, Weights, save_model
-from seqrec.tasks.next_item.sequences import UNKNOWN, Ints, Sequences, rows_in
+from seqrec.tasks.next_item.overlap import TrainedOn
+from seqrec.tasks.next_item.phases import BasketPhase, EventPhase
+from seqrec.tasks.next_item.prepared import Prepared
+from seqrec.tasks.next_item.ranking import Catalogue
+from seqrec.tasks.next_item.saved import Description, Weights
+from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, rows_in
 from seqrec.tasks.next_item.sizing import choose_sizes
-from seqrec.tasks.next_item.windows import Batch, Windows
+from seqrec.tasks.next_item.surges import find_surges
 
+log = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
-class _ValidationSet:
-    examples: Examples
-    costs: Ints
-
-    def collate(self, ids: Ints, rng: np.random.Generator) -> Examples:
-        return self.examples.select(ids)
-
-
-class Phase:
-    """A `Trainable`: the fit, with validation examples, or the refit, with starting weights."""
-
-    goal = metrics.GOAL
-    statistics = (LIKELIHOOD,)
-
-    def __init__(
-        self,
-        recipe: Recipe,
-        sequences: Sequences,
-        validation: Examples | None = None,
-        start: Weights | None = None,
-    ) -> None:
-        self._recipe, self._sequences = recipe, sequences
-        self._validation, self._start = validation, start
-        self._catalogue = Catalogue.of(sequences)
-        self._sampler = Sampler(recipe.loss, self._catalogue.counts)
-
-    def build(self) -> Network:
-        network = Network(self._recipe.model, len(self._catalogue))
-        if self._start is not None:
-            _warm_start(network, self._catalogue, self._start)
-        return network
-
-    def training_set(self, rng: np.random.Generator) -> Windows:
-        return Windows(self._sequences, self._recipe.model.window, self._sampler, rng)
-
-    def validation_set(self) -> _ValidationSet | None:
-        if self._validation is None:
-            return None
-        lengths = self._validation.queries.histories.lengths
-        return _ValidationSet(self._validation, np.minimum(lengths, self._recipe.model.window))
-
-    def losses(self, model: Network, batch: Batch, step: int) -> Iterator[Loss]:
-        yield batch_loss(model, batch, self._recipe.loss)
-
-    def score(self, model: Network, batch: Examples) -> pl.DataFrame:
-        ranker = Ranker(self._catalogue, NetworkScorer(model), self._recipe.data.repeats)
-        return ranker.rows(batch.queries, batch.targets)
-
-    def summarize(self, rows: pl.DataFrame) -> Metrics:
-        return metrics.summarize(rows)
-
-
-def _warm_start(network: Network, catalogue: Catalogue, start: Weights) -> None:
-    """Items are matched by id, since their rows differ. New items keep their random start."""
-    rows = torch.from_numpy(rows_in(start.catalogue.ids, catalogue.ids))
-    items = network.items.detach().clone()
-    items[rows != UNKNOWN] = start.network.items.detach()[rows[rows != UNKNOWN]]
-    network.load_state_dict(start.network.state_dict() | {"items": items})
+# These `auto` keys move a little with each night's data, which is no reason to start cold.
+_INHERITED = ("window", "temperature")
+_NO_ARCHITECTURE = {"dropout", "blend", "surges"}
+_LEAST_KNOWN_EVENTS = 0.5
+_MOST_BLEND_EXAMPLES = 4000
 
 
 class Training:
     def __init__(self, prepared: Prepared, recipe: Recipe) -> None:
-        self._prepared, self._recipe = prepared, recipe
+        self._prepared, self._recipe, self._facts = prepared, recipe, prepared.facts
+        self._phase = BasketPhase if self._facts.baskets else EventPhase
+        self._start: Weights | None = None
+        self._inherited: Json = {}
+
+    def start_from(self, parent: Registered) -> str | None:
+        described = Description.open(parent.folder)
+        inherited = {f"model.{key}": getattr(described.model, key) for key in _INHERITED}
+        model = self._recipe.choose(choose_sizes(self._prepared, self._recipe) | inherited).model
+        changes = [
+            f"model.{key} was {getattr(described.model, key)} and is {value}"
+            for key, value in model
+            if key not in _NO_ARCHITECTURE and value != getattr(described.model, key)
+        ]
+        if described.data.baskets != self._facts.baskets:
+            changes.append(f"data.baskets is now {'on' if self._facts.baskets else 'off'}")
+        if changes:
+            return f"the architecture has changed ({'; '.join(changes)})"
+        trained_on, prepared = TrainedOn(parent), self._prepared
+        if not trained_on.is_within(prepared) or any(
+            trained_on.targets(prepared.examples(name), self._facts.timed).any()
+            for name in ("valid", "test")
+        ):
+            return "the champion may have trained on events that this run holds out"
+        start, counts = Weights.open(parent.folder, "scored"), prepared.catalogue.counts
+        known = rows_in(start.catalogue.ids, prepared.catalogue.ids) != UNKNOWN
+        if counts[known].sum() < _LEAST_KNOWN_EVENTS * counts.sum():
+            return "most events are of items that the champion does not know"
+        self._start, self._inherited = start, inherited
+        return None
 
     def sizes(self) -> Json:
-        return choose_sizes(self._prepared, self._recipe)
+        return choose_sizes(self._prepared, self._recipe.choose(self._inherited)) | self._inherited
 
-    def fit(self, recipe: Recipe) -> Phase:
-        return Phase(recipe, self._prepared.scored, validation=self._prepared.examples("valid"))
+    def fit(self, recipe: Recipe) -> Trainable:
+        prepared = self._prepared
+        return self._phase(recipe, self._facts, prepared.scored, prepared.validation(), self._start)
 
-    def refit(self, recipe: Recipe, scored: Network) -> Phase:
-        return Phase(recipe, self._prepared.served, start=Weights(scored, self._prepared.catalogue))
+    def refit(self, recipe: Recipe, scored: Network) -> Trainable:
+        start = Weights(scored, self._prepared.catalogue, self._facts.trained_until)
+        return self._phase(recipe, self._facts, self._prepared.served, start=start)
 
     def finish(self, recipe: Recipe, scored: Network, served: Network | None, folder: Path) -> None:
-        prepared = self._prepared
-        description = Description(
-            model=recipe.model,
-            repeats=recipe.data.repeats,
-            newest_event=prepared.newest_event,
-            usual_gap=_median_gap(prepared.scored),
+        prepared, facts = self._prepared, self._facts
+        # A typed history has no times, and is taken for one basket.
+        gap = 0 if facts.baskets else float(np.median(prepared.scored.gaps()))
+        description = Description(model=recipe.model, data=facts, usual_gap=gap)
+        fitted = Weights(scored, prepared.catalogue, facts.trained_until)
+        if recipe.model.blend:
+            fitted = self._blended(fitted, description)
+        refitted = fitted
+        if served is not None:
+            parts = {name: part.refitted(prepared.served) for name, part in fitted.parts.items()}
+            refitted = Weights(served, Catalogue.of(prepared.served), facts.newest_event, parts)
+        if recipe.model.surges:
+            fitted = replace(fitted, surges=find_surges(prepared.scored))
+            events = prepared.scored if served is None else prepared.served
+            refitted = replace(refitted, surges=find_surges(events))
+        description.save(folder)
+        fitted.save(folder, "scored")
+        refitted.save(folder, "served")
+
+    def _blended(self, alone: Weights, description: Description) -> Weights:
+        """Writes the blend into the description, unless the network beats it on validation."""
+        parts, repeats = self._prepared.parts(), self._facts.repeats
+        if "recent_ease" in parts:
+            del parts["ease"]
+        weights = replace(alone, parts=parts)
+        examples = self._prepared.validation().spaced(_MOST_BLEND_EXAMPLES)
+
+        def qualities(blend: BlendWeights | None) -> Floats:
+            rows = weights.ranker(blend, repeats).rows(examples.queries, examples.targets)
+            return rows[GOAL.metric].to_numpy()
+
+        found = candidates(weights.scorers(), weights.catalogue, examples, repeats)
+        if found is None:
+            return alone
+        blend = fit_weights(found, [NETWORK, *parts])
+        blended, unblended = qualities(blend), qualities(None)
+        # A blend is the safer of the two, so it goes only if it loses by more than chance.
+        gains = blended - unblended
+        kept = gains.mean() > -2 * gains.std() / np.sqrt(len(gains))
+        log.info(
+            "train: validation %s is %.4f for the network, and %.4f blended with %s: %s is kept",
+            GOAL.metric,
+            unblended.mean(),
+            blended.mean(),
+            ", ".join(parts),
+            "the blend" if kept else "the network alone",
         )
-        fitted = Weights(scored, prepared.catalogue)
-        refitted = fitted if served is None else Weights(served, Catalogue.of(prepared.served))
-        save_model(folder, description, scored=fitted, served=refitted)
-
-
-def _median_gap(sequences: Sequences) -> float:
-    return float(np.median(np.diff(sequences.times)[np.diff(sequences.owners) == 0]))
+        if not kept:
+            return alone
+        description.blend = blend
+        description.blend_without_network = fit_weights(found, list(parts))
+        return weights

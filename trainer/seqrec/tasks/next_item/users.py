@@ -4,15 +4,42 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from seqrec.tasks.next_item.sequences import Sequences
+from seqrec.errors import InputError
+from seqrec.tasks.next_item.sequences import Sequences, offsets_of
+
+EVENT = ["user", "item", "time"]
 
 
 @dataclass(frozen=True)
 class Users:
     ids: pl.Series
     histories: Sequences
+
+    @classmethod
+    def gather(cls, events: pl.LazyFrame) -> Self:
+        """Users and items in the order of their ids; events by time, and then in file order."""
+        users, items = (
+            events.select(pl.col(name).unique().sort()).collect().to_series()
+            for name in ("user", "item")
+        )
+        coded = events.select(
+            pl.col("user").cast(pl.Enum(users)).to_physical(),
+            pl.col("item").cast(pl.Enum(items)).to_physical(),
+            pl.col("time").fill_null(0),
+        )
+        ordered = coded.sort("user", "time", maintain_order=True).collect()
+        offsets = offsets_of(np.bincount(ordered["user"].to_numpy()))
+        rows = ordered["item"].to_numpy().astype(np.int64)
+        return cls(users, Sequences(items, offsets, rows, ordered["time"].to_numpy()))
+
+    def events(self) -> pl.DataFrame:
+        histories = self.histories
+        columns = self.ids[histories.owners], histories.vocabulary[histories.items], histories.times
+        return pl.DataFrame(dict(zip(EVENT, columns, strict=True)))
 
     def save(self, folder: Path) -> None:
         self.histories.save(folder)
@@ -22,3 +49,20 @@ class Users:
     def open(cls, folder: Path) -> Self:
         ids = pl.read_parquet(folder / "users.parquet", glob=False)["user"]
         return cls(ids, Sequences.open(folder))
+
+
+def among(users: Users, events: pl.DataFrame) -> NDArray[np.bool_]:
+    """For each of the users' events, whether it is one of these."""
+    marked = events.unique().with_columns(found=True)
+    found = users.events().join(marked, on=EVENT, how="left", maintain_order="left")["found"]
+    return found.is_not_null().to_numpy()
+
+
+def is_timed(events: pl.LazyFrame) -> bool:
+    with_time, total = events.select(pl.col("time").count(), pl.len()).collect().row(0)
+    if 0 < with_time < total:
+        raise InputError(
+            "Some of the files have a time column and some have none. Add it to the others, or "
+            "set data.columns.time=none to take all events in file order."
+        )
+    return bool(with_time)

@@ -31,10 +31,27 @@ class Batch:
     negatives: Negatives | None
 
 
-def count_windows(sequences: Sequences, window: int, loss: LossSettings) -> Ints:
-    """How many windows each user gives an epoch."""
-    needed = -(-np.maximum(sequences.lengths - 1, 0) // window)
+def count_windows(lengths: Ints, window: int, loss: LossSettings) -> Ints:
+    """How many windows each history gives an epoch."""
+    needed = -(-np.maximum(lengths - 1, 0) // window)
     return np.minimum(needed, 1) if loss.windows == "last" else needed
+
+
+def cut_windows(
+    lengths: Ints, window: int, loss: LossSettings, rng: np.random.Generator
+) -> tuple[Ints, Ints, Ints]:
+    """Each window's history, the tokens before it and its own. None holds a history's last."""
+    counts = count_windows(lengths, window, loss)
+    histories = np.flatnonzero(counts)
+    counts, inputs = counts[histories], lengths[histories] - 1
+    # The windows cover more places than a user has tokens. Sharing out that slack between
+    # the two ends anew each epoch moves the cuts, so no token always lacks its context.
+    slack = counts * window - inputs
+    overhang = rng.integers(slack + 1) if loss.windows == "all" else slack
+    starts = ranges(np.zeros_like(counts), counts) * window - np.repeat(overhang, counts)
+    stops = np.minimum(starts + window, np.repeat(inputs, counts))
+    before = np.maximum(starts, 0)
+    return np.repeat(histories, counts), before, stops - before
 
 
 class Windows:
@@ -44,18 +61,10 @@ class Windows:
         self, sequences: Sequences, window: int, sampler: Sampler, rng: np.random.Generator
     ) -> None:
         self._sequences, self._sampler = sequences, sampler
-        counts = count_windows(sequences, window, sampler.settings)
-        sequence = np.flatnonzero(counts)
-        counts, inputs = counts[sequence], sequences.lengths[sequence] - 1
-        # The windows cover more places than a user has events. Sharing out that slack between
-        # the two ends anew each epoch moves the cuts, so no event always lacks its context.
-        slack = counts * window - inputs
-        overhang = rng.integers(slack + 1) if sampler.settings.windows == "all" else slack
-        starts = ranges(np.zeros_like(counts), counts) * window - np.repeat(overhang, counts)
-        stops = np.minimum(starts + window, np.repeat(inputs, counts))
-        self._before = np.maximum(starts, 0)
-        self._starts = np.repeat(sequences.offsets[sequence], counts) + self._before
-        self.costs = stops - self._before
+        users, self._before, self.costs = cut_windows(
+            sequences.lengths, window, sampler.settings, rng
+        )
+        self._starts = sequences.offsets[users] + self._before
 
     def collate(self, ids: Ints, rng: np.random.Generator) -> Batch:
         starts, lengths = self._starts[ids], self.costs[ids]

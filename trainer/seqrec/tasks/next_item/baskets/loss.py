@@ -1,0 +1,17 @@
+"""The loss of a batch of baskets."""
+
+from seqrec.contracts import Loss
+from seqrec.nn.devices import to_device
+from seqrec.nn.losses import shared_softmax
+from seqrec.tasks.next_item.baskets.network import BasketNetwork
+from seqrec.tasks.next_item.baskets.windows import BasketBatch
+from seqrec.tasks.next_item.loss import weighted
+
+
+def basket_loss(network: BasketNetwork, batch: BasketBatch) -> Loss:
+    weight = float(batch.targets.weights.sum())
+    batch = to_device(batch, network.items.device)
+    logits = network.logits(batch.visits, batch.columns, network.keys(batch.columns.items))
+    targets = batch.targets
+    losses = shared_softmax(logits + batch.log_counts, targets.positions, targets.items)
+    return weighted(losses, targets.weights, weight)

@@ -1,0 +1,98 @@
+"""Fitting a blend's weights on validation: a softmax over each example's likeliest items."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from seqrec.tasks.next_item.blend import NETWORK, BlendWeights, feature, had_mask
+from seqrec.tasks.next_item.examples import Examples
+from seqrec.tasks.next_item.metrics import ideal_gain
+from seqrec.tasks.next_item.ranking import Catalogue, Scorer, chunks
+from seqrec.tasks.next_item.sequences import rows_in
+
+# From each scorer. The top of the list is all that anyone sees, so it is all that is fitted.
+_HAD_CANDIDATES = 20
+_NEW_CANDIDATES = 50
+# So that no weight is chosen blind to the rest of the catalogue.
+_RANDOM_CANDIDATES = 20
+_NEWTON_STEPS = 25
+_MASKED = -1e9
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """C items for each of E examples."""
+
+    names: Sequence[str]
+    features: Tensor  # [E, C, scorers]
+    had: Tensor  # [E, C]
+    allowed: Tensor  # [E, C]
+    gains: Tensor  # [E, C] a target's share of its example's NDCG@10, and else 0
+
+
+def candidates(
+    scorers: Mapping[str, Scorer], catalogue: Catalogue, examples: Examples, repeats: bool
+) -> Candidates | None:
+    """None if no example has a history to go on."""
+    rows = rows_in(catalogue.ids, examples.targets.vocabulary)
+    generator, pieces = torch.Generator().manual_seed(0), []
+    for which in chunks(examples.queries, len(catalogue)):
+        chunk = examples.select(which)
+        queries = chunk.queries.translate(catalogue.ids, rows)
+        known = np.flatnonzero(queries.histories.lengths)
+        if not len(known):
+            continue
+        queries, targets = queries.select(known), chunk.targets.select(known)
+        had, values = had_mask(queries), [feature(n, s(queries)) for n, s in scorers.items()]
+        shape = len(queries), _RANDOM_CANDIDATES
+        picks = [torch.randint(len(catalogue), shape, generator=generator)]
+        for left_out, count in ((had, _NEW_CANDIDATES), (~had, _HAD_CANDIDATES)):
+            k = min(count, len(catalogue))
+            picks += [each.masked_fill(left_out, _MASKED).topk(k).indices for each in values]
+        items = torch.hstack(picks).sort().values
+        gains, ideal = torch.zeros(had.shape), ideal_gain(targets.lengths, 10)
+        targets = targets.translate(catalogue.ids, rows)
+        gains[targets.owners, targets.items] = torch.from_numpy(1 / ideal[targets.owners]).float()
+        had = had.gather(1, items)
+        allowed = F.pad(items.diff() != 0, (1, 0), value=True) & (repeats | ~had)
+        features = torch.stack([each.gather(1, items) for each in values], -1)
+        pieces.append((features, had, allowed, gains.gather(1, items) * allowed))
+    if not pieces:
+        return None
+    return Candidates(list(scorers), *map(torch.cat, zip(*pieces, strict=True)))
+
+
+def fit_weights(found: Candidates, names: Sequence[str]) -> BlendWeights:
+    """Newton's method, under a unit Gaussian prior around the network alone."""
+    values = found.features[..., [found.names.index(name) for name in names]]
+    had = found.had[..., None].float()
+    x = torch.cat([values * had, values * (1 - had), had], -1)
+    barred, totals = ~found.allowed * _MASKED, found.gains.sum(1, keepdim=True)
+    prior = torch.tensor([float(name == NETWORK) for name in names] * 2 + [0.0])
+
+    def loss(weights: Tensor) -> float:
+        fit = ((x @ weights + barred).log_softmax(1) * found.gains).double().sum()
+        return float((weights - prior).square().sum() / 2 - fit)
+
+    weights = prior
+    for _ in range(_NEWTON_STEPS):
+        chances = (x @ weights + barred).softmax(1)
+        centred = (x - chances[:, None] @ x).flatten(0, 1)
+        gradient = weights - prior - found.gains.flatten() @ centred
+        curvature = (centred * (chances * totals).view(-1, 1)).mT @ centred + torch.eye(len(prior))
+        step, before = torch.linalg.solve(curvature, gradient), loss(weights)
+        while step.abs().max() > 1e-3 and loss(weights - step) > before:
+            step /= 2
+        weights = weights - step
+        if not step.abs().max() > 1e-3:
+            break
+    *pairs, bias = weights.tolist()
+    return BlendWeights(
+        had=dict(zip(names, pairs[: len(names)], strict=True)),
+        new=dict(zip(names, pairs[len(names) :], strict=True)),
+        had_bias=bias,
+    )

@@ -1,0 +1,47 @@
+"""Simple scorers that can be stored: the baselines, and the parts of a blend."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from seqrec.tasks.next_item.favourites import Favourites
+from seqrec.tasks.next_item.popular import LastWeek
+from seqrec.tasks.next_item.ranking import Scorer
+from seqrec.tasks.next_item.related import Ease, ItemToItem
+from seqrec.tasks.next_item.sequences import Sequences
+
+_KINDS: dict[str, type] = {
+    "recently_popular": LastWeek,
+    "item_to_item": ItemToItem,
+    "favourites": Favourites,
+    "ease": Ease,
+    "recent_ease": Ease,
+}
+
+
+class Part(Scorer, Protocol):
+    """A dataclass of arrays and numbers."""
+
+    def refitted(self, events: Sequences) -> "Part":
+        """With the same settings, on other events."""
+
+
+def save_parts(parts: Mapping[str, Part], path: Path) -> None:
+    arrays = {
+        f"{name}.{field}": np.array(value, order="C")
+        for name, part in parts.items()
+        for field, value in vars(part).items()
+    }
+    path.write_bytes(save(arrays))
+
+
+def load_parts(path: Path) -> dict[str, Part]:
+    fields: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, array in load_file(path).items():
+        name, field = key.split(".")
+        fields[name][field] = array if array.ndim else array.item()
+    return {name: kind(**fields[name]) for name, kind in _KINDS.items() if name in fields}

@@ -1,0 +1,120 @@
+"""The task as the engine sees it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+
+from seqrec.contracts import Dataset, Loss, Metrics
+from seqrec.tasks.next_item import metrics
+from seqrec.tasks.next_item.baskets.grouping import Baskets
+from seqrec.tasks.next_item.baskets.loss import basket_loss
+from seqrec.tasks.next_item.baskets.network import BasketNetwork
+from seqrec.tasks.next_item.baskets.trend import Trend
+from seqrec.tasks.next_item.baskets.windows import BasketBatch, BasketWindows
+from seqrec.tasks.next_item.config import Recipe
+from seqrec.tasks.next_item.examples import Examples
+from seqrec.tasks.next_item.loss import LIKELIHOOD, batch_loss
+from seqrec.tasks.next_item.negatives import Sampler
+from seqrec.tasks.next_item.network import Network
+from seqrec.tasks.next_item.prepared import Facts
+from seqrec.tasks.next_item.ranking import Catalogue, Ranker
+from seqrec.tasks.next_item.saved import Weights, new_network, scorer_of
+from seqrec.tasks.next_item.sequences import UNKNOWN, Ints, Sequences, rows_in
+from seqrec.tasks.next_item.windows import Batch, Windows
+
+# The parameters with a row for each item.
+_ITEM_TABLES = ("items", "repeat_bias")
+
+
+@dataclass(frozen=True)
+class _ValidationSet:
+    examples: Examples
+    costs: Ints
+
+    def collate(self, ids: Ints, rng: np.random.Generator) -> Examples:
+        return self.examples.select(ids)
+
+
+@dataclass
+class _Phase:
+    """The fit, with validation examples, or the refit. Either may have weights to start from."""
+
+    recipe: Recipe
+    facts: Facts
+    sequences: Sequences
+    validation: Examples | None = None
+    start: Weights | None = None
+
+    goal = metrics.GOAL
+    statistics = (LIKELIHOOD,)
+
+    def __post_init__(self) -> None:
+        self.catalogue = Catalogue.of(self.sequences)
+
+    def build(self) -> Network:
+        network = new_network(self.recipe.model, self.facts, len(self.catalogue))
+        if self.start is not None:
+            _copy_by_id(self.start, network, self.catalogue)
+        return network
+
+    def validation_set(self) -> _ValidationSet | None:
+        if self.validation is None:
+            return None
+        lengths = self.validation.queries.histories.lengths
+        return _ValidationSet(self.validation, np.minimum(lengths, self.recipe.model.window))
+
+    def score(self, model: Network, batch: Examples) -> pl.DataFrame:
+        ranker = Ranker(self.catalogue, scorer_of(model), self.facts.repeats)
+        return ranker.rows(batch.queries, batch.targets)
+
+    def summarize(self, rows: pl.DataFrame) -> Metrics:
+        return metrics.summarize(rows)
+
+
+class EventPhase(_Phase):
+    """A `Trainable` in which every event predicts the next."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._sampler = Sampler(self.recipe.loss, self.catalogue.counts)
+
+    def training_set(self, rng: np.random.Generator) -> Dataset:
+        return Windows(self.sequences, self.recipe.model.window, self._sampler, rng)
+
+    def losses(self, model: Network, batch: Batch, step: int) -> Iterator[Loss]:
+        yield batch_loss(model, batch, self.recipe.loss)
+
+
+class BasketPhase(_Phase):
+    """A `Trainable` in which baskets predict all that follows within the horizon."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._baskets = Baskets.of(self.sequences)
+        self._trend = Trend(self._baskets.contents, self.facts.horizon)
+
+    def build(self) -> Network:
+        network = super().build()
+        network.get_buffer("trend").copy_(torch.from_numpy(self._trend.table[0]))
+        return network
+
+    def training_set(self, rng: np.random.Generator) -> Dataset:
+        return BasketWindows(self._baskets, self._trend, self.facts.horizon, self.recipe, rng)
+
+    def losses(self, model: BasketNetwork, batch: BasketBatch, step: int) -> Iterator[Loss]:
+        yield basket_loss(model, batch)
+
+
+@torch.no_grad()
+def _copy_by_id(start: Weights, network: Network, catalogue: Catalogue) -> None:
+    """Items are matched by id, since their rows differ. New items keep their random start."""
+    rows = torch.from_numpy(rows_in(start.catalogue.ids, catalogue.ids))
+    for name, parameter in network.named_parameters():
+        source = start.network.get_parameter(name)
+        if name in _ITEM_TABLES:
+            parameter[rows != UNKNOWN] = source[rows[rows != UNKNOWN]]
+        else:
+            parameter.copy_(source)
