@@ -44,6 +44,8 @@ bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/elastic.py
+	$(BIN)/python benchmarks/shop.py
+	$(BIN)/python benchmarks/nights.py
 
 image:
 	$(if $(BUILDER),,$(error Building needs docker, podman or buildah))

@@ -20,12 +20,15 @@ class Measured:
     peak_gb: float
 
 
+def public_data(name: str) -> Path:
+    path = Path(os.environ.get("SEQREC_TEST_DATA", ROOT.parent / "shared" / "data")) / name
+    if not path.exists():
+        sys.exit(f"{path} is missing. Set SEQREC_TEST_DATA to a folder that holds {name}.")
+    return path
+
+
 def ml1m() -> Path:
-    folder = Path(os.environ.get("SEQREC_TEST_DATA", ROOT.parent / "shared" / "data"))
-    ratings = folder / "ml-1m" / "ratings.dat"
-    if not ratings.is_file():
-        sys.exit(f"{ratings} is missing. Set SEQREC_TEST_DATA to a folder that holds ml-1m.")
-    return ratings
+    return public_data("ml-1m/ratings.dat")
 
 
 def measure(*command: object) -> Measured:
@@ -47,6 +50,13 @@ def run_seqrec(recipe: str, *settings: str) -> Measured:
     with tempfile.TemporaryDirectory() as store:
         command = ["run", recipe, "--data", ml1m(), "--store", store, "--json", *flags]
         return measure(sys.executable, "-m", "seqrec", *command)
+
+
+def run_shop(data: Path, store: Path, *settings: str) -> Measured:
+    """The default recipe on an export of Online Retail, less its cancellations."""
+    flags = [f"--set={each}" for each in ("data.where=Quantity > 0", "data.holdout=14d", *settings)]
+    command = ["run", "--data", data, "--store", store, "--name", "shop", "--json", "--quiet"]
+    return measure(sys.executable, "-m", "seqrec", *command, *flags)
 
 
 def verdict(met: bool) -> str:
