@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from seqrec.cli import doctor, kubeflow, models, recipes, recommend, runs, schedule, stages
+from seqrec.cli import (
+    doctor,
+    housekeeping,
+    kubeflow,
+    models,
+    recipes,
+    recommend,
+    runs,
+    schedule,
+    stages,
+)
 from seqrec.errors import InputError, SeqrecError
 from seqrec.version import __version__
 
@@ -21,8 +31,11 @@ app = typer.Typer(
 stages.add_commands(app)
 app.command()(recommend.recommend)
 app.command()(recipes.recipes)
+models.app.command()(housekeeping.prune)
 app.add_typer(models.app, name="models")
 app.add_typer(runs.app, name="runs")
+app.add_typer(housekeeping.app, name="store")
+app.command()(housekeeping.forget)
 app.command()(kubeflow.submit)
 app.add_typer(schedule.app, name="schedule")
 app.command()(doctor.doctor)

@@ -12,6 +12,7 @@ from seqrec.stages.champion import registered
 from seqrec.stages.evaluate import score
 from seqrec.stages.ingest import ingest, open_parts
 from seqrec.stages.run import Request, open_run
+from seqrec.store.forgotten import FORGOTTEN, read_forgotten
 from seqrec.store.registry import Registry
 
 # They chose a stretch of the version's own data, or waited for it.
@@ -31,6 +32,7 @@ def compare(
     settings = recipe | {key: _LEFT_OUT[key] for key in _LEFT_OUT.keys() & recipe} | dict(settings)
     with tempfile.TemporaryDirectory() as store:
         run = open_run(Request(data=data, store=store, settings=settings), may_start=True)
+        run.storage.write(FORGOTTEN, read_forgotten(registry.storage).encode())
         counts = ingest(run).summary["data"]
         scoring = run.task.comparison([part.folder for part in open_parts(run)], run.recipe, models)
     team, goal = Team(), run.task.GOAL

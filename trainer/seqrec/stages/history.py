@@ -6,6 +6,7 @@ from seqrec.settings import AUTO
 from seqrec.stages.results import model_metrics
 from seqrec.store.artifacts import find_artifact
 from seqrec.store.checkpoints import checkpoint_prefix, read_index
+from seqrec.store.registry import Registry
 from seqrec.store.runs import RunRecord, run_key
 from seqrec.store.status import DEAD_AFTER_SECONDS, Attempt, read_status
 from seqrec.store.storage import Storage
@@ -36,7 +37,10 @@ def describe_run(storage: Storage, run_id: str) -> Json:
         stage, state = "register", "finished"
     trained, results = (_summary(storage, record, name) for name in ("train", "evaluate"))
     best = next((entry.valid for entry in index.checkpoints if entry.best), None)
-    chosen = index.choices | trained.get("recipe", {})
+    # The version outlives the stages' results.
+    model = {} if results and trained else _model_summary(storage, record)
+    metrics = model_metrics(results) if results else model.get("metrics")
+    chosen = index.choices | (trained or model).get("recipe", {})
     return {
         "run_id": run_id,
         "model": record.name,
@@ -47,8 +51,8 @@ def describe_run(storage: Storage, run_id: str) -> Json:
         "version": record.registration and record.registration["version"],
         "promoted": record.registration and record.registration["promoted"],
         "reason": record.registration and record.registration["reason"],
-        "goal": results.get("goal", index.goal),
-        "metrics": model_metrics(results) if results else {"valid": best, "test": None},
+        "goal": (results or model).get("goal", index.goal),
+        "metrics": metrics or {"valid": best, "test": None},
         "restarts": max(0, index.generation - 1),
         "stages": stages,
         "checkpoints": [
@@ -57,7 +61,8 @@ def describe_run(storage: Storage, run_id: str) -> Json:
             for entry in index.checkpoints
         ],
         "data": record.data,
-        "counts": _summary(storage, record, "ingest").get("data"),
+        "counts": _summary(storage, record, "ingest").get("data")
+        or model.get("lineage", {}).get("counts"),
         "files": {file["path"]: file["sha256"] for file in record.files},
         "recipe": {k: chosen.get(k, v) if v == AUTO else v for k, v in record.recipe.items()},
     }
@@ -105,4 +110,11 @@ def _stage(name: str, attempt: Attempt, record: RunRecord) -> Json:
 def _summary(storage: Storage, record: RunRecord, stage: str) -> Json:
     done = record.stages.get(stage)
     artifact = done and find_artifact(storage, done.artifact)
+    return artifact.summary if artifact else {}
+
+
+def _model_summary(storage: Storage, record: RunRecord) -> Json:
+    index = Registry(storage).find(record.name) if record.registration else None
+    version = index and record.registration and index.versions.get(record.registration["version"])
+    artifact = find_artifact(storage, version.model) if version else None
     return artifact.summary if artifact else {}

@@ -9,9 +9,10 @@ import polars as pl
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError
-from seqrec.stages.parts import Source, make_parts, source_of
+from seqrec.stages.parts import Source, forgotten_rows, make_parts, source_of
+from seqrec.stages.privacy import anonymous
 from seqrec.stages.run import Job, Run
-from seqrec.store.artifacts import Artifact, open_artifact
+from seqrec.store.artifacts import Artifact, find_artifact
 from seqrec.store.runs import run_prefix
 from seqrec.store.storage import STORE_FOLDERS
 from seqrec.tables.columns import plain_name
@@ -37,8 +38,8 @@ def ingest(run: Run) -> Artifact:
         else:
             parts = make_parts(run, sources)
             run.record.files = [
-                {"path": _shown_path(run, source.file), "sha256": source.sha256, **part.summary}
-                for source, part in zip(sources, parts, strict=True)
+                {"path": path, "sha256": source.sha256, **part.summary}
+                for (path, source), part in zip(_by_path(run, sources).items(), parts, strict=True)
             ]
             _save_dropped_rows(run, parts)
     parsed = sum(not part.reused for part in parts)
@@ -52,8 +53,8 @@ def ingest(run: Run) -> Artifact:
     config = run.config(
         lambda key: key.startswith(run.reader.READER_KEYS + run.reader.SELECTION_KEYS)
     )
-    job = Job("ingest", {"parts": [part.key for part in parts]}, config)
-    artifact = run.produce(job, lambda _: _count(run, parts))
+    inputs = {"parts": [part.key for part in parts], "forgotten": forgotten_rows(parts)}
+    artifact = run.produce(Job("ingest", inputs, config), lambda _: _count(run, parts))
     counts = ", ".join(f"{count:,} {name}" for name, count in artifact.summary["data"].items())
     log.info("ingest: %s; %s", _describe_rows(artifact.summary["rows"]), counts)
     manifest = artifact.manifest.model_copy(update={"summary": artifact.summary | facts})
@@ -61,9 +62,11 @@ def ingest(run: Run) -> Artifact:
 
 
 def open_parts(run: Run) -> list[Artifact]:
-    return [
-        open_artifact(run.storage, key) for key in run.artifact("ingest").manifest.inputs["parts"]
-    ]
+    inputs = run.artifact("ingest").manifest.inputs
+    parts = [part for key in inputs["parts"] if (part := find_artifact(run.storage, key))]
+    if len(parts) < len(inputs["parts"]) or forgotten_rows(parts) != inputs["forgotten"]:
+        raise run.results_gone("ingest")
+    return parts
 
 
 def _files(run: Run, finished: bool, scratch: Path) -> list[File]:
@@ -82,14 +85,21 @@ def _files(run: Run, finished: bool, scratch: Path) -> list[File]:
     return [f for f in found if str(f) != marker_uri and not is_empty_shard(f)] or found
 
 
-def _shown_path(run: Run, file: File) -> str:
-    # A name need not be UTF-8, and the demo's folder is temporary.
-    return printable(str(file)) if run.record.data else file.path.name
+def _by_path(run: Run, sources: list[Source]) -> dict[str, Source]:
+    """By the path that the store keeps. Those that differ only in a user's id are numbered."""
+    found, seen = {}, Counter[str]()
+    for source in sources:
+        # A name need not be UTF-8, and the demo's folder is temporary.
+        path = printable(str(source.file)) if run.record.data else source.file.path.name
+        path = anonymous(path, run.recipe)
+        seen[path] += 1
+        found[path if seen[path] == 1 else f"{path} ({seen[path]})"] = source
+    return found
 
 
 def _refuse_new_bytes(run: Run, sources: list[Source]) -> None:
     before = {file["path"]: file["sha256"] for file in run.record.files}
-    now = {_shown_path(run, source.file): source.sha256 for source in sources}
+    now = {path: source.sha256 for path, source in _by_path(run, sources).items()}
     # A new name is harmless, unless it is that of a partition.
     same_bytes = [source.sha256 for source in sources] == [f["sha256"] for f in run.record.files]
     if before == now or (same_bytes and not any(source.context.partition for source in sources)):
@@ -109,7 +119,7 @@ def _dropped_key(run: Run) -> str:
 
 def _save_dropped_rows(run: Run, parts: list[Artifact]) -> None:
     frames = [
-        scan_parquet(part.folder / DROPPED).select(pl.lit(_anonymous(file)).alias("file"), pl.all())
+        scan_parquet(part.folder / DROPPED).select(pl.lit(file["path"]).alias("file"), pl.all())
         for file, part in zip(run.record.files, parts, strict=True)
         if part.summary["dropped"]
     ]
@@ -117,16 +127,10 @@ def _save_dropped_rows(run: Run, parts: list[Artifact]) -> None:
         run.storage.write(_dropped_key(run), pl.concat(frames).collect().write_csv().encode())
 
 
-def _anonymous(file: Json) -> str:
-    """The path without the id in a folder like `user_id=17850`."""
-    folder = f"{file['columns'].get('user')}="
-    names = file["path"].split("/")
-    return "/".join(f"{folder}*" if name.startswith(folder) else name for name in names)
-
-
 def _count(run: Run, parts: list[Artifact]) -> Json:
     tally = run.reader.count([part.folder for part in parts], run.recipe)
     dropped = sum((Counter(part.summary["dropped"]) for part in parts), Counter[str]())
+    dropped += Counter({"forgotten user": forgotten_rows(parts)})
     dropped.update(tally.dropped)
     read = sum(part.summary["read"] for part in parts)
     rows = {"read": read, "kept": read - dropped.total(), "dropped": dict(dropped)}
@@ -157,7 +161,7 @@ def _report_files(files: list[Json], facts: Json) -> None:
     concerned = defaultdict(list)
     for file in files:
         for warning in file.get("warnings", []):
-            concerned[warning].append(_anonymous(file))
+            concerned[warning].append(file["path"])
     for warning, paths in concerned.items():
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
         log.warning("%s%s: %s", paths[0], more, warning)

@@ -4,10 +4,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from seqrec.contracts import Json
-from seqrec.errors import InputError
+from seqrec.errors import InputError, SeqrecError
+from seqrec.stages.privacy import users_in
 from seqrec.stages.run import Run
-from seqrec.store.artifacts import Artifact, make_artifact
+from seqrec.store.artifacts import Artifact, artifact_key, make_artifact
 from seqrec.store.checksums import checksum, fingerprint
+from seqrec.store.forgotten import Forgotten, read_forgotten
 from seqrec.tables.files import File, opened
 from seqrec.tables.partitions import partition_of
 from seqrec.tables.reader import FileContext
@@ -17,6 +19,7 @@ from seqrec.tables.times import OpenDateOrder
 # The whole summary of a file that cannot be read until others show the order of day and month.
 # It is stored like any part, so that a later night need not parse the file to learn that.
 _OPEN_DATES = {"open_dates": True}
+_KIND = "artifacts/part"
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,14 @@ def source_of(file: File, data: str | None) -> Source:
 
 def make_parts(run: Run, sources: list[Source]) -> list[Artifact]:
     config = run.config(lambda key: key.startswith(run.reader.READER_KEYS))
-    parts = [_part(run, source, config) for source in sources]
+    forgotten = read_forgotten(run.storage)
+
+    def parts_of(these: list[Source]) -> list[Artifact]:
+        # All at once, since there may be thousands.
+        run.reserve(artifact_key(_KIND, _inputs(each, forgotten), config) for each in these)
+        return [_part(run, each, config, forgotten) for each in these]
+
+    parts = parts_of(sources)
     order = _shown_date_order(sources, parts)
     for index, source in enumerate(sources):
         if parts[index].summary != _OPEN_DATES:
@@ -45,11 +55,23 @@ def make_parts(run: Run, sources: list[Source]) -> list[Artifact]:
                 "in the data settles it. Set data.date_order to day_first or month_first."
             )
         settled = replace(source, context=replace(source.context, date_order=order))
-        parts[index] = _part(run, settled, config)
+        (parts[index],) = parts_of([settled])
     return parts
 
 
-def _part(run: Run, source: Source, config: Json) -> Artifact:
+def forgotten_rows(parts: list[Artifact]) -> int:
+    """A part that is made again after `forget` has its old key, and this tells the two apart."""
+    return sum(part.summary.get("forgotten", 0) for part in parts)
+
+
+def _inputs(source: Source, forgotten: Forgotten) -> Json:
+    # A fingerprint, because a folder may be named after a user.
+    inputs: Json = {"sha256": source.sha256, "context": fingerprint(asdict(source.context))}
+    # Until an erasure has finished, the parts from before it may still hold its users.
+    return inputs if forgotten.erased else inputs | {"erasing": len(forgotten.hashes)}
+
+
+def _part(run: Run, source: Source, config: Json, forgotten: Forgotten) -> Artifact:
     def write(folder: Path) -> Json:
         try:
             with opened(source.file) as path:
@@ -60,11 +82,14 @@ def _part(run: Run, source: Source, config: Json) -> Artifact:
             raise InputError(
                 f"{source.file} changed while it was read. Run again once it is complete."
             )
+        # Only a run that was suspended, and so taken for dead, can meet this.
+        if read_forgotten(run.storage).hashes != forgotten.hashes:
+            raise SeqrecError("Users were forgotten while the data was read. Run again.")
+        if forgotten.hashes and (users := forgotten.among(users_in(folder))):
+            return summary | {"forgotten": run.reader.drop_users(folder, users)}
         return summary
 
-    # A fingerprint, because a folder may be named after a user.
-    inputs = {"sha256": source.sha256, "context": fingerprint(asdict(source.context))}
-    return make_artifact(run.storage, "artifacts/part", inputs, config, write)
+    return make_artifact(run.storage, _KIND, _inputs(source, forgotten), config, write)
 
 
 def _shown_date_order(sources: list[Source], parts: list[Artifact]) -> str | None:

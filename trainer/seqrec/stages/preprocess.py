@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seqrec.contracts import Json, Side
 from seqrec.stages.ingest import open_parts
-from seqrec.stages.parts import make_parts, source_of
+from seqrec.stages.parts import forgotten_rows, make_parts, source_of
 from seqrec.stages.run import Job, Run
 from seqrec.store.artifacts import Artifact
 from seqrec.tables.files import file_at, opened
@@ -43,7 +43,7 @@ def _fetch(run: Run, side: Side) -> dict[str, Path]:
         source = source_of(file_at(side.uri), None)
         return {source.sha256: source.file.path}
     sources = [source_of(file, side.uri) for file in find_files(side.uri)]
-    return {part.key: part.folder for part in make_parts(run, sources)}
+    return {f"{p.key} less {forgotten_rows([p])}": p.folder for p in make_parts(run, sources)}
 
 
 def _describe(facts: Json | str) -> str:

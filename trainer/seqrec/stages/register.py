@@ -6,17 +6,19 @@ from pathlib import Path
 
 from seqrec.contracts import USERS, Json
 from seqrec.stages.champion import PARENT
-from seqrec.stages.results import EXAMPLES, model_metrics
+from seqrec.stages.privacy import anonymous
+from seqrec.stages.report import render_report
+from seqrec.stages.results import EXAMPLES, REPORT, model_metrics
 from seqrec.stages.run import Run
-from seqrec.store.artifacts import Artifact, find_artifact, make_artifact
+from seqrec.store.artifacts import Artifact, find_artifact
 from seqrec.store.documents import now
 from seqrec.store.registry import CHAMPION, Index, Registry, Version
 
 
 def register(run: Run) -> Json:
     """`version`, `promoted`, `held` and `reason`. A repeat returns the same."""
-    evaluated = run.artifact("evaluate")
     if run.record.registration is None:
+        evaluated = run.artifact("evaluate")
         run.record.registration = _same_as_champion(run, evaluated) or _add_version(run, evaluated)
         run.save()
     return run.record.registration
@@ -103,11 +105,14 @@ def _model_artifact(run: Run, evaluated: Artifact) -> Artifact:
         for stage in (trained, evaluated):
             private = shutil.ignore_patterns(EXAMPLES)
             shutil.copytree(stage.folder, folder, ignore=private, dirs_exist_ok=True)
+        # Without its samples: they are users' events, and a model cannot be edited to forget one.
+        earlier = (run.artifact(stage).summary for stage in ("ingest", "preprocess", "train"))
+        (folder / REPORT).write_text(render_report(results, [], *earlier), encoding="utf-8")
         lineage = {
             "run_id": run.id,
             "parent": run.record.parent,
             "start": trained.summary["start"],
-            "data": run.record.data,
+            "data": run.record.data and anonymous(run.record.data, run.recipe),
             "files": [{"path": f["path"], "sha256": f["sha256"]} for f in run.record.files],
             "counts": run.artifact("ingest").summary["data"],
             "split": run.artifact("preprocess").summary,
@@ -130,7 +135,7 @@ def _model_artifact(run: Run, evaluated: Artifact) -> Artifact:
         }
 
     inputs = {"run_id": run.id, "evaluate": evaluated.key}
-    return make_artifact(run.storage, f"models/{run.record.name}/model", inputs, {}, write)
+    return run.make(f"models/{run.record.name}/model", inputs, {}, write)
 
 
 def _users_artifact(run: Run) -> Artifact:
@@ -141,4 +146,4 @@ def _users_artifact(run: Run) -> Artifact:
         return {}
 
     inputs = {"ingest": run.artifact("ingest").key}
-    return make_artifact(run.storage, f"models/{run.record.name}/users", inputs, {}, write)
+    return run.make(f"models/{run.record.name}/users", inputs, {"task": run.recipe.task}, write)

@@ -3,7 +3,7 @@
 import logging
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,10 +20,10 @@ from seqrec.store.artifacts import (
     artifact_key,
     find_artifact,
     make_artifact,
-    open_artifact,
 )
 from seqrec.store.checkpoints import read_index
 from seqrec.store.documents import check_name, now
+from seqrec.store.lease import reserve
 from seqrec.store.locations import absolute
 from seqrec.store.registry import CHAMPION, Registry
 from seqrec.store.runs import FinishedStage, RunRecord, refuse_changes, run_key
@@ -97,26 +97,51 @@ class Run:
                 f"The run '{self.id}' has not finished {stage}. "
                 f"Run `seqrec {stage} --run-id {self.id}` first."
             )
-        return open_artifact(self.storage, self.record.stages[stage].artifact)
+        artifact = find_artifact(self.storage, self.record.stages[stage].artifact)
+        if artifact is None:
+            raise self.results_gone(stage)
+        return artifact
+
+    def results_gone(self, stage: str) -> InputError:
+        done = self.record.registration
+        state = f"ended as {self.record.name}@{done['version']}" if done else "cannot go on"
+        return InputError(
+            f"The run '{self.id}' {state}: what {stage} made is gone, as after `seqrec store gc` "
+            "or `seqrec forget`. Start a run with a new --run-id."
+        )
+
+    def reserve(self, keys: Iterable[str]) -> None:
+        """Before looking for an artifact or making it, so that no gc takes it from under us."""
+        reserve(self.storage, self.id, keys)
+
+    def make(
+        self, kind: str, inputs: Json, config: Json, write: Callable[[Path], Json]
+    ) -> Artifact:
+        self.reserve([artifact_key(kind, inputs, config)])
+        return make_artifact(self.storage, kind, inputs, config, write)
 
     def finished(self, stage: str) -> bool:
         return stage in self.record.stages or self.record.registration is not None
 
     def can_reuse(self, job: Job) -> bool:
-        return self.finished(job.stage) or find_artifact(self.storage, job.key) is not None
+        if self.finished(job.stage):
+            return True
+        self.reserve([job.key])
+        return find_artifact(self.storage, job.key) is not None
 
     def reuse(self, job: Job) -> Artifact:
         """This run's own artifact, or an equal one from another run."""
         done = self.record.stages.get(job.stage)
-        return self._finish(job, open_artifact(self.storage, done.artifact if done else job.key))
+        artifact = find_artifact(self.storage, done.artifact if done else job.key)
+        if artifact is None:
+            raise self.results_gone(job.stage)
+        return self._finish(job, artifact)
 
     def produce(self, job: Job, write: Callable[[Path], Json]) -> Artifact:
         """The stage's artifact, which `write` makes unless one can be reused."""
         if self.finished(job.stage):
             return self.reuse(job)
-        return self._finish(
-            job, make_artifact(self.storage, job.kind, job.inputs, job.config, write)
-        )
+        return self._finish(job, self.make(job.kind, job.inputs, job.config, write))
 
     def _finish(self, job: Job, artifact: Artifact) -> Artifact:
         finished = FinishedStage(artifact=artifact.key, config=job.config)

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from seqrec.errors import SeqrecError, Stopped, is_disk_full
+from seqrec.stages.privacy import discreet
 from seqrec.stages.run import Run
+from seqrec.store.lease import await_housekeeping
 from seqrec.store.logs import new_log
 from seqrec.store.status import attempting
 from seqrec.telemetry.logfile import logging_to
@@ -33,7 +35,9 @@ def reported(run: Run, stage: str, gateway: str | None) -> Iterator[None]:
                 stack.enter_context(Gateway(gateway, run.record.name).stage(stage))
             run.save()
             stack.enter_context(attempting(run.storage, run.id, stage))
-        with explained(run):
+        with explained(run), discreet(run.recipe):
+            # After the heartbeat has begun, so that either housekeeping sees it or it waits here.
+            await_housekeeping(run.storage)
             yield
 
 

@@ -13,6 +13,8 @@ from seqrec.store.documents import Document, now
 from seqrec.store.storage import Storage
 from seqrec.version import __version__
 
+MANIFEST = "manifest.json"
+
 
 class Manifest(Document):
     created: str
@@ -51,6 +53,11 @@ class Artifact:
             ]
             if not damaged:
                 return folder
+        if self.storage.read(f"{self.key}/{MANIFEST}") is None:
+            raise Damaged(
+                f"{self.storage.uri(self.key)} was removed while it was being read, by a prune, gc "
+                "or forget. Try again."
+            )
         raise Damaged(
             f"{self.uri(damaged[0])} is missing or damaged. Restore it from a copy, or delete "
             f"{self.storage.uri(self.key)} and start a new run."
@@ -70,7 +77,7 @@ def artifact_key(kind: str, inputs: Json, config: Json) -> str:
 
 
 def find_artifact(storage: Storage, key: str) -> Artifact | None:
-    manifest = Manifest.read(storage, f"{key}/manifest.json")
+    manifest = Manifest.read(storage, f"{key}/{MANIFEST}")
     return None if manifest is None else Artifact(storage, key, manifest)
 
 
@@ -79,6 +86,12 @@ def open_artifact(storage: Storage, key: str) -> Artifact:
     if artifact is None:
         raise Damaged(f"{storage.uri(key)} is gone. Restore it, or start a new run.")
     return artifact
+
+
+def delete_artifact(storage: Storage, key: str) -> None:
+    """The manifest first, so that nobody finds an artifact with half of its files."""
+    storage.remove(f"{key}/{MANIFEST}")
+    storage.delete(key)
 
 
 def make_artifact(
@@ -107,6 +120,6 @@ def make_artifact(
             checksums={path.relative_to(folder).as_posix(): checksum(path) for path in files},
         )
         storage.put_folder(folder, f"{key}/{manifest.attempt}")
-    if not storage.swap(f"{key}/manifest.json", None, manifest.encode()):
+    if not storage.swap(f"{key}/{MANIFEST}", None, manifest.encode()):
         storage.delete(f"{key}/{manifest.attempt}")
     return Artifact(storage, key, open_artifact(storage, key).manifest, reused=False)

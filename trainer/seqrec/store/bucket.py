@@ -25,6 +25,7 @@ from seqrec.errors import InputError, SeqrecError
 from seqrec.store import bucket_errors
 from seqrec.store.bucket_errors import code_of
 from seqrec.store.checksums import checksum
+from seqrec.store.files import FileFacts, Files
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -36,6 +37,7 @@ _TRANSFER = TransferConfig(preferred_transfer_client="classic")
 _DEFAULT_PATIENCE_SECONDS = 600
 _LONGEST_PAUSE_SECONDS = 5
 _DOWNLOAD_TRIES = 3
+_CHUNK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Listing:
     """Each key's ETag."""
     folders: list[str]
     """Prefixes, each with its closing slash."""
+    facts: Files
 
 
 class Bucket:
@@ -131,6 +134,19 @@ class Bucket:
         if not any(self._call(key, attempt) for _ in range(_DOWNLOAD_TRIES)):
             raise SeqrecError(f"{self.uri(key)} does not match its checksum. Upload it again.")
 
+    def checksum(self, key: str) -> str | None:
+        def attempt() -> str | None:
+            try:
+                response = self.client.get_object(Bucket=self.name, Key=key)
+            except self.client.exceptions.NoSuchKey:
+                return None
+            digest = hashlib.sha256()
+            for chunk in response["Body"].iter_chunks(_CHUNK_BYTES):
+                digest.update(chunk)
+            return digest.hexdigest()
+
+        return self._call(key, attempt)
+
     def etag(self, key: str) -> str:
         return self._call(key, lambda: self._head(key))["ETag"]
 
@@ -138,12 +154,15 @@ class Bucket:
         def attempt() -> Listing:
             paginator = self.client.get_paginator("list_objects_v2")
             delimiter: dict[str, Any] = {} if deep else {"Delimiter": "/"}
-            files, folders = dict[str, str](), list[str]()
+            files, folders, facts = dict[str, str](), list[str](), Files()
             for page in paginator.paginate(Bucket=self.name, Prefix=prefix, **delimiter):
-                files |= {each["Key"]: each["ETag"] for each in page.get("Contents", [])}
+                for each in page.get("Contents", []):
+                    files[each["Key"]] = each["ETag"]
+                    facts[each["Key"]] = FileFacts(each["Size"], each["LastModified"].timestamp())
                 folders += [each["Prefix"] for each in page.get("CommonPrefixes", [])]
             # Some tools mark a folder with an empty object.
-            return Listing({k: etag for k, etag in files.items() if not k.endswith("/")}, folders)
+            files = {key: etag for key, etag in files.items() if not key.endswith("/")}
+            return Listing(files, folders, facts)
 
         return self._call(prefix, attempt)
 

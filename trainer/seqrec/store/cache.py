@@ -4,13 +4,14 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from seqrec.store.checksums import fingerprint
+from seqrec.store.scratch import abandoned_in, scratch_in
 
 _UNUSED_SECONDS = 7 * 86400
 
@@ -27,16 +28,20 @@ def cache_root() -> Path:
     return root
 
 
-@contextmanager
-def scratch() -> Iterator[Path]:
+def scratch() -> AbstractContextManager[Path]:
     """Beside the entries, so that a folder can become one by a rename."""
-    with tempfile.TemporaryDirectory(dir=_entries()) as folder:
-        yield Path(folder)
+    return scratch_in(_entries())
 
 
-def cached(identity: object, fill: Callable[[Path], object], fresh: bool = False) -> Path:
+def abandoned_scratch() -> list[Path]:
+    return abandoned_in(_entries())
+
+
+def cached(
+    identity: object, fill: Callable[[Path], object], fresh: bool = False, group: object = None
+) -> Path:
     """The folder for content that never changes. `fill` creates it, once for all processes."""
-    entry = _entries() / fingerprint(identity)
+    entry = _entry(group, identity)
     with FileLock(entry.with_suffix(".lock")):
         if fresh:
             shutil.rmtree(entry, ignore_errors=True)
@@ -47,6 +52,19 @@ def cached(identity: object, fill: Callable[[Path], object], fresh: bool = False
                 (folder / "new").rename(entry)
         os.utime(entry)
     return entry
+
+
+def drop_group(group: object, keep: Iterable[object]) -> None:
+    """Delete a group's entries, except those with these identities."""
+    kept = {_entry(group, identity) for identity in keep}
+    for entry in _entries().glob(f"{fingerprint(group)}-*"):
+        if entry.is_dir() and entry not in kept:
+            with FileLock(entry.with_suffix(".lock")), suppress(FileNotFoundError):
+                shutil.rmtree(entry)
+
+
+def _entry(group: object, identity: object) -> Path:
+    return _entries() / f"{fingerprint(group)}-{fingerprint(identity)}"
 
 
 def _entries() -> Path:

@@ -50,6 +50,9 @@ class CheckpointIndex(Document):
     checkpoints: list[Entry] = []
     """The oldest first."""
 
+    def snapshots(self) -> set[str]:
+        return {entry.name for entry in self.checkpoints if entry.snapshot}
+
 
 def checkpoint_prefix(run_id: str) -> str:
     return f"{run_prefix(run_id)}/checkpoints"
@@ -57,6 +60,15 @@ def checkpoint_prefix(run_id: str) -> str:
 
 def read_index(storage: Storage, run_id: str) -> CheckpointIndex:
     return CheckpointIndex.read(storage, _key(run_id)) or CheckpointIndex()
+
+
+def keep_only_snapshots(storage: Storage, run_id: str) -> None:
+    """Unlist the other checkpoints, whose files can then go."""
+
+    def unlist(index: CheckpointIndex) -> None:
+        index.checkpoints = [entry for entry in index.checkpoints if entry.snapshot]
+
+    CheckpointIndex.change(storage, _key(run_id), CheckpointIndex(), unlist)
 
 
 class Claim:

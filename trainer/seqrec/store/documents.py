@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from pydantic import BaseModel
 
-from seqrec.errors import InputError, SeqrecError
+from seqrec.errors import Damaged, InputError
 from seqrec.store.storage import Storage
 
 FORMAT = 1
@@ -46,7 +46,7 @@ class Document(BaseModel):
                 )
             return cls.model_validate(values)
         except (ValueError, KeyError, TypeError) as error:
-            raise SeqrecError(f"{uri} is damaged. Restore it from a copy.") from error
+            raise Damaged(f"{uri} is damaged. Restore it from a copy.") from error
 
     @classmethod
     def read(cls, storage: Storage, key: str) -> Self | None:

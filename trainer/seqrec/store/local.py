@@ -2,16 +2,19 @@
 
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from seqrec.errors import InputError, SeqrecError
+from seqrec.store.checksums import checksum
+from seqrec.store.files import Files, files_in, size_of
+from seqrec.store.scratch import abandoned_in, discard, scratch_in
 
 _LOCK_SECONDS = 120
+_SCRATCH = ".scratch"
 
 
 class LocalStorage:
@@ -51,13 +54,18 @@ class LocalStorage:
     def children(self, prefix: str) -> list[str]:
         return sorted(path.name for path in (self._root / prefix).glob("*"))
 
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def files(self, prefix: str) -> Files:
+        return files_in(self._root / prefix, self._root)
+
+    def checksum(self, key: str) -> str | None:
+        try:
+            return checksum(self._root / key)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+
+    def scratch(self) -> AbstractContextManager[Path]:
         # Inside the store, so that a rename is atomic.
-        parent = self._root / ".scratch"
-        parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=parent) as folder:
-            yield Path(folder)
+        return scratch_in(self._root / _SCRATCH)
 
     def put_folder(self, folder: Path, prefix: str) -> None:
         for path in (*folder.rglob("*"), folder):
@@ -75,6 +83,22 @@ class LocalStorage:
     def delete(self, prefix: str) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(self._root / prefix)
+
+    def remove(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            (self._root / key).unlink()
+            _sync((self._root / key).parent)
+
+    def abandoned_scratch(self) -> dict[str, int]:
+        keys = (f"{_SCRATCH}/{folder.name}" for folder in abandoned_in(self._root / _SCRATCH))
+        return {key: size_of(self.files(key)) for key in keys}
+
+    def discard_scratch(self, name: str) -> None:
+        self.delete(name)
+        discard(self._root / name)
+
+    def drop_copies(self, keep: Collection[str]) -> None:
+        """A folder is read in place, so there are none."""
 
     @contextmanager
     def _draft(self, data: bytes) -> Iterator[Path]:

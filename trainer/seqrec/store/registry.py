@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError, did_you_mean
-from seqrec.store.artifacts import open_artifact
+from seqrec.store.artifacts import Artifact, open_artifact
 from seqrec.store.documents import Document, check_name, now
 from seqrec.store.storage import Storage
 
@@ -84,6 +84,9 @@ class Index(Document):
             n for n, v in self.versions.items() if n == number or (n > number and v.data_passed)
         )
 
+    def artifacts(self) -> set[str]:
+        return {key for version in self.versions.values() for key in (version.model, version.users)}
+
     def aliases_of(self, number: int) -> list[str]:
         return [alias for alias, target in self.aliases.items() if target == number]
 
@@ -121,12 +124,19 @@ class Index(Document):
             self.held_runs.append(run_id)
 
     def earlier_champion(self) -> int | None:
-        """A rollback undoes a promotion, so two in a row go back two steps."""
+        """A rollback undoes a promotion, so two in a row go back two steps.
+
+        Pruned versions are skipped.
+        """
         line: list[int] = []
         for move in self.moves:
-            if move.alias == CHAMPION:
-                line = line[:-1] if move.rollback else [*line, move.after]
-        return line[-2] if len(line) > 1 else None
+            if move.alias == CHAMPION and move.rollback:
+                line.pop()
+                while line[-1] != move.after:
+                    line.pop()
+            elif move.alias == CHAMPION:
+                line.append(move.after)
+        return next((n for n in reversed(line) if n != line[-1] and n in self.versions), None)
 
 
 @dataclass(frozen=True)
@@ -145,10 +155,12 @@ class Registry:
         self.storage = storage
 
     def names(self) -> list[str]:
-        return [name for name in self.storage.children("models") if self.storage.read(_key(name))]
+        return [
+            name for name in self.storage.children("models") if self.storage.read(index_key(name))
+        ]
 
     def find(self, name: str) -> Index | None:
-        return Index.read(self.storage, _key(check_name(name, "model name")))
+        return Index.read(self.storage, index_key(check_name(name, "model name")))
 
     def index(self, name: str) -> Index:
         if index := self.find(name):
@@ -162,7 +174,7 @@ class Registry:
         raise InputError(f"There is no model '{name}' in the store {self.storage.uri()}.{fix}")
 
     def change(self, name: str, edit: Callable[[Index], T]) -> T:
-        return Index.change(self.storage, _key(check_name(name, "model name")), Index(), edit)
+        return Index.change(self.storage, index_key(check_name(name, "model name")), Index(), edit)
 
     def resolve(self, reference: str) -> Resolved:
         """`name`, `name@alias` or `name@3`."""
@@ -175,12 +187,19 @@ class Registry:
                 f"The model '{name}' has no champion yet. `seqrec models show {name}@{LATEST}` "
                 f"says why. Use {name}@{LATEST}, or promote it."
             )
+        if label not in known and label in map(str, range(1, index.last_version + 1)):
+            raise InputError(f"{name}@{label} has been pruned. The model has: {', '.join(known)}.")
         if label not in known:
             raise InputError(
                 f"The model '{name}' has no version or alias '{label}'.{did_you_mean(label, known)}"
                 f" It has: {', '.join(known)}."
             )
         return Resolved(name, known[label], index)
+
+    def open_users(self, found: Resolved) -> Artifact:
+        """By the pointer as it is now, since `forget` may have moved it after `resolve`."""
+        version = self.index(found.name).versions.get(found.number, found.version)
+        return open_artifact(self.storage, version.users)
 
     def versions(self, name: str) -> list[Resolved]:
         index = self.index(name)
@@ -213,6 +232,8 @@ class Registry:
         found = self.resolve(reference)
 
         def move(index: Index) -> tuple[bool, bool]:
+            if found.number not in index.versions:
+                raise InputError(f"{reference} has just been pruned. Choose another version.")
             moved = index.point(alias, found.number, reason)
             if not moved or alias != CHAMPION:
                 return moved, False
@@ -229,7 +250,7 @@ class Registry:
             earlier = index.earlier_champion()
             if earlier is None or not index.point(CHAMPION, earlier, reason, rollback=True):
                 raise InputError(
-                    f"The model '{name}' has no earlier champion. "
+                    f"The model '{name}' has no earlier champion, or it has been pruned. "
                     f"Choose a version with `seqrec models promote {name}@NUMBER`."
                 )
             index.set_pin(True, reason)
@@ -244,5 +265,5 @@ class Registry:
         return self.change(name, lambda i: (i.aliases[CHAMPION], i.set_pin(pinned, reason)))
 
 
-def _key(name: str) -> str:
+def index_key(name: str) -> str:
     return f"models/{name}/index.json"

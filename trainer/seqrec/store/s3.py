@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from seqrec.store import cache
+from seqrec.store.files import Files, files_in, size_of
+from seqrec.store.scratch import discard
 from seqrec.telemetry.background import repeating
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ _MIRROR_SECONDS = 10
 class S3Storage:
     def __init__(self, bucket: Bucket, root: str) -> None:
         self._bucket, self._root = bucket, root
+        self._cache_group = [bucket.endpoint, self.uri()]
 
     def uri(self, key: str = "") -> str:
         return self._bucket.uri(self._key(key))
@@ -45,13 +48,20 @@ class S3Storage:
         keys = (*listing.files, *listing.folders)
         return sorted({key.removeprefix(under).rstrip("/") for key in keys})
 
+    def files(self, prefix: str) -> Files:
+        listing, root = self._bucket.listing(self._under(prefix), deep=True), self._under("")
+        return {key.removeprefix(root): listing.facts[key] for key in listing.files}
+
+    def checksum(self, key: str) -> str | None:
+        return self._bucket.checksum(self._key(key))
+
     def scratch(self) -> AbstractContextManager[Path]:
         return cache.scratch()
 
     def put_folder(self, folder: Path, prefix: str) -> None:
         for name, path in _files(folder).items():
             self._bucket.upload(self._under(prefix) + name, path)
-        cache.cached(self._identity(prefix), folder.rename)
+        cache.cached(prefix, folder.rename, group=self._cache_group)
 
     def folder(self, prefix: str, fresh: bool = False) -> Path:
         def fill(folder: Path) -> None:
@@ -63,7 +73,7 @@ class S3Storage:
                 if ".." not in parts:
                     self._bucket.download(key, folder.joinpath(*parts))
 
-        return cache.cached(self._identity(prefix), fill, fresh)
+        return cache.cached(prefix, fill, fresh, self._cache_group)
 
     @contextmanager
     def mirror(self, prefix: str) -> Iterator[Path]:
@@ -83,14 +93,23 @@ class S3Storage:
         for key in self._bucket.listing(self._under(prefix), deep=True).files:
             self._bucket.delete(key)
 
+    def remove(self, key: str) -> None:
+        self._bucket.delete(self._key(key))
+
+    def abandoned_scratch(self) -> dict[str, int]:
+        return {str(each): size_of(files_in(each, each)) for each in cache.abandoned_scratch()}
+
+    def discard_scratch(self, name: str) -> None:
+        discard(Path(name))
+
+    def drop_copies(self, keep: Collection[str]) -> None:
+        cache.drop_group(self._cache_group, keep)
+
     def _key(self, key: str) -> str:
         return "/".join(filter(None, f"{self._root}/{key}".split("/")))
 
     def _under(self, prefix: str) -> str:
         return f"{self._key(prefix)}/".lstrip("/")
-
-    def _identity(self, prefix: str) -> list[str]:
-        return [self._bucket.endpoint, self.uri(prefix)]
 
 
 def _files(folder: Path) -> dict[str, Path]:

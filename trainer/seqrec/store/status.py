@@ -15,7 +15,7 @@ from seqrec.store.runs import run_prefix
 from seqrec.store.storage import Storage
 from seqrec.telemetry.background import repeating
 
-_BEAT_SECONDS = 5
+BEAT_SECONDS = 5
 DEAD_AFTER_SECONDS = 30
 
 
@@ -64,7 +64,7 @@ def attempting(storage: Storage, run_id: str, stage: str) -> Iterator[None]:
             status.stages[stage] = attempt.model_copy()
 
     Status.change(storage, _key(run_id), Status(), begin)
-    with repeating(lambda: Status.change(storage, _key(run_id), Status(), beat), _BEAT_SECONDS):
+    with repeating(lambda: Status.change(storage, _key(run_id), Status(), beat), BEAT_SECONDS):
         try:
             yield
         except BaseException as error:

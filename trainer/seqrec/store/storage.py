@@ -1,16 +1,18 @@
 """Keys and bytes: the few operations that the store needs from a place."""
 
 import os
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
+from seqrec.store.files import Files
 from seqrec.store.local import LocalStorage
 from seqrec.store.locations import in_s3, local_path, open_bucket
 from seqrec.store.s3 import S3Storage
 
 DEFAULT_STORE = "seqrec-store"
-STORE_FOLDERS = ("artifacts", "models", "runs")
+STORE_FOLDERS = ("artifacts", "housekeeping", "models", "runs")
 
 
 class Storage(Protocol):
@@ -26,6 +28,12 @@ class Storage(Protocol):
 
     def children(self, prefix: str) -> list[str]:
         """The names directly under a prefix."""
+
+    def files(self, prefix: str) -> Files:
+        """Every key under a prefix."""
+
+    def checksum(self, key: str) -> str | None:
+        """The SHA-256 of what is stored, never of a cached copy. None if the key is absent."""
 
     def scratch(self) -> AbstractContextManager[Path]:
         """A temporary local folder, from which `put_folder` is cheap."""
@@ -44,6 +52,17 @@ class Storage(Protocol):
 
     def delete(self, prefix: str) -> None:
         """Everything under a prefix, if there is anything."""
+
+    def remove(self, key: str) -> None:
+        """One key, if it is there."""
+
+    def abandoned_scratch(self) -> dict[str, int]:
+        """The scratch folders that killed processes left where this one can see, with sizes."""
+
+    def discard_scratch(self, name: str) -> None: ...
+
+    def drop_copies(self, keep: Collection[str]) -> None:
+        """Delete this machine's cached copies of all prefixes but these."""
 
 
 def open_storage(uri: str | os.PathLike[str] | None) -> Storage:

@@ -83,6 +83,15 @@ def write_part(source: Path, settings: ReaderSettings, folder: Path) -> FileRepo
     return FileReport(table.layout, chosen, read, reasons, times.date_order, warnings)
 
 
+def drop_users(part: Path, users: list[str]) -> int:
+    events, rest = scan_parquet(part / EVENTS), part / f"rest-{EVENTS}"
+    theirs = pl.col("user").is_in(users)
+    count = events.select(theirs.sum()).collect().item()
+    events.filter(~theirs).sink_parquet(rest)
+    rest.replace(part / EVENTS)
+    return count
+
+
 def _times(table: Table, chosen: dict[str, str], settings: ReaderSettings) -> TimeColumn:
     if "time" not in chosen:
         return TimeColumn(pl.lit(None, pl.Float64))

@@ -56,3 +56,9 @@ class Reader(Protocol):
         """Write one source file as a part."""
 
     def count(self, parts: list[Path], recipe: Any) -> Tally: ...
+
+    def drop_users(self, part: Path, users: list[str]) -> int:
+        """Take these users' rows out of a part that is being written, and count them."""
+
+    def copy_users(self, source: Path, without: list[str], folder: Path) -> None:
+        """Write a users artifact again, without these users."""

@@ -4,14 +4,15 @@ from pathlib import Path
 
 import polars as pl
 
-from seqrec.tables.events import ReaderSettings, write_part
+from seqrec.tables.events import ReaderSettings, drop_users, write_part
 from seqrec.tables.reader import FileContext, FileReport, Tally
 from seqrec.tables.selection import Selection, select_events, tally
 from seqrec.tables.times import TimeSettings
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.demo import write_demo
+from seqrec.tasks.next_item.users import Users
 
-__all__ = ["write_demo"]
+__all__ = ["drop_users", "write_demo"]
 
 READER_KEYS = (
     "data.columns.",
@@ -58,6 +59,11 @@ def count(parts: list[Path], recipe: Recipe) -> Tally:
 def events(parts: list[Path], recipe: Recipe) -> pl.LazyFrame:
     """The user, item and time of the events that the recipe selects, in file order."""
     return select_events(parts, _selection(recipe))
+
+
+def copy_users(source: Path, without: list[str], folder: Path) -> None:
+    folder.rmdir()  # `save` makes it.
+    Users.open(source).without(without).save(folder)
 
 
 def _selection(recipe: Recipe) -> Selection:

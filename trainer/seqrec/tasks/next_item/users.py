@@ -41,6 +41,14 @@ class Users:
         columns = self.ids[histories.owners], histories.vocabulary[histories.items], histories.times
         return pl.DataFrame(dict(zip(EVENT, columns, strict=True)))
 
+    def without(self, users: list[str]) -> "Users":
+        """The items that nobody else had go too."""
+        others = np.flatnonzero(~self.ids.is_in(users).to_numpy())
+        histories = self.histories.select(others)
+        used = histories.item_counts() > 0
+        histories = histories.translate(histories.vocabulary.filter(used), np.cumsum(used) - 1)
+        return Users(self.ids[others], histories)
+
     def save(self, folder: Path) -> None:
         self.histories.save(folder)
         self.ids.rename("user").to_frame().write_parquet(folder / "users.parquet")
