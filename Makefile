@@ -4,6 +4,7 @@ INSTALLED := .venv/installed
 
 IMAGE ?= seqrec:latest
 STORE ?= s3://seqrec
+MODEL ?= hstu
 DEVICE ?= cuda
 NAMESPACE ?= kubeflow
 PIPELINE ?= pipelines/seqrec.yaml
@@ -28,7 +29,7 @@ test: setup
 
 test-integration: setup
 	tests/integration/install-services
-	$(BIN)/pytest -m 'integration$(if $(QUICK), and not lengthy)'
+	$(BIN)/pytest -m 'integration$(if $(QUICK), and not lengthy)' --numprocesses 2 --dist loadfile
 
 test-cluster: setup
 	tests/cluster/run
@@ -46,6 +47,8 @@ bench: setup
 	$(BIN)/python benchmarks/elastic.py
 	$(BIN)/python benchmarks/shop.py
 	$(BIN)/python benchmarks/nights.py
+	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/retention.py
 
 image:
 	$(if $(BUILDER),,$(error Building needs docker, podman or buildah))
@@ -56,7 +59,7 @@ push: image
 	$(BUILDER) push $(PUSH_FLAGS) '$(IMAGE)'
 
 deploy:
-	manifests/deploy '$(NAMESPACE)' '$(IMAGE)' '$(STORE)' $(PARTS)
+	MODEL='$(MODEL)' manifests/deploy '$(NAMESPACE)' '$(IMAGE)' '$(STORE)' $(PARTS)
 
 pipeline: setup
 	$(BIN)/python pipelines/seqrec.py --image '$(IMAGE)' --store '$(STORE)' --output '$(PIPELINE)'

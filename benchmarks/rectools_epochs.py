@@ -23,21 +23,18 @@ class Stopwatch(Callback):
         EPOCH_SECONDS.append(time.monotonic() - self.began)
 
 
-def training_events(ratings: str) -> Dataset:
-    """Without each user's last two events, as in seqrec's leave-one-out."""
+def read_events(ratings: str) -> pd.DataFrame:
     events = pd.read_csv(
         ratings, sep=":", usecols=[0, 2, 6], names=["user_id", "item_id", "datetime"], header=None
     )
     events = events.sort_values(["user_id", "datetime"], kind="stable")
-    events = events[events.groupby("user_id").cumcount(ascending=False) >= 2]
-    times = pd.to_datetime(events["datetime"], unit="s")
-    return Dataset.construct(events.assign(datetime=times, weight=1.0))
+    return events.assign(datetime=pd.to_datetime(events["datetime"], unit="s"), weight=1.0)
 
 
-def main(ratings: str, loss: str, epochs: str) -> None:
+def paper_model(loss: str, **limits: int) -> HSTUModel:
     def trainer() -> Trainer:
         return Trainer(
-            max_epochs=int(epochs),
+            **limits,
             accelerator="cpu",
             callbacks=[Stopwatch()],
             logger=False,
@@ -46,7 +43,7 @@ def main(ratings: str, loss: str, epochs: str) -> None:
             enable_model_summary=False,
         )
 
-    model = HSTUModel(
+    return HSTUModel(
         session_max_len=200,
         n_factors=50,
         n_blocks=2,
@@ -61,7 +58,13 @@ def main(ratings: str, loss: str, epochs: str) -> None:
         lightning_module_kwargs={"logits_t": 0.05},
         get_trainer_func=trainer,
     )
-    model.fit(training_events(ratings))
+
+
+def main(ratings: str, loss: str, epochs: str) -> None:
+    events = read_events(ratings)
+    # Without each user's last two events, as in seqrec's leave-one-out.
+    events = events[events.groupby("user_id").cumcount(ascending=False) >= 2]
+    paper_model(loss, max_epochs=int(epochs)).fit(Dataset.construct(events))
     print(json.dumps({"train": {"epoch_seconds": EPOCH_SECONDS}}))
 
 

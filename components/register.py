@@ -4,8 +4,11 @@ from components import component
 
 
 @component
-def register(store: str, run_id: str, model: Output[Model]):
-    """Register the model as a numbered version."""
+def register(
+    store: str, run_id: str, publish: str, publish_options: str, keep: str, model: Output[Model]
+):
+    """Register the model as a numbered version, publish the champion's lists, and clean up."""
+    parameters = dict(locals())
     from seqrec.stages import steps
 
-    steps.register(store, run_id, model)
+    steps.register(**parameters)

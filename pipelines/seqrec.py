@@ -30,6 +30,9 @@ def build(default_image: str, default_store: str):
         name: str = "",
         settings: str = "",
         no_promote: str = "",
+        publish: str = "",
+        publish_options: str = "",
+        keep: str = "",
         run_id: str = "",
         image: str = default_image,
         launcher: str = "pytorchjob",
@@ -88,7 +91,8 @@ def build(default_image: str, default_store: str):
             trained = place(train(**run, placement=placement), pinned, *sizes).after(prepared)
             kubernetes.add_pod_label(trained, "seqrec/metrics", "true")
             scored = place(evaluate(**run, placement=placement), pinned, cpus, memory, gpus)
-            place(register(**run), pinned, cpus, memory).after(scored.after(trained))
+            last = register(**run, publish=publish, publish_options=publish_options, keep=keep)
+            place(last, pinned, cpus, memory).after(scored.after(trained))
 
     return seqrec
 

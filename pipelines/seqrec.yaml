@@ -7,10 +7,13 @@
 #    gpus: str [Default: '0']
 #    image: str [Default: 'seqrec:latest']
 #    job: str [Default: '']
+#    keep: str [Default: '']
 #    launcher: str [Default: 'pytorchjob']
 #    memory: str [Default: '4Gi']
 #    name: str [Default: '']
 #    no_promote: str [Default: '']
+#    publish: str [Default: '']
+#    publish_options: str [Default: '']
 #    pull_secret: str [Default: 'seqrec-registry']
 #    recipe: str [Default: '']
 #    run_id: str [Default: '']
@@ -126,6 +129,8 @@ components:
                 componentInputParameter: pipelinechannel--image
               job:
                 componentInputParameter: pipelinechannel--job
+              keep:
+                componentInputParameter: pipelinechannel--keep
               launcher:
                 componentInputParameter: pipelinechannel--launcher
               memory:
@@ -149,6 +154,10 @@ components:
                 componentInputParameter: pipelinechannel--image
               pipelinechannel--memory:
                 componentInputParameter: pipelinechannel--memory
+              publish:
+                componentInputParameter: pipelinechannel--publish
+              publish_options:
+                componentInputParameter: pipelinechannel--publish_options
               pull_secret:
                 componentInputParameter: pipelinechannel--pull_secret
               recipe:
@@ -246,6 +255,8 @@ components:
               cpu_request:
                 runtimeValue:
                   constant: '{{$.inputs.parameters[''pipelinechannel--cpus'']}}'
+              keep:
+                componentInputParameter: pipelinechannel--keep
               memory_limit:
                 runtimeValue:
                   constant: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
@@ -260,6 +271,10 @@ components:
                   producerTask: ingest
               pipelinechannel--memory:
                 componentInputParameter: pipelinechannel--memory
+              publish:
+                componentInputParameter: pipelinechannel--publish
+              publish_options:
+                componentInputParameter: pipelinechannel--publish_options
               run_id:
                 taskOutputParameter:
                   outputParameterKey: run_id
@@ -345,6 +360,8 @@ components:
           parameterType: STRING
         pipelinechannel--job:
           parameterType: STRING
+        pipelinechannel--keep:
+          parameterType: STRING
         pipelinechannel--launcher:
           parameterType: STRING
         pipelinechannel--memory:
@@ -352,6 +369,10 @@ components:
         pipelinechannel--name:
           parameterType: STRING
         pipelinechannel--no_promote:
+          parameterType: STRING
+        pipelinechannel--publish:
+          parameterType: STRING
+        pipelinechannel--publish_options:
           parameterType: STRING
         pipelinechannel--pull_secret:
           parameterType: STRING
@@ -391,6 +412,8 @@ components:
           parameterType: STRING
         job:
           parameterType: STRING
+        keep:
+          parameterType: STRING
         launcher:
           parameterType: STRING
         memory:
@@ -400,6 +423,10 @@ components:
         no_promote:
           parameterType: STRING
         pipeline_run_id:
+          parameterType: STRING
+        publish:
+          parameterType: STRING
+        publish_options:
           parameterType: STRING
         pull_secret:
           parameterType: STRING
@@ -453,6 +480,12 @@ components:
     executorLabel: exec-register
     inputDefinitions:
       parameters:
+        keep:
+          parameterType: STRING
+        publish:
+          parameterType: STRING
+        publish_options:
+          parameterType: STRING
         run_id:
           parameterType: STRING
         store:
@@ -547,8 +580,9 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef ingest(\n    recipe: str,\n    data: str,\n    store: str,\n\
-          \    name: str,\n    settings: str,\n    no_promote: str,\n    run_id: str,\n\
-          \    pipeline_run_id: str,\n    image: str,\n    launcher: str,\n    workers:\
+          \    name: str,\n    settings: str,\n    no_promote: str,\n    publish:\
+          \ str,\n    publish_options: str,\n    keep: str,\n    run_id: str,\n  \
+          \  pipeline_run_id: str,\n    image: str,\n    launcher: str,\n    workers:\
           \ str,\n    worker_cpus: str,\n    worker_memory: str,\n    worker_gpus:\
           \ str,\n    worker_scratch: str,\n    cpus: str,\n    memory: str,\n   \
           \ gpus: str,\n    scratch: str,\n    job: str,\n    s3_secret: str,\n  \
@@ -610,9 +644,11 @@ deploymentSpec:
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef register(store: str, run_id: str, model: Output[Model]):\n  \
-          \  \"\"\"Register the model as a numbered version.\"\"\"\n    from seqrec.stages\
-          \ import steps\n\n    steps.register(store, run_id, model)\n\n"
+          \ *\n\ndef register(\n    store: str, run_id: str, publish: str, publish_options:\
+          \ str, keep: str, model: Output[Model]\n):\n    \"\"\"Register the model\
+          \ as a numbered version, publish the champion's lists, and clean up.\"\"\
+          \"\n    parameters = dict(locals())\n    from seqrec.stages import steps\n\
+          \n    steps.register(**parameters)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--ingest-image'']}}'
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''pipelinechannel--cpus'']}}'
@@ -707,6 +743,8 @@ root:
               componentInputParameter: image
             pipelinechannel--job:
               componentInputParameter: job
+            pipelinechannel--keep:
+              componentInputParameter: keep
             pipelinechannel--launcher:
               componentInputParameter: launcher
             pipelinechannel--memory:
@@ -715,6 +753,10 @@ root:
               componentInputParameter: name
             pipelinechannel--no_promote:
               componentInputParameter: no_promote
+            pipelinechannel--publish:
+              componentInputParameter: publish
+            pipelinechannel--publish_options:
+              componentInputParameter: publish_options
             pipelinechannel--pull_secret:
               componentInputParameter: pull_secret
             pipelinechannel--recipe:
@@ -796,6 +838,10 @@ root:
         defaultValue: ''
         isOptional: true
         parameterType: STRING
+      keep:
+        defaultValue: ''
+        isOptional: true
+        parameterType: STRING
       launcher:
         defaultValue: pytorchjob
         isOptional: true
@@ -809,6 +855,14 @@ root:
         isOptional: true
         parameterType: STRING
       no_promote:
+        defaultValue: ''
+        isOptional: true
+        parameterType: STRING
+      publish:
+        defaultValue: ''
+        isOptional: true
+        parameterType: STRING
+      publish_options:
         defaultValue: ''
         isOptional: true
         parameterType: STRING

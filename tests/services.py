@@ -55,6 +55,10 @@ class Server:
         wait_for(lambda: self._process.poll() is not None or fetch(self._ready), self._ready)
         assert self._process.poll() is None, self._log.read_text()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def stop(self):
         self._process.kill()
         self._process.wait()

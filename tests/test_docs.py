@@ -29,7 +29,11 @@ def test_the_examples_of_runs_and_models_work(cli):
     save(events, Path("exports/day.csv"))
     nightly, *moves = blocks("docs/nightly.md", "sh")
     nightly = f"{nightly.strip()} --set train.epochs=1\n"
-    for line in "".join([stages, nightly, *moves, *rest]).splitlines():
+    Path("items.csv").write_text("item,stock\n" + "".join(f"i{n},1\n" for n in range(60)))
+    Path("banned.csv").write_text("item\ni3\n")
+    rules, publish = blocks("docs/serving.md", "sh")
+    publish = f"{publish.strip()} --set train.epochs=1\n"
+    for line in "".join([stages, nightly, *moves, *rest, rules, publish]).splitlines():
         outcome = cli(*shlex.split(line, comments=True)[1:])
         assert outcome.code == 0 and "Note:" not in outcome.err, (line, outcome.err)
     exec(*blocks("docs/running.md", "python"), {})

@@ -74,3 +74,34 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "The champion of {{ $labels.model }} is over three days old."
+        - alert: SeqrecServerDown
+          expr: |
+            max by (namespace, model) (max_over_time(seqrec_serve_model_version[1h]))
+            unless max by (namespace, model) (seqrec_serve_model_version)
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "No server answers for {{ $labels.model }}."
+        - alert: SeqrecServerErrors
+          expr: |
+            sum by (namespace, model) (rate(seqrec_serve_requests_total{status=~"5.."}[5m]))
+            / sum by (namespace, model) (rate(seqrec_serve_requests_total[5m])) > 0.01
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "Over 1% of the requests to {{ $labels.model }} fail."
+        - alert: SeqrecServerSlow
+          expr: |
+            histogram_quantile(
+              0.99, sum by (namespace, model, le) (rate(seqrec_serve_request_seconds_bucket[5m]))
+            ) > 0.25
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "One request in a hundred to {{ $labels.model }} takes over 250 ms."
+        - alert: SeqrecServerCannotReload
+          expr: max by (namespace, model, what) (seqrec_serve_reload_failing) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "A server of {{ $labels.model }} cannot read its {{ $labels.what }} again."

@@ -29,3 +29,14 @@ spec:
   podMetricsEndpoints:
     - port: http
       honorLabels: true
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: seqrec-server
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: seqrec, app.kubernetes.io/component: server}
+  podMetricsEndpoints:
+    - port: http
+      interval: 15s

@@ -130,7 +130,7 @@ def test_with_repeats_seen_items_may_come_back(log):
         ("shop", ["--all", "--user", "7"], ["one of"]),
         ("shop", ["--all", "-k", "0"], ["k cannot be 0"]),
         ("shop", ["--all", "--as-of", "soon"], ["'soon'"]),
-        ("shop", ["--all", "--output", "out.txt"], [".csv or .parquet"]),
+        ("shop", ["--all", "--output", "out.txt"], [".csv, .parquet or .xlsx"]),
         ("shop", ["--history", ","], ["--history is empty"]),
         ("shop", ["--users", "absent.csv"], ["absent.csv"]),
         ("shop", ["--users", "bare.csv"], ["bare.csv has no 'user' column"]),

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import boto3
+import httpx2
 import pytest
 
 import services
@@ -15,6 +16,7 @@ from kube import operator
 from nightly import SETTINGS, Night, events
 from seqrec.launch.placement import write_pairs
 from seqrec.launch.pytorchjob import job_name
+from seqrec.store.registry import Registry
 from services import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -163,6 +165,45 @@ def test_the_cronjob_trains_the_demo(deployed, cli):
     deployed("-n", SPACE, "create", "job", "tonight", "--from=cronjob/seqrec-nightly")
     deployed("-n", SPACE, "wait", "--for=condition=Complete", "--timeout=600s", "job/tonight")
     assert cli("models", "show", "demo", "--store", STORE, "--json").json["run_id"] == "tonight"
+
+
+def test_the_servers_answer_through_a_rolling_restart(deployed):
+    night = Night(STORE, SMALL["data"], "served")
+    name = night.here("ingest", "preprocess", "train", "evaluate", "register")["model"]
+    Registry(night.storage).promote(f"{name}@latest", "champion", "for the test")
+    deployed.deploy(SPACE, "PARTS=serving", f"IMAGE={IMAGE}", f"STORE={STORE}", f"MODEL={name}")
+    inside = ["-n", SPACE]
+    # The node has two cores, and no metrics for the autoscaler.
+    deployed(*inside, "delete", "hpa", "seqrec-server")
+    deployed(*inside, "set", "resources", "deployment/seqrec-server", "--requests=cpu=200m")
+    deployed(*inside, "rollout", "status", "deployment/seqrec-server", "--timeout=300s")
+
+    def ready():
+        """With no kube-proxy, this test balances by the Service's endpoints itself."""
+        slices = deployed.items(SPACE, "endpointslices")
+        return [
+            endpoint["addresses"][0]
+            for each in slices
+            if each["metadata"]["name"].startswith("seqrec-server")
+            for endpoint in each["endpoints"] or []
+            if endpoint["conditions"]["ready"]
+        ]
+
+    before = set(wait_for(ready, "a server"))
+    deployed(*inside, "rollout", "restart", "deployment/seqrec-server")
+
+    def is_replaced():
+        addresses = ready()
+        assert addresses
+        for address in addresses:
+            url = f"http://{address}:8000/v1/recommend"
+            assert (
+                len(httpx2.post(url, json={"user": "person-1"}, trust_env=False).json()["items"])
+                == 10
+            )
+        return before.isdisjoint(addresses)
+
+    wait_for(is_replaced, "the new pods", 300)
 
 
 def _job(run):

@@ -60,7 +60,7 @@ def test_no_file_holds_them_now_or_after_the_next_night(nights, erase, storage, 
     assert not seqrec.load("shop").recommend(IDS[0]).known_user
     after = seqrec.load("shop").recommend_many()
     assert after.drop("score").equals(lists.drop("score"))
-    users = Registry(storage).open_users(found).folder
+    users = open_artifact(storage, Registry(storage).resolve(found.name).version.users).folder
     assert "rare" not in pl.read_parquet(users / "vocabulary.parquet")["item"]
 
     nights.export(4)

@@ -122,3 +122,46 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: No run has reported to the Pushgateway for 30 hours.}
+
+  - name: the last server has gone, and not one of two
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_serve_model_version{model="shop",pod="a"}', values: 3x5 stale}
+      - {series: 'seqrec_serve_model_version{model="shop",pod="b"}', values: 3x20 stale}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: SeqrecServerDown}
+      - eval_time: 25m
+        alertname: SeqrecServerDown
+        exp_alerts:
+          - exp_labels: {model: shop, severity: critical}
+            exp_annotations: {summary: No server answers for shop.}
+
+  - name: a server that fails, is slow and cannot reload, beside one that only refuses
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_serve_requests_total{model="shop",status="200"}', values: 0+100x30}
+      - {series: 'seqrec_serve_requests_total{model="shop",status="503"}', values: 0+5x30}
+      - {series: 'seqrec_serve_requests_total{model="fine",status="422"}', values: 0+100x30}
+      - {series: 'seqrec_serve_request_seconds_bucket{model="shop",le="0.25"}', values: 0+90x30}
+      - {series: 'seqrec_serve_request_seconds_bucket{model="shop",le="1.0"}', values: 0+100x30}
+      - {series: 'seqrec_serve_request_seconds_bucket{model="shop",le="+Inf"}', values: 0+100x30}
+      - {series: 'seqrec_serve_request_seconds_bucket{model="fine",le="0.25"}', values: 0+100x30}
+      - {series: 'seqrec_serve_request_seconds_bucket{model="fine",le="+Inf"}', values: 0+100x30}
+      - {series: 'seqrec_serve_reload_failing{model="shop",what="model"}', values: 1x30}
+      - {series: 'seqrec_serve_reload_failing{model="fine",what="rules"}', values: 1x5 0x25}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: SeqrecServerErrors
+        exp_alerts:
+          - exp_labels: {model: shop, severity: critical}
+            exp_annotations: {summary: Over 1% of the requests to shop fail.}
+      - eval_time: 20m
+        alertname: SeqrecServerSlow
+        exp_alerts:
+          - exp_labels: {model: shop, severity: warning}
+            exp_annotations: {summary: One request in a hundred to shop takes over 250 ms.}
+      - eval_time: 20m
+        alertname: SeqrecServerCannotReload
+        exp_alerts:
+          - exp_labels: {model: shop, what: model, severity: warning}
+            exp_annotations: {summary: A server of shop cannot read its model again.}

@@ -21,7 +21,7 @@ from seqrec.stages import steps
 from services import wait_for
 
 SPACE = "team"
-EVERYTHING = "PARTS=overlays/kubeflow monitoring minio"
+EVERYTHING = "PARTS=overlays/kubeflow monitoring minio serving"
 
 
 def placement(**parameters):
@@ -121,7 +121,10 @@ def test_every_manifest_is_accepted_and_every_pod_is_restricted(kube):
     assert templates["plain"][0]["spec"]["containers"][0]["image"] == image
     assert [each["data"] for each in kube.items("plain", "configmaps")] == [{"SEQREC_STORE": store}]
     templates[SPACE] = [each["spec"]["template"] for each in kube.items(SPACE, "deployments")]
-    assert len(templates[SPACE]) == 2
+    assert len(templates[SPACE]) == 3
+    server = kube.items(SPACE, "poddisruptionbudgets")[0]["spec"]["selector"]["matchLabels"]
+    assert server in [template["metadata"]["labels"] for template in templates[SPACE]]
+    assert server in [service["spec"]["selector"] for service in kube.items(SPACE, "services")]
     kube("-n", SPACE, "create", "serviceaccount", "default")
     for namespace, pods_ in templates.items():
         for pod in pods_:

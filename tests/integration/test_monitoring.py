@@ -6,6 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import httpx2
 import pytest
 import yaml
 
@@ -36,15 +37,26 @@ def test_each_alert_has_a_passing_test_and_a_paragraph():
 
 @pytest.mark.lengthy
 def test_every_query_finds_data_in_a_prometheus_that_watched_a_run(start, night, tmp_path):
-    port, dashboard = free_port(), json.loads((MONITORING / "dashboard.json").read_text())
+    port, api = free_port(), f"127.0.0.1:{free_port()}"
+    dashboard = json.loads((MONITORING / "dashboard.json").read_text())
     with (
         services.pushgateway(tmp_path) as gateway,
-        services.prometheus(tmp_path, [gateway.address, f"127.0.0.1:{port}"]) as query,
+        services.prometheus(tmp_path, [gateway.address, f"127.0.0.1:{port}", api]) as query,
     ):
         flags = [f"--metrics-port={port}", f"--pushgateway={gateway.url}"]
         start(*SEQREC, "run", *night.flags, *flags).result()
         wait_for(lambda: query("seqrec_champion_version"), "the last push", 20)
-        for target in (each for panel in dashboard["panels"] for each in panel["targets"]):
+        server = start(
+            *SEQREC, "serve", "hstu", "--store", night.store, "--port", api.split(":")[1]
+        )
+        server.until_said("listening")
+
+        def has_traffic():
+            httpx2.post(f"http://{api}/v1/recommend", json={"user": "nobody"}, trust_env=False)
+            return query("count_over_time(seqrec_serve_requests_total[1m]) > 4")
+
+        wait_for(has_traffic, "scrapes of the server", pause=0.2)
+        for target in (each for panel in dashboard["panels"] for each in panel.get("targets", [])):
             expression = target["expr"].replace("$model", ".*").replace("$__rate_interval", "1m")
             found = query(f"last_over_time(({expression})[5m:500ms])")
             assert found and all(math.isfinite(value) for _, value in found), expression

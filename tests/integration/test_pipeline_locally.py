@@ -24,13 +24,17 @@ def test_the_committed_pipeline_registers_and_trains_again_on_new_data(cli, s3, 
             name="1.10",
             settings=settings,
             launcher="inline",
-            no_promote="yes",
+            no_promote="yes" if night else "",
+            publish=f"s3://{bucket}/lists.csv",
+            publish_options="k=3",
+            keep="5",
         )
     models = cli("models", "list", "--store", store, "--json").json["models"]
     assert [(each["model"], each["version"]) for each in models] == [("1.10", 1), ("1.10", 2)][
         :nights
     ]
-    assert not any(each["aliases"] for each in models)
+    assert [each["aliases"] for each in models] == [["champion"], []][:nights]
+    assert s3.get_object(Bucket=bucket, Key="lists.csv")["Body"].read().count(b"\n") == 1 + 3 * 120
     assert len({json.dumps(each["metrics"]) for each in models}) == nights
     outputs = Path("outputs")
     assert all("<h1>" in path.read_text() for path in outputs.rglob("report") if path.is_file())

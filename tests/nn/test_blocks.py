@@ -104,3 +104,15 @@ def test_dropout_follows_the_default_generator_and_is_off_in_evaluation():
         masks.append(dropout(x))
     assert torch.equal(masks[0], masks[1]) and not torch.equal(masks[0], masks[2])
     assert torch.equal(dropout.eval()(x), x)
+
+
+@pytest.mark.parametrize("lengths", [[1], [7, 7], [1, 120, 30]])
+@pytest.mark.parametrize("depth, timed", [(1, True), (2, True), (3, False)])
+def test_the_last_states_alone_equal_the_whole_encoders(lengths, depth, timed):
+    encoder = Hstu([HstuBlock(10, 3, 120, 0, timed) for _ in range(depth)]).double()
+    for parameter in encoder.parameters():
+        parameter.data.normal_(std=0.5)
+    jagged = Jagged(torch.tensor(lengths))
+    times = torch.rand(sum(lengths) + 1, dtype=torch.float64).mul(15).exp().cumsum(0)
+    inputs = torch.randn(sum(lengths), 10, dtype=torch.float64), jagged, times[:-1], times[1:]
+    torch.testing.assert_close(encoder.last(*inputs), encoder(*inputs)[jagged.ends - 1])

@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 if TYPE_CHECKING:
-    import numpy as np
     import polars as pl
-    from numpy.typing import NDArray
     from torch import Tensor, device, nn
 
     from seqrec.settings import GateSettings
 
 Json = dict[str, Any]
 Metrics = dict[str, float]
+Mask = NDArray[np.bool_]
 
 # The folder of the preprocessed data that is registered apart from the model.
 USERS = "users"
@@ -267,18 +269,44 @@ class Task(Protocol):
         """A set named `test`, from data that none of the models trained on."""
 
 
-class Recommender(Protocol):
-    """What a task's `predictor.load` returns for serving.
+@dataclass(frozen=True)
+class Ask:
+    """One list to make. The history is typed, and follows any stored user's events."""
 
-    An answer has a row per request: the lists `item` and `score`, `as_of`, `known_user`,
-    `popular` (there was no history to go on) and `unknown_items` (skipped in the history).
-    """
+    user: str | None = None
+    history: Sequence[str] = ()
+    as_of: float | None = None
+    """None is the newest ingested event."""
+    k: int = 10
+    allowed: Mask | None = None
+    new_only: bool | None = None
+    """Whether to leave out what the user has had. None is the model's own rule."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    items: list[str]
+    scores: list[float]
+    as_of: float | None = None
+    known_user: bool = True
+    popular: bool = False
+    """There was no history to go on."""
+    unknown_items: int = 0
+    """Those of the history that were skipped."""
+
+
+class Recommender(Protocol):
+    """What a task's `predictor.load` returns for serving."""
+
+    @property
+    def items(self) -> pl.Series:
+        """The catalogue, in the order of a mask."""
+
+    def rows(self, items: Sequence[str]) -> NDArray[np.int64]:
+        """Their places in the catalogue. An unknown item's is negative."""
 
     def users(self) -> pl.Series: ...
 
-    def for_users(self, users: pl.Series, as_of: pl.Series, k: int, new_only: bool) -> pl.DataFrame:
-        """A null `as_of` is the newest ingested event."""
+    def answer(self, asks: Sequence[Ask]) -> list[Answer]: ...
 
-    def for_history(
-        self, items: pl.Series, as_of: float | None, k: int, new_only: bool
-    ) -> pl.DataFrame: ...
+    def similar(self, row: int, k: int, allowed: Mask | None) -> tuple[list[str], list[float]]: ...

@@ -20,6 +20,24 @@ SettingsOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe. Repeatable."),
 ]
+AllowOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Only the items of this table.")
+]
+DenyOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="None of the items of this table.")
+]
+ItemsOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A table of items, with columns to filter by.")
+]
+WhereOption = Annotated[
+    str | None, typer.Option(metavar="CONDITION", help="On the item table, like 'stock > 0'.")
+]
+NewestHistoriesOption = Annotated[
+    bool,
+    typer.Option(
+        "--newest-histories", help="Use the newest histories that passed the gate's data checks."
+    ),
+]
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="NAME (its champion), NAME@ALIAS or NAME@3.")
 ]

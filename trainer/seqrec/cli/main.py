@@ -15,6 +15,7 @@ from seqrec.cli import (
     recommend,
     runs,
     schedule,
+    serve,
     stages,
 )
 from seqrec.errors import InputError, SeqrecError
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 stages.add_commands(app)
 app.command()(recommend.recommend)
+app.command()(serve.serve)
 app.command()(recipes.recipes)
 models.app.command()(housekeeping.prune)
 app.add_typer(models.app, name="models")

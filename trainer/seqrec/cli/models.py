@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -111,7 +112,13 @@ def rollback(
     """Go back to the champion before this one, and pin it."""
     registry = _registry(store)
     text = f"is now the champion, and is pinned until `seqrec models unpin {name}`."
-    _announce(registry, name, registry.rollback(name, reason), True, as_json, text)
+    version = registry.rollback(name, reason)
+    usual = (
+        f"seqrec recommend {name} --all --newest-histories --store {quote(registry.storage.uri())}"
+    )
+    command = registry.index(name).publish_command or f"{usual} --output URI"
+    text += f"\nServers follow by themselves. To publish its lists, run:\n  {command}"
+    _announce(registry, name, version, True, as_json, text, publish_command=command)
 
 
 @app.command()
@@ -146,6 +153,7 @@ def _announce(
     as_json: bool,
     text: str,
     alias: str = "champion",
+    **more: str,
 ) -> None:
     from seqrec.stages.news import push_model
     from seqrec.telemetry.console import messages
@@ -161,6 +169,7 @@ def _announce(
                 "alias": alias,
                 "changed": changed,
                 "pinned": pinned,
+                **more,
             }
         )
     else:

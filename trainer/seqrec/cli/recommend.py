@@ -9,25 +9,45 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seqrec.cli.common import JsonOption, ModelArgument, StoreOption, print_json, print_table
+from seqrec.cli.common import (
+    AllowOption,
+    DenyOption,
+    ItemsOption,
+    JsonOption,
+    ModelArgument,
+    NewestHistoriesOption,
+    StoreOption,
+    WhereOption,
+    print_json,
+    print_table,
+)
 from seqrec.errors import InputError
 
 if TYPE_CHECKING:
-    import polars as pl
+    from seqrec.serving.batch import Chunk, Question
 
 
 def recommend(
     model: ModelArgument,
     user: Annotated[str | None, typer.Option(metavar="ID", help="For one user.")] = None,
     history: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="For these items, the oldest first.")
+        str | None,
+        typer.Option(
+            metavar="A,B,C", help="For these items, the oldest first, after any --user's."
+        ),
     ] = None,
     users: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="For a table with a user column, and perhaps as_of."),
     ] = None,
     everyone: Annotated[bool, typer.Option("--all", help="For every stored user.")] = False,
-    k: Annotated[int, typer.Option("-k", metavar="N", help="The length of each list.")] = 10,
+    similar_to: Annotated[
+        str | None, typer.Option(metavar="ITEM", help="The items that are most like this one.")
+    ] = None,
+    k: Annotated[
+        int | None,
+        typer.Option("-k", metavar="N", help="The length of each list: 10, or all the candidates."),
+    ] = None,
     as_of: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Epoch seconds or ISO. Default: the newest event."),
@@ -35,80 +55,102 @@ def recommend(
     new_only: Annotated[
         bool, typer.Option("--new-only", help="Leave out the items that the user has had.")
     ] = False,
+    candidates: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="Rank these items.")
+    ] = None,
+    allow: AllowOption = None,
+    deny: DenyOption = None,
+    items: ItemsOption = None,
+    where: WhereOption = None,
+    newest_histories: NewestHistoriesOption = False,
     output: Annotated[
-        str | None, typer.Option(metavar="URI", help="Write a .csv or .parquet file.")
+        str | None, typer.Option(metavar="URI", help="Write a .csv, .parquet or .xlsx file.")
     ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Recommend items, in your own ids."""
-    from seqrec.serving.answers import Question, load_version, requests_for
-    from seqrec.store.locations import in_s3, local_path
+    from seqrec.contracts import Answer
+    from seqrec.serving.answers import Loaded, find_target
+    from seqrec.serving.batch import Question
+    from seqrec.serving.rule_files import RuleFiles
+    from seqrec.serving.rules import Rules
+    from seqrec.store.storage import open_storage
     from seqrec.tables.files import file_at, opened
     from seqrec.tables.users import read_users
-    from seqrec.tables.writing import write_table
 
-    if sum(choice is not None for choice in (user, history, users)) + everyone != 1:
+    personal = user is not None or history is not None
+    if personal + (users is not None) + everyone + (similar_to is not None) != 1:
         raise InputError(
-            "Say whom to recommend for, with one of --user, --history, --users, --all."
+            "Say whom to recommend for: one of --user, --history, --users, --all, --similar-to."
         )
-    loaded = load_version(model, store)
-    question = Question(loaded, k, as_of, new_only)
-    answers: Iterable[pl.DataFrame]
-    if history is not None:
-        answers = [question.for_history(_typed_items(history))]
-    elif user is not None:
-        answers = question.for_users(requests_for([user]))
+    storage, standing = open_storage(store), RuleFiles(allow, deny, items, where).read()
+    loaded = Loaded.open(storage, find_target(storage, model, newest_histories), standing)
+    rules = Rules.of(candidates=_typed_items(candidates, "--candidates"), new_only=new_only)
+    question = Question(
+        loaded, loaded.ask(rules, k, as_of, user, _typed_items(history, "--history"))
+    )
+    chunks: Iterable[Chunk]
+    if similar_to is not None:
+        chunks = [[(None, Answer(*loaded.similar(similar_to, rules, k)))]]
+    elif personal:
+        chunks = [[(user, question.once())]]
     elif users is not None:
         with opened(file_at(users)) as path:
-            answers = question.for_users(read_users(path))
+            chunks = question.for_users(read_users(path))
     else:
-        answers = question.for_users(None)
-    one = user is not None or history is not None
+        chunks = question.for_users(None)
 
-    result: dict[str, Any] = {"model": loaded.name, "model_version": loaded.version}
-    if output is not None:
-        uri = output if in_s3(output) else local_path(output).absolute().as_uri()
-        result |= {"output": uri, "rows": write_table(map(question.rows, answers), output)}
-        if not as_json:
-            count = question.counts["lists"]
-            print(f"Wrote {result['rows']:,} rows for {count:,} list(s) to {output}")
-    elif as_json:
-        lists = [_json_list(answer) for chunk in answers for answer in chunk.iter_rows(named=True)]
-        result |= lists[0] if one else {"results": lists}
-    else:
-        _print_rows(map(question.rows, answers), one)
-    for note in question.notes():
+    result: dict[str, Any] = {"model": loaded.target.name, "model_version": loaded.target.version}
+    result |= _deliver(question, chunks, output, as_json, one=users is None and not everyone)
+    notes, unknown = question.notes(), loaded.unknown_candidates(rules)
+    if unknown:
+        notes.append(f"{len(unknown):,} unknown candidate(s) were left out.")
+    for note in notes:
         print(f"Note: {note}", file=sys.stderr)
     if as_json:
-        print_json(result | {"counts": question.counts, "notes": question.notes()})
+        print_json(
+            result | {"unknown_candidates": unknown, "counts": question.counts, "notes": notes}
+        )
 
 
-def _typed_items(history: str) -> list[str]:
+def _deliver(
+    question: Question, chunks: Iterable[Chunk], output: str | None, as_json: bool, one: bool
+) -> dict[str, Any]:
+    """Write or print the lists, or return them for the JSON result."""
+    from seqrec.serving.answers import answer_json
+    from seqrec.store.locations import in_s3, local_path
+    from seqrec.tables.writing import write_table
+
+    if output is not None:
+        rows = write_table(question.frames(chunks), output)
+        if not as_json:
+            count = 1 if one else question.counts["lists"]
+            print(f"Wrote {rows:,} rows for {count:,} list(s) to {output}")
+        return {
+            "output": output if in_s3(output) else local_path(output).absolute().as_uri(),
+            "rows": rows,
+        }
+    if as_json:
+        lists = [
+            {"user": user, **answer_json(answer)} for chunk in chunks for user, answer in chunk
+        ]
+        return lists[0] if one else {"results": lists}
+    if one:
+        *_, frame = question.frames(chunks)
+        print_table(["rank", "item", "score"], frame.select("rank", "item", "score").rows())
+    else:
+        for index, frame in enumerate(question.frames(chunks)):
+            print(frame.write_csv(include_header=index == 0), end="")
+    return {}
+
+
+def _typed_items(text: str | None, flag: str) -> list[str] | None:
     """Read like a line of CSV, so that an id in quotes may hold a comma."""
-    rows = csv.reader(history.splitlines(), skipinitialspace=True)
+    if text is None:
+        return None
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
     items = [cell.strip() for row in rows for cell in row if cell.strip()]
     if not items:
-        raise InputError("--history is empty. List item ids, the oldest first, as in A,B,C.")
+        raise InputError(f"{flag} is empty. List item ids, as in A,B,C.")
     return items
-
-
-def _json_list(answer: dict[str, Any]) -> dict[str, Any]:
-    from seqrec.tables.times import format_time
-
-    pairs = zip(answer["item"], answer["score"], strict=True)
-    return {
-        "user": answer["user"],
-        "as_of": format_time(answer["as_of"]),
-        "items": [{"item": item, "score": score} for item, score in pairs],
-        **{name: answer[name] for name in ("known_user", "popular", "unknown_items")},
-    }
-
-
-def _print_rows(chunks: Iterable[pl.DataFrame], one: bool) -> None:
-    """One list as a table, and many as CSV."""
-    for index, rows in enumerate(chunks):
-        if one:
-            print_table(["rank", "item", "score"], rows.select("rank", "item", "score").rows())
-        else:
-            print(rows.write_csv(include_header=index == 0), end="")

@@ -12,6 +12,7 @@ from seqrec.cli.common import (
     StoreOption,
     print_json,
     print_table,
+    read_pair,
     read_settings,
 )
 from seqrec.errors import SeqrecError
@@ -54,6 +55,18 @@ def _command(only: str | None) -> Callable[..., None]:
         fail_if_held: Annotated[
             bool, typer.Option("--fail-if-held", help="Exit with 1 if the version is held.")
         ] = False,
+        publish: Annotated[
+            str | None,
+            typer.Option(metavar="URI", help="Then write the champion's lists for everyone here."),
+        ] = None,
+        publish_options: Annotated[
+            list[str] | None,
+            typer.Option("--publish-option", metavar="KEY=VALUE", help="Like k=20. Repeatable."),
+        ] = None,
+        keep: Annotated[
+            int | None,
+            typer.Option(metavar="N", help="Then prune the model to N versions, and clean up."),
+        ] = None,
         workers: Annotated[
             int | None,
             typer.Option(
@@ -78,15 +91,19 @@ def _command(only: str | None) -> Callable[..., None]:
         ] = False,
     ) -> None:
         from seqrec.engine.team import torchrun_number
+        from seqrec.serving.publishing import Publication
+        from seqrec.stages.afterwards import Afterwards
         from seqrec.stages.chain import run_stages
         from seqrec.stages.resources import Resources
         from seqrec.stages.run import Request
         from seqrec.telemetry.console import messages
 
         request = Request(recipe, data, store, name, run_id, read_settings(settings), no_promote)
+        options = dict(read_pair(text, "--publish-option") for text in publish_options or [])
+        afterwards = Afterwards(Publication.of(publish, options), keep)
         with messages(quiet):
             result = run_stages(
-                request, Resources(workers, device, metrics_port, pushgateway), only
+                request, Resources(workers, device, metrics_port, pushgateway), only, afterwards
             )
         if torchrun_number("RANK") != 0:
             return

@@ -6,9 +6,10 @@ from pathlib import Path
 import yaml
 
 from seqrec.errors import InputError, did_you_mean
-from seqrec.launch.placement import Placement, read_pairs, read_switch, require_shared
+from seqrec.launch.placement import Placement, read_keep, read_pairs, read_switch, require_shared
 from seqrec.recipes.builtin import DEFAULT_RECIPE, builtin_names
 from seqrec.recipes.loader import check_recipe, read_recipe
+from seqrec.serving.publishing import Publication
 from seqrec.store.documents import check_name
 from seqrec.store.locations import in_s3, split_s3
 
@@ -37,6 +38,9 @@ class Pipeline:
         require_shared(values["store"])
         Placement.of(values)
         read_switch(values.get("no_promote", ""), "no_promote")
+        read_keep(values.get("keep", ""))
+        options = read_pairs(values.get("publish_options", ""), "publish_options")
+        require_published(Publication.of(values.get("publish"), options))
         for name, what in (("name", "model name"), ("run_id", "run id")):
             if values[name]:
                 check_name(values[name], what)
@@ -47,6 +51,11 @@ class Pipeline:
             _require_reachable(recipe, did_you_mean(recipe, builtin_names()))
         if values["data"]:
             _require_reachable(values["data"])
+
+
+def require_published(publication: Publication | None) -> None:
+    if publication and not in_s3(publication.output):
+        raise InputError("What a pod writes to its own disk is lost. Publish to an s3:// URI.")
 
 
 def _require_reachable(uri: str, hint: str = "") -> None:

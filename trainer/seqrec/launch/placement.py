@@ -152,6 +152,12 @@ def read_switch(text: str, parameter: str) -> bool:
         raise InputError(f"{parameter} cannot be '{text}'. Give true or false.") from None
 
 
+def read_keep(text: str) -> int | None:
+    if text and not re.fullmatch(r"[1-9][0-9]*", text):
+        raise InputError(f"keep cannot be '{text}'. Give a whole number of at least 1.")
+    return int(text) if text else None
+
+
 def write_pairs(pairs: Mapping[str, str]) -> str:
     return shlex.join(f"{key}={value}" for key, value in pairs.items())
 

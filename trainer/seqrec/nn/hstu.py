@@ -1,11 +1,13 @@
 """The HSTU encoder (Zhai et al. 2024)."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqrec.nn.dropout import Dropout
-from seqrec.nn.hstu_attention import TIME_BUCKETS, Tile, hstu_attention, plan_tiles
+from seqrec.nn.hstu_attention import TIME_BUCKETS, Tile, hstu_attention, plan_tiles, time_buckets
 from seqrec.nn.jagged import Jagged
 
 NORM_EPS = 1e-6
@@ -34,6 +36,23 @@ class HstuBlock(nn.Module):
         u = F.silu(normed @ self.uvqk[:, : self.inner])
         vqk = F.silu(normed @ self.uvqk[:, self.inner :]).view(len(x), 3, self.heads, -1)
         attended = hstu_attention(vqk, self.position_bias, self.time_bias, jagged, tiles)
+        return self._gated(x, u, attended)
+
+    def last(self, x: Tensor, jagged: Jagged, buckets: Tensor | None) -> Tensor:
+        """[B, D] `forward` at each sequence's end, which needs one row of attention."""
+        normed, ends = F.layer_norm(x, x.shape[1:], eps=NORM_EPS), jagged.ends - 1
+        own = F.silu(normed.index_select(0, ends) @ self.uvqk).view(len(ends), 4, self.heads, -1)
+        v, k = (
+            F.silu(normed @ w).view(len(x), self.heads, -1) for w in self.uvqk.chunk(4, 1)[1::2]
+        )
+        bias = self.position_bias[jagged.lengths[jagged.owners] - 1 - jagged.places]
+        if self.time_bias is not None and buckets is not None:
+            bias = bias + self.time_bias[buckets]
+        weights = F.silu((own[:, 2].index_select(0, jagged.owners) * k).sum(-1) + bias[:, None])
+        attended = jagged.pad(weights[..., None] * v).sum(1)
+        return self._gated(x.index_select(0, ends), own[:, 0].flatten(1), attended)
+
+    def _gated(self, x: Tensor, u: Tensor, attended: Tensor) -> Tensor:
         # LN(a / N) is LN(a) with N² times the epsilon, which saves a pass.
         attended = F.layer_norm(attended.flatten(1), [self.inner], eps=NORM_EPS * self.divisor**2)
         return x + self.output(self.dropout(u * attended))
@@ -51,3 +70,12 @@ class Hstu(nn.Module):
         for block in self.blocks:
             x = block(x, jagged, tiles)
         return x
+
+    def last(self, x: Tensor, jagged: Jagged, times: Tensor, next_times: Tensor) -> Tensor:
+        """[B, D] `forward` at each sequence's end."""
+        *earlier, final = cast(list[HstuBlock], list(self.blocks))
+        tiles = plan_tiles(jagged, times if self.timed else None, next_times) if earlier else []
+        for block in earlier:
+            x = block(x, jagged, tiles)
+        ages = next_times[jagged.ends - 1][jagged.owners] - times
+        return final.last(x, jagged, time_buckets(ages) if self.timed else None)

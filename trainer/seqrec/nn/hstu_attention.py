@@ -32,15 +32,16 @@ def plan_tiles(jagged: Jagged, times: Tensor | None, next_times: Tensor | None) 
     if times is None or next_times is None:
         return [Tile(start, stop, None) for start, stop in spans]
     times, next_times = jagged.pad(times), jagged.pad(next_times)
+    ages = (next_times[:, start:stop, None] - times[:, None, :stop] for start, stop in spans)
     return [
-        Tile(start, stop, _buckets(next_times[:, start:stop, None] - times[:, None, :stop]))
-        for start, stop in spans
+        Tile(*span, time_buckets(each).flatten(0, 1))
+        for span, each in zip(spans, ages, strict=True)
     ]
 
 
-def _buckets(seconds: Tensor) -> Tensor:
+def time_buckets(seconds: Tensor) -> Tensor:
     scaled = seconds.float().abs_().clamp_(min=1).log_().div_(_BUCKET_WIDTH)
-    return scaled.clamp_(max=TIME_BUCKETS - 1).long().flatten(0, 1)
+    return scaled.clamp_(max=TIME_BUCKETS - 1).long()
 
 
 def hstu_attention(

@@ -33,9 +33,13 @@ class Jagged:
 
     def pad(self, flat: Tensor) -> Tensor:
         """[T, ...] to [B, L, ...], with zeros after each sequence."""
+        if self.tokens == self.count * self.longest:
+            return flat.unflatten(0, (self.count, self.longest))
         padded = flat.new_zeros(self.count * self.longest, *flat.shape[1:])
         return padded.index_copy_(0, self._slots, flat).unflatten(0, (self.count, self.longest))
 
     def unpad(self, padded: Tensor) -> Tensor:
         """[B, L, ...] to [T, ...]."""
+        if self.tokens == self.count * self.longest:
+            return padded.flatten(0, 1)
         return padded.flatten(0, 1).index_select(0, self._slots)

@@ -47,3 +47,7 @@ class Sasrec(nn.Module):
         for block in self.blocks:
             x = block(x, jagged)
         return x
+
+    def last(self, x: Tensor, jagged: Jagged, times: Tensor, next_times: Tensor) -> Tensor:
+        """[B, D] `forward` at each sequence's end."""
+        return self(x, jagged, times, next_times)[jagged.ends - 1]

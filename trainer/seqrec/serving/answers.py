@@ -1,102 +1,115 @@
-"""Asking a registered model's predictor, for the command line and for Python alike."""
+"""Asking a registered model's predictor: the same for the command line, Python and HTTP."""
 
-import os
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
-
-import polars as pl
+from functools import partial
+from pathlib import Path
 
 from seqrec import tasks
-from seqrec.contracts import Recommender
+from seqrec.contracts import Answer, Ask, Json, Recommender
 from seqrec.errors import InputError
+from seqrec.serving.rule_files import StandingRules
+from seqrec.serving.rules import Masks, Rules, id_list
 from seqrec.store.artifacts import open_artifact
 from seqrec.store.registry import Registry
-from seqrec.store.storage import open_storage
+from seqrec.store.storage import Storage
 from seqrec.tables.columns import clean_ids
-from seqrec.tables.times import parse_time
+from seqrec.tables.times import format_time, parse_time
 
 Time = str | float | datetime
 
-_CHUNK_USERS = 4096
-_NOTES = {
-    "unknown_users": "{:,} unknown user(s) got the most popular items.",
-    "empty_histories": "{:,} history(ies) had no known item, and got the most popular items.",
-    "unknown_items": "{:,} unknown item(s) in the history were skipped.",
-}
+_USUAL_K = 10
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a reference stands for at one moment."""
+
+    name: str
+    version: int
+    model: str
+    histories_version: int
+    users: str
+
+
+def find_target(storage: Storage, reference: str, newest_histories: bool) -> Target:
+    found = Registry(storage).resolve(reference)
+    source = found.index.with_newest_histories(found.number) if newest_histories else found.number
+    users = found.index.versions[source].users
+    return Target(found.name, found.number, found.version.model, source, users)
 
 
 @dataclass(frozen=True)
 class Loaded:
-    name: str
-    version: int
+    target: Target
+    task: str
     predictor: Recommender
+    standing: StandingRules
+    masks: Masks
 
+    @classmethod
+    def open(
+        cls, storage: Storage, target: Target, standing: StandingRules, weights: str = "served"
+    ) -> "Loaded":
+        model = open_artifact(storage, target.model)
+        task, users = model.summary["task"], partial(_folder, storage, target.users)
+        predictor = tasks.load_predictor(task, model.folder, users, weights)
+        return cls(target, task, predictor, standing, Masks(predictor, standing))
 
-def load_version(reference: str, store: str | os.PathLike[str] | None) -> Loaded:
-    storage = open_storage(store)
-    found = Registry(storage).resolve(reference)
-    artifact = open_artifact(storage, found.version.model)
-    predictor = tasks.load_predictor(
-        artifact.summary["task"],
-        artifact.folder,
-        lambda: open_artifact(storage, found.version.users).folder,
-    )
-    return Loaded(found.name, found.number, predictor)
+    def under(self, standing: StandingRules) -> "Loaded":
+        return replace(self, standing=standing, masks=Masks(self.predictor, standing))
 
+    def ask(
+        self,
+        rules: Rules,
+        k: int | None,
+        as_of: Time | None,
+        user: object = None,
+        history: Iterable[object] | None = None,
+    ) -> Ask:
+        new_only = True if rules.new_only else None if rules.candidates is None else False
+        return Ask(
+            user=None if user is None else clean_ids([user])[0],
+            history=id_list(history, "history") or (),
+            as_of=None if as_of is None else parse_time(as_of),
+            k=self._length(k, rules),
+            allowed=self.masks.allowed(rules),
+            new_only=new_only,
+        )
 
-def requests_for(users: Iterable[object]) -> pl.DataFrame:
-    ids = users if isinstance(users, pl.Series) else pl.Series(map(str, users), dtype=pl.String)
-    return ids.rename("user").to_frame().with_columns(as_of=pl.lit(None, pl.Float64))
+    def similar(self, item: object, rules: Rules, k: int | None) -> tuple[list[str], list[float]]:
+        (row,) = self.predictor.rows(clean_ids([item]))
+        if row < 0:
+            raise InputError(f"Version {self.target.version} does not know the item '{item}'.")
+        return self.predictor.similar(row, self._length(k, rules), self.masks.allowed(rules))
 
+    def unknown_candidates(self, rules: Rules) -> list[str]:
+        """They cannot be scored, and so are in no list."""
+        ids = rules.candidates or ()
+        return [item for item, row in zip(ids, self.predictor.rows(ids), strict=True) if row < 0]
 
-class Question:
-    """One question to a model. It counts what the asker should be told about the answers."""
-
-    def __init__(self, model: Loaded, k: int, as_of: Time | None, new_only: bool = False) -> None:
+    def _length(self, k: int | None, rules: Rules) -> int:
+        if k is None:
+            return _USUAL_K if rules.candidates is None else max(1, len(rules.candidates))
         if not isinstance(k, int) or k < 1:
             raise InputError(f"k cannot be {k!r}. Give a whole number of at least 1.")
-        self._model, self._k, self._new_only = model, k, new_only
-        self._as_of = None if as_of is None else parse_time(as_of)
-        self.counts = Counter(dict.fromkeys(("lists", *_NOTES), 0))
+        return k
 
-    def for_history(self, items: Iterable[object]) -> pl.DataFrame:
-        answer = self._model.predictor.for_history(
-            clean_ids(items), self._as_of, self._k, self._new_only
-        )
-        return self._counted(answer.with_columns(user=pl.lit(None, pl.String)))
 
-    def for_users(self, requests: pl.DataFrame | None) -> Iterator[pl.DataFrame]:
-        """Chunks of answers to `user` and `as_of` rows, or for everyone. Ids return as given."""
-        predictor = self._model.predictor
-        if requests is None:
-            requests = requests_for(predictor.users())
-        for start in range(0, max(1, len(requests)), _CHUNK_USERS):
-            chunk = requests.slice(start, _CHUNK_USERS)
-            as_of = chunk["as_of"] if self._as_of is None else chunk["as_of"].fill_null(self._as_of)
-            answers = predictor.for_users(clean_ids(chunk["user"]), as_of, self._k, self._new_only)
-            yield self._counted(answers.with_columns(chunk["user"]))
+def _folder(storage: Storage, key: str) -> Path:
+    return open_artifact(storage, key).folder
 
-    def rows(self, answers: pl.DataFrame) -> pl.DataFrame:
-        """A row for each recommended item."""
-        lengths = pl.col("item").list.len()
-        ranked = answers.filter(lengths > 0).with_columns(rank=pl.int_ranges(1, lengths + 1))
-        return ranked.explode("item", "rank", "score").select(
-            "user", "item", "rank", "score", model_version=pl.lit(self._model.version, pl.Int64)
-        )
 
-    def notes(self) -> list[str]:
-        return [
-            note.format(self.counts[name]) for name, note in _NOTES.items() if self.counts[name]
-        ]
+def scored_items(items: Sequence[str], scores: Sequence[float]) -> list[dict[str, object]]:
+    return [{"item": item, "score": score} for item, score in zip(items, scores, strict=True)]
 
-    def _counted(self, answers: pl.DataFrame) -> pl.DataFrame:
-        counts = answers.select(
-            lists=pl.len(),
-            unknown_users=(~pl.col("known_user")).sum(),
-            empty_histories=(pl.col("known_user") & pl.col("popular")).sum(),
-            unknown_items=pl.col("unknown_items").sum(),
-        )
-        self.counts.update(counts.row(0, named=True))
-        return answers
+
+def answer_json(answer: Answer) -> Json:
+    return {
+        "items": scored_items(answer.items, answer.scores),
+        "as_of": None if answer.as_of is None else format_time(answer.as_of),
+        "known_user": answer.known_user,
+        "popular": answer.popular,
+        "unknown_items": answer.unknown_items,
+    }

@@ -1,35 +1,48 @@
 """A registered model, from Python."""
 
 import logging
-import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 import polars as pl
 
-from seqrec.errors import InputError
-from seqrec.serving.answers import Loaded, Question, Time, load_version, requests_for
-from seqrec.tables.times import format_time
+from seqrec.errors import Damaged, InputError
+from seqrec.serving.answers import Loaded, Time, answer_json, find_target
+from seqrec.serving.batch import Question, requests_for
+from seqrec.serving.rule_files import Location, RuleFiles
+from seqrec.serving.rules import Rules
+from seqrec.store.storage import open_storage
 
 log = logging.getLogger(__name__)
 
+Ids = Iterable[str | int]
+
 
 @dataclass(frozen=True)
-class Recommendation:
+class Ranked:
     items: list[str]
-    """Best first. Fewer than k when the catalogue runs out."""
+    """Best first. Fewer than k when the allowed items run out."""
     scores: list[float]
+
+
+@dataclass(frozen=True)
+class Recommendation(Ranked):
     as_of: str
     known_user: bool
     popular: bool
     """There was no history to go on, so these are the most popular items."""
     unknown_items: int
     """Events of the history that were skipped, because the model does not know their items."""
+    unknown_candidates: list[str]
 
 
 class Model:
+    """`k` is 10, or all the candidates. `where` is a condition on the item table."""
+
     def __init__(self, loaded: Loaded) -> None:
-        self.name, self.version = loaded.name, loaded.version
+        self.name, self.version = loaded.target.name, loaded.target.version
         self._loaded = loaded
 
     def __repr__(self) -> str:
@@ -39,48 +52,85 @@ class Model:
         self,
         user: str | int | None = None,
         *,
-        history: Iterable[str | int] | None = None,
-        k: int = 10,
+        history: Ids | None = None,
+        k: int | None = None,
         as_of: Time | None = None,
         new_only: bool = False,
+        allow: Ids | None = None,
+        deny: Ids | None = None,
+        where: str | None = None,
+        candidates: Ids | None = None,
     ) -> Recommendation:
-        """The top k for a stored user, or for a history of item ids with the oldest first."""
-        if (user is None) == (history is None) or isinstance(history, str):
-            raise InputError("Give either a user or a history, which is a list of item ids.")
-        question = Question(self._loaded, k, as_of, new_only)
-        if history is None:
-            answer = next(question.for_users(requests_for([user])))
-        else:
-            answer = question.for_history(history)
-        row = answer.row(0, named=True)
-        return Recommendation(
-            items=row["item"],
-            scores=row["score"],
-            as_of=format_time(row["as_of"]),
-            known_user=row["known_user"],
-            popular=row["popular"],
-            unknown_items=row["unknown_items"],
-        )
+        """For a stored user, a history of item ids with the oldest first, or one on the other."""
+        if user is None and history is None:
+            raise InputError("Give a user, a history, which is a list of item ids, or both.")
+        loaded, rules = self._loaded, Rules.of(allow, deny, where, candidates, new_only)
+        (answer,) = loaded.predictor.answer([loaded.ask(rules, k, as_of, user, history)])
+        values = vars(answer) | {"as_of": answer_json(answer)["as_of"]}
+        return Recommendation(**values, unknown_candidates=loaded.unknown_candidates(rules))
 
     def recommend_many(
         self,
-        users: Iterable[str | int] | None = None,
+        users: Ids | None = None,
         *,
-        k: int = 10,
+        k: int | None = None,
         as_of: Time | None = None,
         new_only: bool = False,
+        allow: Ids | None = None,
+        deny: Ids | None = None,
+        where: str | None = None,
+        candidates: Ids | None = None,
     ) -> pl.DataFrame:
         """`user`, `item`, `rank`, `score` and `model_version` for these users, or for everyone."""
         if isinstance(users, str):
             raise InputError("Give a list of users. For one user there is `recommend`.")
-        question = Question(self._loaded, k, as_of, new_only)
+        rules = Rules.of(allow, deny, where, candidates, new_only)
+        question = Question(self._loaded, self._loaded.ask(rules, k, as_of))
         requests = None if users is None else requests_for(iter(users))
-        rows = pl.concat(map(question.rows, question.for_users(requests)))
+        rows = pl.concat(question.frames(question.for_users(requests)))
         for note in question.notes():
             log.warning("%s", note)
         return rows
 
+    def similar(
+        self,
+        item: str | int,
+        *,
+        k: int | None = None,
+        allow: Ids | None = None,
+        deny: Ids | None = None,
+        where: str | None = None,
+        candidates: Ids | None = None,
+    ) -> Ranked:
+        """The items that are most like this one."""
+        return Ranked(*self._loaded.similar(item, Rules.of(allow, deny, where, candidates), k))
 
-def load(model: str, store: str | os.PathLike[str] | None = None) -> Model:
-    """Load `name`, `name@alias` or `name@3`. A bare name is the champion."""
-    return Model(load_version(model, store))
+
+def load(
+    model: str,
+    store: Location | None = None,
+    *,
+    allow: Location | None = None,
+    deny: Location | None = None,
+    items: Location | None = None,
+    where: str | None = None,
+    newest_histories: bool = False,
+    weights: Literal["served", "scored"] = "served",
+) -> Model:
+    """Load `name`, `name@alias` or `name@3`. A bare name is the champion.
+
+    `allow`, `deny` and `items` name tables, which are read once. The `scored` weights are those
+    that the metrics are of.
+    """
+    if weights not in ("served", "scored"):
+        raise InputError(f"weights cannot be {weights!r}. Give 'served' or 'scored'.")
+    storage = open_storage(store)
+    target, standing = (
+        find_target(storage, model, newest_histories),
+        RuleFiles(allow, deny, items, where).read(),
+    )
+    loaded = Loaded.open(storage, target, standing, weights)
+    # Now, because a retention may remove this version while the caller still holds it.
+    with suppress(Damaged):
+        loaded.predictor.users()
+    return Model(loaded)

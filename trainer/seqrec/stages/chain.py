@@ -13,7 +13,9 @@ from seqrec.engine.team import Team, under_torchrun
 from seqrec.errors import InputError
 from seqrec.launch.local import launch
 from seqrec.launch.orphans import stop_when_orphaned
+from seqrec.serving.publishing import Publication
 from seqrec.stages import evaluate, train
+from seqrec.stages.afterwards import Afterwards
 from seqrec.stages.ingest import ingest
 from seqrec.stages.news import push_model, push_run
 from seqrec.stages.preprocess import preprocess
@@ -58,6 +60,9 @@ def run(
     run_id: str | None = None,
     settings: Mapping[str, Any] | None = None,
     no_promote: bool = False,
+    publish: Location | None = None,
+    publish_options: Mapping[str, Any] | None = None,
+    keep: int | None = None,
     workers: int | None = None,
     device: str = "auto",
     metrics_port: int | None = None,
@@ -70,12 +75,21 @@ def run(
     """
     recipe, data = (None if place is None else os.fspath(place) for place in (recipe, data))
     request = Request(recipe, data, store, name, run_id, settings or {}, no_promote)
+    afterwards = Afterwards(Publication.of(os.fspath(publish or ""), publish_options or {}), keep)
+    resources = Resources(workers, str(device), metrics_port, pushgateway)
     with messages(quiet):
-        return run_stages(request, Resources(workers, str(device), metrics_port, pushgateway))
+        return run_stages(request, resources, afterwards=afterwards)
 
 
-def run_stages(request: Request, resources: Resources, only: str | None = None) -> Json:
+def run_stages(
+    request: Request,
+    resources: Resources,
+    only: str | None = None,
+    afterwards: Afterwards | None = None,
+) -> Json:
     """Each stage adds its own keys to the result."""
+    if only not in (None, "register") and afterwards not in (None, Afterwards()):
+        raise InputError("--publish and --keep are for `seqrec run` and `seqrec register`.")
     if under_torchrun():
         if request.run_id is None:
             raise InputError("Under torchrun, give a --run-id, so that all workers share one run.")
@@ -90,12 +104,16 @@ def run_stages(request: Request, resources: Resources, only: str | None = None) 
                 team = stack.enter_context(resources.team(run.recipe.train.timeout_seconds))
         log.info("run %s", run.id)
         result: Json = {"run_id": run.id, "model": run.record.name}
+        succeeded = False
         try:
             for stage in STAGES if only is None else [only]:
                 result |= _run_stage(run, stage, team, workers, resources)
+            if afterwards:
+                result |= team.decide(lambda: afterwards.perform(run))
+            succeeded = True
         finally:
             if only is None and team.leads:
-                push_run(run.storage, run.record.name, resources.gateway, "version" in result)
+                push_run(run.storage, run.record.name, resources.gateway, succeeded)
         if only == "register" and team.leads:
             push_model(run.storage, run.record.name, resources.gateway)
         return result

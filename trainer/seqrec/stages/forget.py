@@ -28,7 +28,7 @@ def read_ids(uri: str) -> list[str]:
     file = file_at(uri)
     with opened(file) as path:
         try:
-            return clean_ids(read_users(path)["user"]).unique().to_list()
+            return list(set(clean_ids(read_users(path)["user"])))
         finally:
             if isinstance(file, S3File):
                 discard(path.parent)

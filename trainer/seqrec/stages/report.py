@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from seqrec.contracts import Json
 
@@ -27,6 +28,19 @@ class Chart:
 def render_report(
     results: Json, examples: list[Json], ingested: Json, prepared: Json, trained: Json
 ) -> str:
+    return _template().render(
+        results=results,
+        examples=examples,
+        ingested=ingested,
+        prepared=prepared,
+        trained=trained,
+        charts=_learning_curves(trained["fit"]["epochs"], results["goal"]),
+        plot={"left": _LEFT, "right": _RIGHT, "bottom": _BOTTOM},
+    )
+
+
+@cache
+def _template() -> Template:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -36,15 +50,7 @@ def render_report(
     )
     environment.filters["words"] = lambda name: name.replace("_", " ")
     environment.filters["number"] = lambda n: f"{n:,}" if isinstance(n, int) else n
-    return environment.get_template("report.html").render(
-        results=results,
-        examples=examples,
-        ingested=ingested,
-        prepared=prepared,
-        trained=trained,
-        charts=_learning_curves(trained["fit"]["epochs"], results["goal"]),
-        plot={"left": _LEFT, "right": _RIGHT, "bottom": _BOTTOM},
-    )
+    return environment.get_template("report.html")
 
 
 def _learning_curves(epochs: list[Json], goal: str) -> list[Chart]:

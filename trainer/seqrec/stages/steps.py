@@ -15,12 +15,14 @@ from seqrec.contracts import Json
 from seqrec.engine import signals
 from seqrec.errors import InputError, SeqrecError, error_of
 from seqrec.launch.cluster import Cluster, NoCluster
+from seqrec.launch.pipeline import require_published
 from seqrec.launch.placement import Placement, amount, read_pairs, read_switch, require_shared
 from seqrec.launch.pods import pinned_image
 from seqrec.launch.pytorchjob import NO_CRD, PyTorchJob, is_installed
 from seqrec.launch.supervisor import supervise
 from seqrec.launch.worker_pod import METRICS_PORT
 from seqrec.stages import train as train_stage
+from seqrec.stages.afterwards import Afterwards
 from seqrec.stages.chain import STAGES, run_stages
 from seqrec.stages.history import describe_run
 from seqrec.stages.news import push_run
@@ -47,8 +49,10 @@ def ingest(**parameters: str) -> tuple[str, str, str, str, str, str]:
     """Also checks every parameter, so that a mistake does not wait for the train stage."""
     with _step():
         store, placement = parameters["store"], Placement.of(parameters)
+        afterwards = Afterwards.of_parameters(parameters)
         if _POD in os.environ:
             require_shared(store)
+            require_published(afterwards.publication)
             placement.image = _pinned(placement.image)
         settings = read_pairs(parameters["settings"], "settings")
         _require_scratch(placement.scratch, "scratch")
@@ -111,14 +115,19 @@ def evaluate(store: str, run_id: str, placement: str, metrics: Any, report: Any)
         log.info("evaluate: %s %s", result["verdict"]["headline"], result["verdict"]["detail"])
 
 
-def register(store: str, run_id: str, model: Any) -> None:
+def register(store: str, run_id: str, model: Any, **parameters: str) -> None:
     with _step():
-        result = run_stages(Request(store=store, run_id=run_id), Resources(), "register")
+        request, afterwards = (
+            Request(store=store, run_id=run_id),
+            Afterwards.of_parameters(parameters),
+        )
+        result = run_stages(request, Resources(), "register", afterwards)
         storage, reference = open_storage(store), f"{result['model']}@{result['version']}"
         artifact = open_artifact(storage, Registry(storage).resolve(reference).version.model)
         # A copy, because KFP accepts an artifact only under its own root.
         shutil.copytree(artifact.folder, Path(model.path), dirs_exist_ok=True)
-        model.metadata.update(result | {"files": artifact.uri()})
+        outcome = {key: value for key, value in result.items() if key != "retention"}
+        model.metadata.update(outcome | {"files": artifact.uri()})
         log.info("register: %s. %s", reference, result["reason"])
 
 
@@ -130,7 +139,7 @@ def report(**parameters: str) -> None:
         name = parameters["name"] or default_name(parameters["recipe"], parameters["data"])
         gateway = Resources().gateway
         try:
-            summary = _close_run(store, run_id, f"It ended without a word. KFP says {state}.")
+            summary = _close_run(store, run_id, state)
         except SeqrecError:
             if gateway:
                 Gateway(gateway, name).run_ended(succeeded=False)
@@ -143,7 +152,7 @@ def report(**parameters: str) -> None:
             )
 
 
-def _close_run(store: str, run_id: str, silence: str) -> Json:
+def _close_run(store: str, run_id: str, state: str) -> Json:
     if _POD in os.environ:
         # A launcher that was killed outright could not do this.
         with suppress(SeqrecError):
@@ -155,10 +164,15 @@ def _close_run(store: str, run_id: str, silence: str) -> Json:
     run = describe_run(storage, run_id)
     if run["state"] in ("running", "dead", "waiting"):
         stage = next(s for s in STAGES if s not in record.stages)
-        record_failure(storage, run_id, stage, SeqrecError(silence))
+        record_failure(
+            storage, run_id, stage, SeqrecError(f"It ended without a word. KFP says {state}.")
+        )
         if gateway:
             Gateway(gateway, record.name).stage_died(stage)
         run = describe_run(storage, run_id)
+    if run["state"] == "finished" and state in ("FAILED", "CANCELLED"):
+        cause = "Its version is registered, but publishing or the retention failed: see that log."
+        run |= {"state": "failed", "cause": cause}
     push_run(storage, record.name, gateway, succeeded=run["state"] == "finished")
     keys = (
         "run_id",

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError, did_you_mean
-from seqrec.store.artifacts import Artifact, open_artifact
+from seqrec.store.artifacts import open_artifact
 from seqrec.store.documents import Document, check_name, now
 from seqrec.store.storage import Storage
 
@@ -195,11 +195,6 @@ class Registry:
                 f" It has: {', '.join(known)}."
             )
         return Resolved(name, known[label], index)
-
-    def open_users(self, found: Resolved) -> Artifact:
-        """By the pointer as it is now, since `forget` may have moved it after `resolve`."""
-        version = self.index(found.name).versions.get(found.number, found.version)
-        return open_artifact(self.storage, version.users)
 
     def versions(self, name: str) -> list[Resolved]:
         index = self.index(name)

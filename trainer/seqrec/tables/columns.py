@@ -113,8 +113,7 @@ def as_ids(text: pl.Expr) -> pl.Expr:
     return text.str.replace(_ADDED_ZERO, "${1}")
 
 
-def clean_ids(ids: Iterable[object]) -> pl.Series:
+def clean_ids(ids: Iterable[object]) -> list[str]:
     """Ids that were typed or passed, as a file's would be read."""
-    return pl.select(
-        as_ids(pl.lit(pl.Series([str(id_) for id_ in ids], dtype=pl.String)))
-    ).to_series()
+    texts = map(str, ids)
+    return [t[:-2] if t.endswith(".0") and re.fullmatch(_ADDED_ZERO, t) else t for t in texts]

@@ -1,30 +1,76 @@
-"""A file that lists items."""
+"""A table of items: a plain list, or one with columns to filter by."""
 
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
-from seqrec.errors import InputError
-from seqrec.tables.columns import as_ids, cell_text, describe_columns, find_column
+from seqrec.errors import InputError, did_you_mean
+from seqrec.tables.columns import as_ids, cell_text, describe_columns, find_column, named_column
+from seqrec.tables.comparing import check_comparison, compare_text, compare_times, compares_times
+from seqrec.tables.conditions import Comparison, parse_conditions
 from seqrec.tables.reading import read_table
-from seqrec.tables.table import FAULT, LINE, NOTE, REPEATED_HEADER
+from seqrec.tables.table import FAULT, LINE, NOTE, REPEATED_HEADER, Table, column
+from seqrec.tables.times import time_column
 
 
-def read_items(path: Path) -> pl.Series:
-    """The distinct ids, as an event log's would be read. There may be none."""
+@dataclass(frozen=True)
+class ItemTable:
+    """All cells are text. The ids are as an event log's would be read, and there may be none."""
+
+    cells: pl.DataFrame
+    id_column: str
+
+    @property
+    def ids(self) -> pl.Series:
+        return self.cells[self.id_column].unique(maintain_order=True)
+
+    def meeting(self, where: str) -> pl.Series:
+        """The ids with a row that meets a condition in the language of `data.where`."""
+        try:
+            conditions = [
+                pl.any_horizontal(pl.all_horizontal(map(self._holds, c)) for c in each.alternatives)
+                for each in parse_conditions(where)
+            ]
+        except ValueError as error:
+            raise InputError(f"The filter on items cannot be used: {error}.") from None
+        return self.cells.filter(*conditions)[self.id_column]
+
+    def _holds(self, comparison: Comparison) -> pl.Expr:
+        check_comparison(comparison)
+        names, wanted = self.cells.columns, comparison.column
+        name = named_column(names, wanted) or (self.id_column if wanted == "item" else None)
+        if name is None:
+            raise InputError(
+                f"The item table has no column '{wanted}'.{did_you_mean(wanted, names)} "
+                f"{describe_columns(names)}"
+            )
+        if compares_times(comparison):
+            table = Table(Path("the item table"), "items", self.cells.lazy())
+            return compare_times(comparison, time_column(table, name).seconds, None)
+        return compare_text(comparison, column(name), is_id=name == self.id_column)
+
+
+def read_items(path: Path) -> ItemTable:
+    def id_column(names: list[str]) -> str | None:
+        return find_column(names, "item") or named_column(names, "id")
+
     with tempfile.TemporaryDirectory() as scratch:
-        table = read_table(
-            path, lambda names: bool(find_column(names, "item")), "table", Path(scratch)
-        )
-        name = find_column(table.columns, "item")
+        table = read_table(path, lambda names: bool(id_column(names)), "table", Path(scratch))
+        name = id_column(table.columns)
         if name is None:
             raise InputError(
                 f"{path} has no 'item' column. {describe_columns(table.columns)} "
                 "Put a line that says item above the ids."
             )
-        rows = table.rows.select(LINE, FAULT, item=as_ids(cell_text(table, name))).collect()
+        schema = table.rows.collect_schema()
+        plain = [each for each in table.columns if each == name or not schema[each].is_nested()]
+        rows = table.rows.select(
+            LINE, FAULT, *(cell_text(table, n).alias(n) for n in plain)
+        ).collect()
     rows = rows.filter(~pl.col(FAULT).is_in([NOTE, REPEATED_HEADER]).fill_null(False))
     for line, reason in rows.select(LINE, FAULT).drop_nulls().head(1).rows():
         raise InputError(f"Line {line} of {path} cannot be read: {reason}. Mend or remove it.")
-    return rows["item"].drop_nulls().unique(maintain_order=True)
+    cells = rows.drop(LINE, FAULT).with_columns(as_ids(column(name)))
+    return ItemTable(cells.filter(column(name).is_not_null()), name)

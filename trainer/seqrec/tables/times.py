@@ -1,6 +1,7 @@
 """A column of times as epoch seconds. The whole column decides how its cells are read."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -80,6 +81,12 @@ def time_column(
 def parse_time(value: str | float | datetime, zone: str | None = None) -> float:
     if isinstance(value, datetime):
         return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    # The two spellings that programs send, without the milliseconds that a survey takes.
+    if re.fullmatch(r"[1-9]\d{8,9}(\.\d{1,6})?", str(value), re.ASCII):
+        return float(value)
+    if re.fullmatch(r"20\d\d-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)", str(value)):
+        with suppress(ValueError):
+            return datetime.fromisoformat(str(value)).timestamp()
     cell = pl.Series("text", [str(value).strip()])
     survey = _survey(cell.to_frame().lazy())
     seconds = parse_cells(cell, survey["compact"], survey["month_first"], zone).item()

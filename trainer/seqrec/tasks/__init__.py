@@ -31,6 +31,6 @@ def steps(task: str) -> Task:
     return cast(Task, import_module(f"{TASKS[task]}.task"))
 
 
-def load_predictor(task: str, model: Path, users: Callable[[], Path]) -> Recommender:
+def load_predictor(task: str, model: Path, users: Callable[[], Path], weights: str) -> Recommender:
     """`users` fetches the users artifact, which a typed history does not need."""
-    return import_module(f"{TASKS[task]}.predictor").load(model, users)
+    return import_module(f"{TASKS[task]}.predictor").load(model, users, weights)

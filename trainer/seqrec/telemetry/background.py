@@ -1,13 +1,25 @@
-"""Writes that go on beside the work, and whose failure must not end it."""
+"""Chores that go on beside the work."""
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from seqrec.errors import SeqrecError
 
 log = logging.getLogger(__name__)
+
+
+def in_background(work: Callable[[], object], seconds: float) -> None:
+    """Call `work` every so many seconds, for as long as the process lives."""
+
+    def repeat() -> None:
+        while True:
+            time.sleep(seconds)
+            work()
+
+    threading.Thread(target=repeat, daemon=True).start()
 
 
 @contextmanager

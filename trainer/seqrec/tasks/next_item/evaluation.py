@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from seqrec.contracts import Check, Example, Registered
+from seqrec.contracts import Ask, Check, Example, Registered
 from seqrec.settings import GateSettings
 from seqrec.tasks.next_item.baselines import POPULARITY, baselines
 from seqrec.tasks.next_item.data_checks import check_data
@@ -73,8 +73,7 @@ class Evaluation(Scoring):
             return "Some of the served weights are not finite."
         client = load(folder, self._prepared.users_folder)
         users = client.users().gather_every(max(1, len(client.users()) // _USERS_TRIED))
-        lists = client.for_users(users, pl.Series([None] * len(users), dtype=pl.Float64), 1, False)
-        if lists["item"].list.len().sum() == 0:
+        if not any(answer.items for answer in client.answer([Ask(user) for user in users])):
             return "The served weights give every user an empty list."
         return None
 

@@ -48,10 +48,18 @@ class Network(nn.Module):
 
     def forward(self, events: Events) -> Tensor:
         """[T, D] The user's state after each event."""
+        return self.encoder(self._inputs(events), events.jagged, events.times, events.next_times)
+
+    def last(self, events: Events) -> Tensor:
+        """[B, D] The user's state after each sequence."""
+        x = self._inputs(events)
+        return self.encoder.last(x, events.jagged, events.times, events.next_times)
+
+    def _inputs(self, events: Events) -> Tensor:
         x = self.positions.index_select(0, events.jagged.places).add(
             self.items.index_select(0, events.items), alpha=math.sqrt(self.items.shape[1])
         )
-        return self.encoder(self.dropout(x), events.jagged, events.times, events.next_times)
+        return self.dropout(x)
 
     def keys(self, items: Tensor | None = None) -> Tensor:
         """The head's keys for these rows, in their shape, or for the whole catalogue."""
@@ -64,7 +72,7 @@ class Network(nn.Module):
         return keys.unflatten(0, items.shape)
 
 
-def _encoder(settings: ModelSettings) -> nn.Module:
+def _encoder(settings: ModelSettings) -> Hstu | Sasrec:
     width, heads, dropout = settings.width, settings.heads, settings.dropout
     depth = range(settings.blocks)
     if settings.encoder == "sasrec":

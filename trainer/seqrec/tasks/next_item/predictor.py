@@ -1,65 +1,123 @@
-"""Recommendations from the served weights, for stored users and typed histories."""
+"""Recommendations from a model's weights, for stored users and typed histories."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import torch
+from torch.nn import functional as F
 
-from seqrec.tasks.next_item.ranking import Queries
-from seqrec.tasks.next_item.saved import Description, load_ranker
-from seqrec.tasks.next_item.sequences import UNKNOWN, Sequences, rows_in
+from seqrec.contracts import Answer, Ask, Mask
+from seqrec.tasks.next_item.ranking import Queries, best
+from seqrec.tasks.next_item.saved import Description, Name, Weights
+from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, offsets_of, rows_in
 from seqrec.tasks.next_item.users import Users
+
+
+class _Stored:
+    """The stored histories, one user at a time, in the rows of a catalogue."""
+
+    def __init__(self, users: Users, items: pl.Series) -> None:
+        self.ids, self._histories = users.ids, users.histories
+        self.newest_event = float(users.histories.times.max(initial=-np.inf))
+        self._places = {user: place for place, user in enumerate(users.ids)}
+        self._rows = rows_in(items, users.histories.vocabulary)
+
+    def events(self, user: str, as_of: float) -> tuple[Ints, Floats] | None:
+        if user not in self._places:
+            return None
+        histories, place = self._histories, self._places[user]
+        start, end = histories.offsets[place : place + 2]
+        own = slice(start, start + np.searchsorted(histories.times[start:end], as_of, "right"))
+        return self._rows[histories.items[own]], histories.times[own]
 
 
 class Predictor:
     """A `contracts.Recommender`."""
 
-    def __init__(self, model: Path, users: Callable[[], Path]) -> None:
-        self._description = Description.open(model)
-        self._ranker = load_ranker(model, "served")
+    def __init__(self, model: Path, users: Callable[[], Path], name: Name) -> None:
+        self._description, self._weights = Description.open(model), Weights.open(model, name)
+        self._ranker = self._weights.ranker(self._description.blend, self._description.data.repeats)
+        self.items = self._ranker.catalogue.ids
+        self._ids: list[str] = self.items.to_list()
+        self._rows = {item: row for row, item in enumerate(self._ids)}
         self._fetch_users = users
 
     @cached_property
-    def _users(self) -> Users:
-        return Users.open(self._fetch_users())
+    def _stored(self) -> _Stored:
+        return _Stored(Users.open(self._fetch_users()), self.items)
 
     def users(self) -> pl.Series:
-        return self._users.ids
+        return self._stored.ids
 
-    def for_users(self, users: pl.Series, as_of: pl.Series, k: int, new_only: bool) -> pl.DataFrame:
-        times = as_of.fill_null(self._description.data.newest_event).to_numpy()
-        rows = rows_in(self._users.ids, users)
-        known, stored = rows != UNKNOWN, self._users.histories
-        lengths = np.where(known, stored.offsets[rows + 1] - stored.offsets[rows], 0)
-        histories = stored.cut(stored.offsets[rows], lengths)
-        histories = histories.where(histories.times <= times[histories.owners])
-        answers = self._answer(Queries(histories, times), k, new_only)
-        return answers.with_columns(known_user=pl.Series(known))
+    def rows(self, items: Sequence[str]) -> Ints:
+        return np.array([self._rows.get(item, UNKNOWN) for item in items], np.int64)
 
-    def for_history(
-        self, items: pl.Series, as_of: float | None, k: int, new_only: bool
-    ) -> pl.DataFrame:
-        time = self._description.data.newest_event if as_of is None else as_of
-        # Only known items take up time, so that a skipped one changes nothing.
-        known = rows_in(self._ranker.catalogue.ids, items) != UNKNOWN
-        times = time - self._description.usual_gap * np.cumsum(known[::-1])[::-1]
-        history = Sequences(items, np.array([0, len(items)]), np.arange(len(items)), times)
-        answer = self._answer(Queries(history, np.array([time])), k, new_only)
-        return answer.with_columns(known_user=True)
-
-    def _answer(self, queries: Queries, k: int, new_only: bool) -> pl.DataFrame:
-        lists = self._ranker.top(queries, k, new_only)
-        items = self._ranker.catalogue.ids.gather(lists.items.ravel()).reshape(lists.items.shape)
-        lengths = pl.lit(pl.Series((lists.items != UNKNOWN).sum(1)))
-        return pl.DataFrame({"item": items, "score": pl.Series(lists.scores)}).select(
-            pl.col("item", "score").arr.to_list().list.head(lengths),
-            as_of=pl.Series(queries.as_of),
-            popular=pl.Series(lists.known_events == 0),
-            unknown_items=pl.Series(queries.histories.lengths - lists.known_events),
+    @torch.inference_mode()
+    def answer(self, asks: Sequence[Ask]) -> list[Answer]:
+        as_of = [self._as_of(ask) for ask in asks]
+        found, rows, times = zip(*map(self._history, asks, as_of), strict=True)
+        lengths = np.array([len(each) for each in rows])
+        given = Sequences(
+            self.items, offsets_of(lengths), np.concatenate(rows), np.concatenate(times)
         )
+        known = given.where(given.items != UNKNOWN)
+        usual = not self._ranker.repeats
+        lists = self._ranker.top(
+            Queries(known, np.array(as_of)),
+            max(ask.k for ask in asks),
+            np.array([usual if ask.new_only is None else ask.new_only for ask in asks]),
+            [ask.allowed for ask in asks],
+        )
+        return [
+            Answer(*self._listed(items[: ask.k], scores), time, stored, not used, total - used)
+            for ask, items, scores, time, stored, used, total in zip(
+                asks,
+                lists.items,
+                lists.scores,
+                as_of,
+                found,
+                known.lengths.tolist(),
+                lengths.tolist(),
+                strict=True,
+            )
+        ]
+
+    def similar(self, row: int, k: int, allowed: Mask | None) -> tuple[list[str], list[float]]:
+        """By the cosine of their embeddings."""
+        table = self._weights.network.items.detach()
+        scores = F.normalize(table[row], dim=0) @ table.mT / table.norm(dim=1).clamp(min=1e-12)
+        scores[row] = -np.inf
+        if allowed is not None:
+            scores[~allowed] = -np.inf
+        rows, values = best(scores, min(k, len(scores)))
+        return self._listed(rows, values)
+
+    def _as_of(self, ask: Ask) -> float:
+        if ask.as_of is not None:
+            return ask.as_of
+        newest = self._description.data.newest_event
+        # The histories may be newer than the weights.
+        return newest if ask.user is None else max(newest, self._stored.newest_event)
+
+    def _history(self, ask: Ask, as_of: float) -> tuple[bool, Ints, Floats]:
+        """Whether any user that was named is stored, and the events with the typed ones last."""
+        stored = None if ask.user is None else self._stored.events(ask.user, as_of)
+        if stored is not None and not ask.history:
+            return True, *stored
+        rows, times = stored or (np.empty(0, np.int64), np.empty(0))
+        typed = self.rows(ask.history)
+        # Only known items take up time, so that a skipped one changes nothing.
+        spaced = as_of - self._description.usual_gap * np.cumsum(typed[::-1] != UNKNOWN)[::-1]
+        spaced = np.maximum(spaced, times.max(initial=-np.inf))
+        return ask.user is None or stored is not None, np.r_[rows, typed], np.r_[times, spaced]
+
+    def _listed(self, rows: Ints, scores: Floats) -> tuple[list[str], list[float]]:
+        items = [self._ids[row] for row in rows.tolist() if row != UNKNOWN]
+        return items, scores[: len(items)].tolist()
 
 
-def load(model: Path, users: Callable[[], Path]) -> Predictor:
-    return Predictor(model, users)
+def load(model: Path, users: Callable[[], Path], weights: Name = "served") -> Predictor:
+    return Predictor(model, users, weights)

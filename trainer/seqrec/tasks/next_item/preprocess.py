@@ -44,7 +44,7 @@ def preprocess(
         )
     valid, test = split_log(users.histories, split, data.holdout)
     training = users.histories.cut(users.histories.offsets[:-1], valid.before)
-    retired = read_items(sides["retired"][0]) if "retired" in sides else None
+    retired = read_items(sides["retired"][0]).ids if "retired" in sides else None
     scored, served = (_vocabulary(each, data, retired) for each in (training, users.histories))
     facts = _facts(users.histories, training, data, split, timed, (valid, test))
     _check_training(scored, facts)

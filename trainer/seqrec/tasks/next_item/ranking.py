@@ -1,6 +1,6 @@
 """The one interface through which models and baselines answer, in the user's own ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,6 +9,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from seqrec.contracts import Mask
 from seqrec.nn.devices import to_device
 from seqrec.tasks.next_item.metrics import COVERAGE_CUTOFF, metric_rows, new_item_columns
 from seqrec.tasks.next_item.network import Events, Network
@@ -77,7 +78,7 @@ class NetworkScorer:
     def __call__(self, queries: Queries) -> Tensor:
         events = Events.of(queries.histories.last(self._network.window), queries.as_of)
         events = to_device(events, self._keys.device)
-        states = self._network(events)[events.jagged.ends - 1]
+        states = self._network.last(events)
         return self._network.head.logits(self._network.head.queries(states), self._keys).cpu()
 
 
@@ -85,7 +86,6 @@ class NetworkScorer:
 class Lists:
     items: Ints  # [queries, k] rows of the catalogue, best first; UNKNOWN when none is left
     scores: Floats  # [queries, k]
-    known_events: Ints  # [queries] with none, the list is the popular items
 
 
 class Ranker:
@@ -96,16 +96,24 @@ class Ranker:
         self._popularity = catalogue.popularity()
         self._translation = catalogue.ids, np.arange(len(catalogue))
 
-    def top(self, queries: Queries, k: int, new_only: bool = False) -> Lists:
+    def top(
+        self,
+        queries: Queries,
+        k: int,
+        new_only: Mask | None = None,
+        allowed: Sequence[Mask | None] | None = None,
+    ) -> Lists:
+        """Each query may have its own rule on seen items, and its own mask of the catalogue."""
         k = min(k, len(self.catalogue))
         items, scores = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
-        known_events = np.empty(len(queries), np.int64)
+        new_only = np.full(len(queries), not self.repeats) if new_only is None else new_only
         for which, chunk, histories in self._score(queries):
-            if new_only:
-                _leave_out(chunk, histories)
-            items[which], scores[which] = _best(chunk, k)
-            known_events[which] = histories.lengths
-        return Lists(items, scores, known_events)
+            _leave_out(chunk, histories.where(new_only[which][histories.owners]))
+            for row, query in zip(chunk.numpy(), which, strict=True):
+                if allowed and (mask := allowed[query]) is not None:
+                    row[~mask] = -np.inf
+            items[which], scores[which] = best(chunk, k)
+        return Lists(items, scores)
 
     def rows(self, queries: Queries, targets: Sequences) -> pl.DataFrame:
         """The metrics of each query, against the whole catalogue.
@@ -122,7 +130,9 @@ class Ranker:
                 into[own] = _ranks(scores, rows[own])
 
         for which, chunk, histories in self._score(queries):
-            top[which] = _best(chunk, k)[0]
+            if not self.repeats:
+                _leave_out(chunk, histories)
+            top[which] = best(chunk, k)[0]
             rank(which, chunk, ranks[0])
             if self.repeats:
                 rank(which, _leave_out(chunk, histories), ranks[1])
@@ -144,10 +154,7 @@ class Ranker:
         rows = self._rows(queries.histories.vocabulary)
         for which in chunks(queries, len(self.catalogue)):
             known = queries.select(which).translate(self.catalogue.ids, rows)
-            scores = self._scores_or_popularity(known)
-            if not self.repeats:
-                _leave_out(scores, known.histories)
-            yield which, scores, known.histories
+            yield which, self._scores_or_popularity(known), known.histories
 
     def _scores_or_popularity(self, queries: Queries) -> Tensor:
         known = np.flatnonzero(queries.histories.lengths)
@@ -161,11 +168,11 @@ class Ranker:
 
 
 def _leave_out(scores: Tensor, histories: Sequences) -> Tensor:
-    scores[histories.owners, histories.items] = -torch.inf
+    scores.numpy()[histories.owners, histories.items] = -np.inf
     return scores
 
 
-def _best(scores: Tensor, k: int) -> tuple[Ints, Floats]:
+def best(scores: Tensor, k: int) -> tuple[Ints, Floats]:
     values, items = scores.topk(k)
     return items.masked_fill_(values == -torch.inf, UNKNOWN).numpy(), values.numpy()
 

@@ -1,0 +1,76 @@
+"""What a release promises for good. `python tests/test_public_surface.py` adds what is new."""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import typer.main
+
+import seqrec
+from seqrec.cli.main import app
+from seqrec.launch.pipeline import Pipeline
+from seqrec.serving import model
+from seqrec.serving.http.app import make_app
+from seqrec.serving.http.metrics import ServerMetrics
+from seqrec.serving.http.schemas import Limits
+from seqrec.tasks import TASKS, recipe_type
+from seqrec.telemetry import pushgateway
+from seqrec.telemetry.prometheus import TrainingMetrics
+
+SNAPSHOT = Path(__file__).with_name("public_surface.txt")
+
+
+def commands(command, path):
+    yield f"command {path}"
+    for parameter in command.params:
+        yield from (f"command {path} {name}" for name in parameter.opts)
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from commands(inner, f"{path} {name}")
+
+
+def python():
+    yield from (f"python seqrec.{name}" for name in seqrec.__all__)
+    methods = [each for name, each in vars(model.Model).items() if not name.startswith("_")]
+    for function in (seqrec.run, seqrec.load, *methods):
+        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+            at = "" if parameter.kind == parameter.KEYWORD_ONLY else f" at {place}"
+            yield f"python {function.__qualname__}({parameter.name}{at})"
+    for result in (model.Ranked, model.Recommendation):
+        yield from (f"python {result.__name__}.{f.name}" for f in dataclasses.fields(result))
+
+
+def routes():
+    spec = make_app(None, None, Limits(1, 1, 1, 1), None, ServerMetrics("m")).openapi()
+    for path, methods in spec["paths"].items():
+        yield from (f"route {method.upper()} {path}" for method in methods)
+    for name, schema in spec["components"]["schemas"].items():
+        yield from (f"body {name}.{field}" for field in schema["properties"])
+
+
+def metrics():
+    for registry in (ServerMetrics("m").registry, TrainingMetrics("m", None)._registry):
+        names = (name for each in registry._collector_to_names.values() for name in each)
+        yield from (f"metric {name}" for name in names if name.startswith("seqrec_"))
+    yield from (f"metric seqrec_{name}" for name in pushgateway._GAUGES)
+
+
+def surface():
+    return {
+        *commands(typer.main.get_command(app), "seqrec"),
+        *python(),
+        *routes(),
+        *(line for line in metrics() if not line.endswith("_created")),
+        *(f"recipe {task} {key}" for task in TASKS for key in recipe_type(task)().spelled()),
+        *(f"parameter {name}" for name in Pipeline(None).defaults),
+    }
+
+
+def test_nothing_is_taken_away_and_what_is_added_is_listed():
+    promised, present = set(SNAPSHOT.read_text().splitlines()), surface()
+    assert not promised - present, "Programs rely on these"
+    assert not present - promised, f"If these are meant for good, run {Path(__file__).name}"
+
+
+if __name__ == "__main__":
+    lines = {*SNAPSHOT.read_text().splitlines(), *surface()}
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(lines)))
