@@ -11,7 +11,7 @@ from rectools.dataset import Dataset
 from rectools_epochs import paper_model, read_events
 
 
-def main(ratings: str, repeats: str) -> None:
+def main(ratings: str) -> None:
     events = read_events(ratings)
     whole = Dataset.construct(events)
     # One update, since what the weights are does not change the time.
@@ -30,8 +30,8 @@ def main(ratings: str, repeats: str) -> None:
 
     some = sorted(users)[::200]
     result = {
-        "all": median(seconds(list(users), whole) for _ in range(int(repeats))),
         "one": median(seconds([user], whole) for user in some),
+        "all": seconds(list(users), whole),
         # Its fastest way: a data set of that user alone, whose making is not counted.
         "one_alone": median(
             seconds([user], Dataset.construct(events[events["user_id"] == user])) for user in some

@@ -28,7 +28,6 @@ sys.path.append(str(ROOT / "tests"))
 import services
 
 STORE = "s3://benchmark"
-REPEATS = 3
 PROMOTIONS = 10
 OUTAGE_SECONDS = 15
 WRK_SCRIPT = """
@@ -52,10 +51,10 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 
 
 def lists() -> None:
-    peer = measure(peer_python(), ROOT / "benchmarks" / "rectools_lists.py", ml1m(), REPEATS).result
+    peer = measure(peer_python(), ROOT / "benchmarks" / "rectools_lists.py", ml1m()).result
     model = seqrec.load("m@1", STORE)
-    everyone = median(seconds(model.recommend_many) for _ in range(REPEATS))
     one = median(seconds(model.recommend, user) for user in range(1, 6041, 200))
+    everyone = seconds(model.recommend_many)
     fastest = min(peer["one"], peer["one_alone"])
     print(f"All users: {everyone:.2f} s against {peer['all']:.2f} s", end=", ")
     print(f"{peer['all'] / everyone:.1f} times: {verdict(peer['all'] >= 3 * everyone)}")
