@@ -78,8 +78,9 @@ class Kube:
 
     def deploy(self, namespace, *variables):
         """As a user does, into a new namespace that admits only restricted pods."""
-        self("create", "namespace", namespace)
-        self("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+        if self.run("get", "namespace", namespace).returncode:
+            self("create", "namespace", namespace)
+        self("label", "--overwrite", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
         path = f"{Path(program('kubectl')).parent}{os.pathsep}{os.environ['PATH']}"
         done = subprocess.run(
             ["make", "-sC", ROOT, "deploy", f"NAMESPACE={namespace}", *variables],
