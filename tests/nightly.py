@@ -88,6 +88,6 @@ class Night:
         if "metrics" not in result:
             result = result | self.here("evaluate")
         run = open_run(Request(store=self.store, run_id=self.id), may_start=False)
-        files = sorted(run.artifact("train").folder.glob("*.safetensors"))
-        assert len(files) == 2
+        folder = run.artifact("train").folder
+        files = [folder / f"{name}.safetensors" for name in ("scored", "served")]
         return Made(result, {file.name: load_file(file) for file in files})
