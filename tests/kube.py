@@ -80,7 +80,13 @@ class Kube:
         """As a user does, into a new namespace that admits only restricted pods."""
         if self.run("get", "namespace", namespace).returncode:
             self("create", "namespace", namespace)
-        self("label", "--overwrite", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+        self(
+            "label",
+            "--overwrite",
+            "namespace",
+            namespace,
+            "pod-security.kubernetes.io/enforce=restricted",
+        )
         path = f"{Path(program('kubectl')).parent}{os.pathsep}{os.environ['PATH']}"
         done = subprocess.run(
             ["make", "-sC", ROOT, "deploy", f"NAMESPACE={namespace}", *variables],

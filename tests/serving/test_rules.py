@@ -17,6 +17,7 @@ from helpers import DAY, QUICK, START, baskets, save
 from seqrec.serving.http.app import make_app
 from seqrec.serving.http.metrics import ServerMetrics
 from seqrec.serving.http.schemas import Limits
+from seqrec.tables.items import read_items
 from seqrec.tables.times import parse_time
 from seqrec.tables.writing import write_table
 
@@ -88,6 +89,11 @@ def test_rules_apply_before_the_top_k_and_alike_everywhere(name, grocer, model, 
     assert model.similar("i0", k=10, **rules).items == alike
     assert items_of(http.post("/v1/similar", json={"item": "i0", "k": 10, **rules}).json()) == alike
     assert items_of(cli("recommend", *flags, "--similar-to", "i0", "--json").json) == alike
+
+
+def test_an_item_table_with_only_a_header_lets_nothing_through():
+    Path("items.csv").write_text("item,stock\n")
+    assert read_items(Path("items.csv")).meeting("stock > 0").is_empty()
 
 
 def test_similar_items_are_of_the_same_aisle(model):

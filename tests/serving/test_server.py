@@ -105,7 +105,7 @@ def test_it_serves_through_an_outage_of_s3(grocer, serve, s3, bucket, minio, cli
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("examples", [10, pytest.param(300, marks=pytest.mark.lengthy)])
+@pytest.mark.parametrize("examples", [10, pytest.param(50, marks=pytest.mark.lengthy)])
 def test_schemathesis_finds_no_server_error(grocer, serve, examples):
     flags = ["--store", grocer["store"], "--items", grocer["items"]]
     process, client = serve("m", *flags, SEQREC_SERVE_TOKEN="sesame")

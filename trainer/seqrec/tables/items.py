@@ -35,7 +35,8 @@ class ItemTable:
             ]
         except ValueError as error:
             raise InputError(f"The filter on items cannot be used: {error}.") from None
-        return self.cells.filter(*conditions)[self.id_column]
+        # Polars cannot tell the type of a condition on no rows.
+        return self.cells.filter(*conditions)[self.id_column] if len(self.cells) else self.ids
 
     def _holds(self, comparison: Comparison) -> pl.Expr:
         check_comparison(comparison)
