@@ -109,6 +109,8 @@ class TrainSettings(Section):
     """An update accumulates gradients over microbatches of at most this many padded tokens."""
     learning_rate: Annotated[PositiveFloat, AUTO] = 1e-3
     """AdamW's peak rate."""
+    row_rate_scale: PositiveFloat = 5.0
+    """Row-wise Adagrad's rate for large tables, as a multiple of AdamW's."""
     refit_rate_scale: PositiveFloat = 0.5
     """The refit's peak rate, as a multiple of the fit's."""
     schedule: Literal["constant", "linear"] = "linear"
@@ -120,7 +122,7 @@ class TrainSettings(Section):
     beta2: Share = 0.98
     """AdamW's decay of the squared gradient."""
     weight_decay: NonNegativeFloat = 0.0
-    """Decoupled decay of matrices and tables."""
+    """Decoupled decay of matrices and tables. A large table's row decays when it is read."""
     clip_norm: PositiveFloat | None = None
     """The longest gradient that is applied as it is."""
     average_rate: Share = 0.0
@@ -131,6 +133,8 @@ class TrainSettings(Section):
     """Lets a GPU round the inputs of float32 matrix products to 10 bits of mantissa."""
     activation_checkpointing: Annotated[bool, OPERATIONAL] = False
     """Computes each block again in the backward pass, to save memory."""
+    tables_on_host: Annotated[bool, OPERATIONAL] = False
+    """Keeps large tables in the host's memory, and sends a GPU only the rows that it reads."""
     validate_every: Annotated[PositiveInt, AUTO] = 1
     """Epochs between validations. The last epoch is always validated."""
     patience: PositiveInt | None = None

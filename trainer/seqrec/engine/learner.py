@@ -1,15 +1,18 @@
-"""A model with its gradients, its optimiser, its schedule, its loss scale and its average."""
+"""A model with its gradients, its optimisers, its schedule, its loss scale and its average."""
 
-import copy
 import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from seqrec.engine.adagrad import RowwiseAdagrad
+from seqrec.engine.average import Average
+from seqrec.engine.gradients import Gradients
 from seqrec.engine.optimizer import AdamW
 from seqrec.engine.state import State, prefixed, under
 from seqrec.errors import Diverged
+from seqrec.nn.rows import RowParameter
 from seqrec.settings import TrainSettings
 
 # A loss here is a sum, so its gradient starts thousands of times as large as a mean's.
@@ -44,22 +47,23 @@ class Learner:
         self._scales_loss = settings.precision == "float16"
         self.loss_scale = _FIRST_SCALE if self._scales_loss else 1.0
         self._calm_updates = 0
-        self._average = copy.deepcopy(model) if settings.average_rate else None
+        self._average = Average(model, settings.average_rate) if settings.average_rate else None
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self.gradients = _flat_gradients(list(self._parameters.values()))
-        self._optimizer = AdamW(self._parameters, settings)
+        tables = {name: p for name, p in self._parameters.items() if isinstance(p, RowParameter)}
+        dense = {name: p for name, p in self._parameters.items() if name not in tables}
+        self.gradients = Gradients(list(dense.values()), tables)
+        self._adamw, self._adagrad = AdamW(dense, settings), RowwiseAdagrad(tables, settings)
 
     @property
     def result(self) -> nn.Module:
         """The weights to validate and to keep."""
-        return self.model if self._average is None else self._average
+        return self.model if self._average is None else self._average.model()
 
     def backward(self, loss: Tensor) -> None:
         (loss * self.loss_scale).backward()
 
     def gradient_norm(self) -> float:
-        gradients = [p.grad for p in self._parameters.values() if p.grad is not None]
-        return nn.utils.get_total_norm(gradients).item() / self.loss_scale
+        return self.gradients.norm().item() / self.loss_scale
 
     def update(self, total: float, weight: float, norm: float) -> Step:
         """One step on the mean loss. The gradients, `total` and `norm` are of the summed loss."""
@@ -75,9 +79,7 @@ class Learner:
         clip = self.settings.clip_norm
         shrink = clip / norm if clip is not None and norm > clip else 1.0
         self.gradients.mul_(shrink / weight / self.loss_scale)
-        self._optimizer.step(rate)
-        self.step += 1
-        self._update_average()
+        self._apply(rate)
         self._calm_updates += 1
         if self._scales_loss and self._calm_updates % _CALM_UPDATES_TO_GROW == 0:
             self.loss_scale *= 2
@@ -85,34 +87,34 @@ class Learner:
 
     def check_weights(self) -> None:
         """An overflow in the last update shows in no later loss."""
-        if not all(parameter.square().sum().isfinite() for parameter in self._parameters.values()):
+        if not all(torch.linalg.vector_norm(p).isfinite() for p in self._parameters.values()):
             raise self._diverged("size of the weights")
 
     def state(self) -> State:
         tensors = prefixed("weights", self.model.state_dict())
         if self._average is not None:
-            tensors |= prefixed("average", self._average.state_dict())
-        tensors |= prefixed("optimizer", self._optimizer.state)
+            tensors |= self._average.state()
+        tensors |= prefixed("optimizer", self._adamw.state | self._adagrad.state)
         facts = {"step": self.step, "loss_scale": self.loss_scale, "calm": self._calm_updates}
         return State(tensors, facts)
 
     def restore(self, state: State) -> None:
         self.model.load_state_dict(under("weights", state.tensors))
         if self._average is not None:
-            self._average.load_state_dict(under("average", state.tensors))
-        for name, tensor in self._optimizer.state.items():
+            self._average.restore(state.tensors)
+        for name, tensor in (self._adamw.state | self._adagrad.state).items():
             tensor.copy_(state.tensors[f"optimizer/{name}"])
         self.step, self.loss_scale = state.facts["step"], state.facts["loss_scale"]
         self._calm_updates = state.facts["calm"]
 
-    @torch.no_grad()
-    def _update_average(self) -> None:
-        if self._average is None:
-            return
-        # The second term lets the average forget the random first weights quickly.
-        share = max(self.settings.average_rate, 9 / (self.step + 10))
-        for name, parameter in self._parameters.items():
-            self._average.get_parameter(name).lerp_(parameter, share)
+    def _apply(self, rate: float) -> None:
+        if self._average is not None:
+            self._average.before_step(self.gradients.of_tables)
+        self._adamw.step(rate)
+        self._adagrad.step(self.gradients.of_tables, rate)
+        self.step += 1
+        if self._average is not None:
+            self._average.after_step(self.step)
 
     def _diverged(self, what: str) -> Diverged:
         other = ", or use another train.precision" if self._scales_loss else ""
@@ -120,12 +122,3 @@ class Learner:
             f"Training diverged: the {what} is not finite after {self.step} updates, so no model "
             f"was saved. Lower train.learning_rate (now {self.settings.learning_rate:g}){other}."
         )
-
-
-def _flat_gradients(parameters: list[nn.Parameter]) -> Tensor:
-    """One buffer behind all gradients, so that the workers add them up in one call."""
-    sizes = [parameter.numel() for parameter in parameters]
-    flat = parameters[0].new_zeros(sum(sizes))
-    for parameter, piece in zip(parameters, flat.split(sizes), strict=True):
-        parameter.grad = piece.view_as(parameter)
-    return flat

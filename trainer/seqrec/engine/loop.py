@@ -22,6 +22,7 @@ from seqrec.engine.state import State
 from seqrec.engine.team import Team
 from seqrec.engine.validation import Validator
 from seqrec.errors import SeqrecError, Stopped, WorkerLost
+from seqrec.nn.devices import place_model
 from seqrec.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,8 @@ class _Loop:
         examples = len(task.training_set(seeds.rng(Stream.EXAMPLES, 1)).costs)
         updates = settings.epochs * updates_per_epoch(examples, settings.batch_size)
         seed_torch(int(seeds.rng(Stream.WEIGHTS).integers(2**63)), team.device)
-        self.learner = Learner(task.build().to(team.device), settings, updates)
+        model = place_model(task.build(), team.device, settings.tables_on_host)
+        self.learner = Learner(model, settings, updates)
         self.accumulator = Accumulator(task, self.learner, seeds, team)
         dataset = task.validation_set()
         self.validator = (
@@ -125,6 +127,8 @@ class _Loop:
         if position.step == 0 and self.team.leads:
             _warn_of_idle_workers(plan, self.team.size)
         while position.index < len(plan) and not position.out_of_time:
+            for index in range(position.index, min(position.index + 2, len(plan))):
+                self.accumulator.expect(dataset, plan[index], (position.epoch, index))
             told_to_stop = self._update(dataset, plan[position.index])
             position.epoch_seconds = time.monotonic() - began
             if told_to_stop:
@@ -137,8 +141,9 @@ class _Loop:
         position, learner, team = self.position, self.learner, self.team
         began = time.monotonic()
         own = self.accumulator.run(dataset, groups, (position.epoch, position.index))
-        team.add_up(learner.gradients)
+        learner.gradients.add_up(team)
         limit = 60 * (self.settings.max_minutes or math.inf)
+        # The one place in an update where the host waits for a GPU.
         sums = team.totals(
             {
                 **{f"task {name}": value for name, value in own.statistics.items()},

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -48,10 +48,18 @@ class Team:
     def add_up(self, tensor: Tensor) -> None:
         self._collective(lambda: dist.all_reduce(tensor))
 
-    def totals(self, values: Mapping[str, float]) -> dict[str, float]:
-        tensor = torch.tensor(list(values.values()), dtype=torch.float64)
+    def totals(self, values: Mapping[str, Tensor | float]) -> dict[str, float]:
+        tensor = torch.tensor([float(value) for value in values.values()], dtype=torch.float64)
         self.add_up(tensor)
         return dict(zip(values, tensor.tolist(), strict=True))
+
+    def exchange(self, own: Tensor) -> list[Tensor]:
+        """Everyone's tensor, on every worker. They may differ in length."""
+        lengths = self._lengths(own)
+        parts = [own.new_empty(max(1, *lengths), *own.shape[1:]) for _ in lengths]
+        parts[self.rank][: len(own)] = own
+        self._collective(lambda: dist.all_gather(parts, parts[self.rank]))
+        return [part[:length] for part, length in zip(parts, lengths, strict=True)]
 
     def share(self, data: bytes) -> bytes:
         """The leader's bytes, on every worker."""
@@ -119,7 +127,7 @@ class Team:
         if lost:
             raise lost[0]
 
-    def _lengths(self, data: bytes) -> list[int]:
+    def _lengths(self, data: Sized) -> list[int]:
         lengths = torch.zeros(self.size, dtype=torch.int64)
         lengths[self.rank] = len(data)
         self.add_up(lengths)

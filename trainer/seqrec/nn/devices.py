@@ -1,20 +1,44 @@
-"""Moving a batch to the model's device."""
+"""Moving models and batches to a device."""
 
 import copy
+from collections.abc import Callable
 from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from seqrec.nn.rows import RowParameter
 
 T = TypeVar("T")
+Model = TypeVar("Model", bound=nn.Module)
 
 
 def to_device(batch: T, device: torch.device) -> T:
     """A copy of an object, with the tensors in it and in its attributes on the device."""
-    if isinstance(batch, Tensor):
-        return batch.to(device)  # type: ignore[return-value]
-    if device.type == "cpu" or not hasattr(batch, "__dict__"):
+    if device.type == "cpu":
         return batch
-    moved = copy.copy(batch)
-    vars(moved).update({name: to_device(value, device) for name, value in vars(batch).items()})
-    return moved
+    return _mapped(batch, lambda tensor: tensor.to(device, non_blocking=True))
+
+
+def pinned(batch: T) -> T:
+    """A copy in page-locked memory, from which a GPU reads while the host goes on."""
+    return _mapped(batch, Tensor.pin_memory)
+
+
+def place_model(model: Model, device: torch.device, tables_on_host: bool) -> Model:
+    """`model.to(device)`, but its large tables may stay where they are."""
+
+    def placed(tensor: Tensor) -> Tensor:
+        return tensor if tables_on_host and isinstance(tensor, RowParameter) else tensor.to(device)
+
+    return model._apply(placed)
+
+
+def _mapped(batch: T, change: Callable[[Tensor], Tensor]) -> T:
+    if isinstance(batch, Tensor):
+        return change(batch)  # type: ignore[return-value]
+    if not hasattr(batch, "__dict__"):
+        return batch
+    changed = copy.copy(batch)
+    vars(changed).update({name: _mapped(value, change) for name, value in vars(batch).items()})
+    return changed

@@ -92,6 +92,8 @@ class ModelSettings(Section):
     """Whether item embeddings have length 1 when they are scored."""
     temperature: Annotated[PositiveFloat, AUTO] = 0.05
     """Logits are dot products over this."""
+    sparse_items: Annotated[bool, AUTO] = False
+    """Whether an update changes only the items that it reads, by row-wise Adagrad."""
     blend: Annotated[bool, AUTO] = False
     """Whether to blend the network with the baselines, unless that is worse on validation."""
     surges: Annotated[bool, AUTO] = False

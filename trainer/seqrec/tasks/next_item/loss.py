@@ -18,7 +18,7 @@ LIKELIHOOD = "target_likelihood"
 
 def batch_loss(network: Network, batch: Batch, settings: LossSettings) -> Loss:
     weight = float(batch.targets.weights.sum())
-    batch = to_device(batch, network.items.device)
+    batch = to_device(batch, network.device)
     targets = batch.targets
     queries = network.head.queries(network(batch.events)).index_select(0, targets.positions)
     if batch.negatives is None:

@@ -12,6 +12,7 @@ from seqrec.nn.dropout import Dropout
 from seqrec.nn.heads import DotProduct
 from seqrec.nn.hstu import Hstu, HstuBlock
 from seqrec.nn.jagged import Jagged
+from seqrec.nn.rows import RowParameter, lookup
 from seqrec.nn.sasrec import Sasrec, SasrecBlock
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.sequences import Floats, Sequences
@@ -40,11 +41,16 @@ class Network(nn.Module):
         super().__init__()
         width = settings.width
         self.window = settings.window
-        self.items = nn.Parameter(torch.randn(items, width) * 0.02)
+        self.items = item_table(torch.randn(items, width).mul_(0.02), settings)
         self.positions = nn.Parameter(torch.randn(settings.window, width) / math.sqrt(width))
         self.dropout = Dropout(settings.dropout)
         self.encoder = _encoder(settings)
         self.head = DotProduct(settings.output_norm, settings.normalize_items, settings.temperature)
+
+    @property
+    def device(self) -> torch.device:
+        """Where it computes. The item table may be in the host's memory instead."""
+        return self.positions.device
 
     def forward(self, events: Events) -> Tensor:
         """[T, D] The user's state after each event."""
@@ -56,20 +62,22 @@ class Network(nn.Module):
         return self.encoder.last(x, events.jagged, events.times, events.next_times)
 
     def _inputs(self, events: Events) -> Tensor:
-        x = self.positions.index_select(0, events.jagged.places).add(
-            self.items.index_select(0, events.items), alpha=math.sqrt(self.items.shape[1])
+        x = lookup(self.positions, events.jagged.places).add(
+            lookup(self.items, events.items), alpha=math.sqrt(self.items.shape[1])
         )
         return self.dropout(x)
 
     def keys(self, items: Tensor | None = None) -> Tensor:
         """The head's keys for these rows, in their shape, or for the whole catalogue."""
-        if items is None:
-            return self.head.keys(self.items)
-        if items.numel() > len(self.items):
-            keys = self.keys().index_select(0, items.flatten())
-        else:
-            keys = self.head.keys(self.items.index_select(0, items.flatten()))
-        return keys.unflatten(0, items.shape)
+        if items is not None:
+            return self.head.keys(lookup(self.items, items))
+        if isinstance(self.items, RowParameter) and self.training:
+            return self.keys(torch.arange(len(self.items), device=self.device))
+        return self.head.keys(self.items)
+
+
+def item_table(values: Tensor, settings: ModelSettings) -> nn.Parameter:
+    return RowParameter(values) if settings.sparse_items else nn.Parameter(values)
 
 
 def _encoder(settings: ModelSettings) -> Hstu | Sasrec:

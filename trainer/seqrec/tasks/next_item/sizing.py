@@ -13,6 +13,8 @@ from seqrec.tasks.next_item.windows import count_windows
 _TOKEN_BUDGET = 14_000_000
 _BASKET_BUDGET = 1_000_000
 _UPDATES_PER_EPOCH = 200
+# About as many as a microbatch reads. Beyond that AdamW would spend its time on unread rows.
+_MOST_DENSE_ITEMS = 2**15
 
 
 def choose_sizes(prepared: Prepared, recipe: Recipe) -> Json:
@@ -20,6 +22,7 @@ def choose_sizes(prepared: Prepared, recipe: Recipe) -> Json:
     facts = prepared.facts
     lengths = Baskets.of(prepared.scored).lengths if facts.baskets else prepared.scored.lengths
     lengths = lengths[lengths > 1]
+    sampled = recipe.loss.kind != "full_softmax"
     sizes: Json = {
         "data.split": facts.split,
         "data.repeats": facts.repeats,
@@ -27,7 +30,8 @@ def choose_sizes(prepared: Prepared, recipe: Recipe) -> Json:
         "model.time_bias": facts.timed,
         "model.blend": facts.split == "time",
         "model.surges": facts.split == "time",
-        "loss.skip_seen": not facts.repeats and recipe.loss.kind != "full_softmax",
+        "model.sparse_items": sampled and len(prepared.catalogue) > _MOST_DENSE_ITEMS,
+        "loss.skip_seen": sampled and not facts.repeats,
         **(_for_baskets if facts.baskets else _for_events)(lengths, len(prepared.catalogue)),
     }
     window = recipe.choose(sizes).model.window

@@ -10,7 +10,7 @@ from seqrec.tasks.next_item.loss import weighted
 
 def basket_loss(network: BasketNetwork, batch: BasketBatch) -> Loss:
     weight = float(batch.targets.weights.sum())
-    batch = to_device(batch, network.items.device)
+    batch = to_device(batch, network.device)
     logits = network.logits(batch.visits, batch.columns, network.keys(batch.columns.items))
     targets = batch.targets
     losses = shared_softmax(logits + batch.log_counts, targets.positions, targets.items)

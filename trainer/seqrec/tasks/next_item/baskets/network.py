@@ -11,11 +11,12 @@ from torch.nn import functional as F
 
 from seqrec.nn.devices import to_device
 from seqrec.nn.jagged import Jagged
+from seqrec.nn.rows import RowParameter, lookup
 from seqrec.tasks.next_item.baskets.grouping import Baskets
 from seqrec.tasks.next_item.baskets.habits import FEATURES, Habits, habits
 from seqrec.tasks.next_item.baskets.trend import HALF_LIVES
 from seqrec.tasks.next_item.config import ModelSettings
-from seqrec.tasks.next_item.network import Network
+from seqrec.tasks.next_item.network import Network, item_table
 from seqrec.tasks.next_item.ranking import Queries
 from seqrec.tasks.next_item.sequences import Floats, Ints, offsets_of, ranges
 
@@ -42,8 +43,11 @@ class Bags:
         return cls(*map(torch.from_numpy, arrays))
 
     def sums(self, table: Tensor) -> Tensor:
+        rows = self.rows
+        if isinstance(table, RowParameter):
+            table, rows = lookup(table, rows), torch.arange(len(rows), device=rows.device)
         return F.embedding_bag(
-            self.rows, table, self.starts, mode="sum", per_sample_weights=self.weights
+            rows, table, self.starts, mode="sum", per_sample_weights=self.weights
         )
 
 
@@ -108,7 +112,7 @@ class BasketNetwork(Network):
         # The encoder's own biases know the order, and this table would drown small baskets.
         nn.init.zeros_(self.positions)
         self.trend_weights = nn.Parameter(torch.full([len(HALF_LIVES)], 0.2))
-        self.repeat_bias = nn.Parameter(torch.zeros(items))
+        self.repeat_bias = item_table(torch.zeros(items), settings)
         output = nn.Linear(_HABIT_WIDTH, 1)
         nn.init.constant_(output.bias, 2)
         self.habit = nn.Sequential(nn.Linear(FEATURES + 1, _HABIT_WIDTH), nn.SiLU(), output)
@@ -136,7 +140,7 @@ class BasketNetwork(Network):
         habit = (
             self.habit(torch.column_stack([columns.habits, 0.3 * had_trend]))[:, 0]
             + columns.habits[:, -1]
-            + self.repeat_bias.index_select(0, columns.had_items)
+            + lookup(self.repeat_bias, columns.had_items)
             - _HAD_DISCOUNT * match.flatten().index_select(0, had)
         )
         logits = match + trend.index_select(0, columns.steps)

@@ -1,0 +1,53 @@
+"""What a GPU needs of the host: batches made ahead, and microbatches that never wait."""
+
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import prepare, recipe_of, walks
+from regression import Regression, fit
+from seqrec.engine import accumulation, batches
+from seqrec.engine.accumulation import Accumulator
+from seqrec.engine.learner import Learner
+from seqrec.engine.plan import Seeds
+from seqrec.engine.team import Team
+from seqrec.tasks.next_item.training import Training
+
+
+class Sampling(Regression):
+    def __init__(self):
+        super().__init__()
+        self.threads = set()
+
+    def validation_set(self):
+        return None
+
+    def collate(self, ids, rng):
+        self.threads.add(threading.current_thread())
+        return rng.choice(ids, len(ids))
+
+
+def test_batches_made_ahead_give_the_same_bits(monkeypatch):
+    inline, task, pins = fit(Sampling(), microbatch_tokens=20), Sampling(), []
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setattr(batches, "pinned", lambda batch: pins.append(batch) or batch)
+    monkeypatch.setattr(
+        accumulation, "Batches", lambda seeds, _: batches.Batches(seeds, torch.device("cuda"))
+    )
+    ahead = fit(task, microbatch_tokens=20)
+    assert torch.equal(ahead.model.weight, inline.model.weight)
+    assert sum(map(len, pins)) == 3 * 50 and threading.current_thread() not in task.threads
+
+
+@pytest.mark.parametrize("kind", ["sampled_softmax", "full_softmax"])
+def test_no_microbatch_reads_a_value_back_from_the_device(tmp_path, kind):
+    """A tensor on the meta device has no values, so reading one raises."""
+    prepared, _ = prepare(walks(users=30), tmp_path)
+    recipe = recipe_of({"model.width": 8, "loss.kind": kind})
+    task = Training(prepared, recipe).fit(recipe)
+    learner = Learner(task.build().to("meta"), recipe.train, 1)
+    dataset, update = task.training_set(np.random.default_rng(0)), [np.arange(5), np.arange(5, 9)]
+    tally = Accumulator(task, learner, Seeds(0, "fit"), Team()).run(dataset, update, (1, 0))
+    assert tally.total.is_meta and tally.weight == dataset.costs[:9].sum()

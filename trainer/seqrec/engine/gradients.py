@@ -1,0 +1,66 @@
+"""An update's gradients: dense ones in one buffer, and of large tables the rows that were read."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from seqrec.engine.team import Team
+from seqrec.nn.rows import RowParameter, add_rows
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Distinct rows of a table in ascending order, and their gradients."""
+
+    rows: Tensor
+    gradients: Tensor
+
+
+class Gradients:
+    def __init__(self, dense: list[nn.Parameter], tables: dict[str, RowParameter]) -> None:
+        self._dense, self._tables = dense, tables
+        # One buffer, so that the workers add it up in one call.
+        sizes = [parameter.numel() for parameter in dense]
+        self._flat = dense[0].new_zeros(sum(sizes))
+        for parameter, piece in zip(dense, self._flat.split(sizes), strict=True):
+            parameter.grad = piece.view_as(parameter)
+        self.of_tables: dict[str, Rows] = {}
+
+    def zero_(self) -> None:
+        self._flat.zero_()
+        self.of_tables = {}
+        for table in self._tables.values():
+            table.row_gradients.clear()
+
+    def add_up(self, team: Team) -> None:
+        """Over the microbatches and the workers. Only the rows that were read travel."""
+        team.add_up(self._flat)
+        for name, table in self._tables.items():
+            none = (
+                self._flat.new_empty(0, dtype=torch.int64),
+                self._flat.new_empty(0, *table.shape[1:]),
+            )
+            summed = _coalesced([none, *table.row_gradients])
+            table.row_gradients.clear()
+            if team.size > 1:
+                rows, gradients = team.exchange(summed.rows), team.exchange(summed.gradients)
+                summed = _coalesced(list(zip(rows, gradients, strict=True)))
+            self.of_tables[name] = summed
+
+    def norm(self) -> Tensor:
+        dense = [parameter.grad for parameter in self._dense if parameter.grad is not None]
+        return nn.utils.get_total_norm(dense + [each.gradients for each in self.of_tables.values()])
+
+    def mul_(self, factor: float) -> None:
+        self._flat.mul_(factor)
+        for each in self.of_tables.values():
+            each.gradients.mul_(factor)
+
+
+def _coalesced(pieces: list[tuple[Tensor, Tensor]]) -> Rows:
+    rows, places = torch.cat([rows for rows, _ in pieces]).unique(return_inverse=True)
+    sums = pieces[0][1].new_zeros(len(rows), *pieces[0][1].shape[1:])
+    for (_, gradients), own in zip(pieces, places.split([len(r) for r, _ in pieces]), strict=True):
+        add_rows(sums, own, gradients)
+    return Rows(rows, sums)

@@ -1,0 +1,45 @@
+"""Reading rows of a table, so that a large one's gradient is only the rows that were read."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class RowParameter(nn.Parameter):
+    """A table that is trained only through `lookup`. Its `grad` stays None."""
+
+    @cached_property
+    def row_gradients(self) -> list[tuple[Tensor, Tensor]]:
+        """Rows, which may repeat, and their gradients. The engine takes them."""
+        return []
+
+
+def lookup(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, on the device of `rows`: the table may be in host memory."""
+    return _Lookup.apply(table, rows.flatten()).unflatten(0, rows.shape)
+
+
+def table_gradient(table: Tensor, rows: Tensor, gradients: Tensor) -> Tensor | None:
+    """What a `backward` returns for a table from which it has read these rows."""
+    if isinstance(table, RowParameter):
+        table.row_gradients.append((rows, gradients))
+        return None
+    return add_rows(torch.zeros_like(table), rows, gradients)
+
+
+def add_rows(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """In place, and in an order that does not depend on threads."""
+    return table.index_add_(0, rows, values)
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor) -> Tensor:
+        ctx.table, ctx.rows = table, rows
+        return table.index_select(0, rows.to(table.device)).to(rows.device)
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, None]:
+        return table_gradient(ctx.table, ctx.rows, d_out), None
