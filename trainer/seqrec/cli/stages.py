@@ -85,6 +85,9 @@ def _command(only: str | None) -> Callable[..., None]:
                 metavar="URL", help="Push each stage's outcome. Default: $SEQREC_PUSHGATEWAY."
             ),
         ] = None,
+        profile: Annotated[
+            bool, typer.Option("--profile", help="Write a trace, and show where the time went.")
+        ] = False,
         as_json: JsonOption = False,
         quiet: Annotated[
             bool, typer.Option("--quiet", "-q", help="Show only warnings and the result.")
@@ -101,10 +104,9 @@ def _command(only: str | None) -> Callable[..., None]:
         request = Request(recipe, data, store, name, run_id, read_settings(settings), no_promote)
         options = dict(read_pair(text, "--publish-option") for text in publish_options or [])
         afterwards = Afterwards(Publication.of(publish, options), keep)
+        resources = Resources(workers, device, metrics_port, pushgateway, profile)
         with messages(quiet):
-            result = run_stages(
-                request, Resources(workers, device, metrics_port, pushgateway), only, afterwards
-            )
+            result = run_stages(request, resources, only, afterwards)
         if torchrun_number("RANK") != 0:
             return
         if as_json:
@@ -118,6 +120,10 @@ def _command(only: str | None) -> Callable[..., None]:
 
 
 def _print_result(result: dict[str, Any], only: str | None) -> None:
+    if "profile" in result:
+        from seqrec.stages.profiling import format_profile
+
+        print(format_profile(result["profile"]))
     if "verdict" in result:
         if test := result["metrics"]["test"]:
             shown = [metric for metric in test if metric.endswith("@10") or "@" not in metric]

@@ -40,7 +40,8 @@ class Batches:
 
     def _make(self, dataset: Dataset, ids: Ids, place: Place) -> tuple[int, Any]:
         rng = self._seeds.rng(Stream.MICROBATCH, *place)
-        return int(rng.integers(2**63)), dataset.collate(ids, rng)
+        with torch.profiler.record_function("collate"):
+            return int(rng.integers(2**63)), dataset.collate(ids, rng)
 
     def _make_pinned(self, dataset: Dataset, ids: Ids, place: Place) -> tuple[int, Any]:
         seed, batch = self._make(dataset, ids, place)

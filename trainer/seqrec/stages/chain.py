@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass
@@ -19,6 +20,7 @@ from seqrec.stages.afterwards import Afterwards
 from seqrec.stages.ingest import ingest
 from seqrec.stages.news import push_model, push_run
 from seqrec.stages.preprocess import preprocess
+from seqrec.stages.profiling import write_profile
 from seqrec.stages.register import register
 from seqrec.stages.resources import Resources
 from seqrec.stages.run import Job, Request, Run, open_run
@@ -68,6 +70,7 @@ def run(
     metrics_port: int | None = None,
     pushgateway: str | None = None,
     quiet: bool = False,
+    profile: bool = False,
 ) -> dict[str, Any]:
     """Ingest, preprocess, train, evaluate and register, and return what `seqrec run --json` prints.
 
@@ -76,7 +79,7 @@ def run(
     recipe, data = (None if place is None else os.fspath(place) for place in (recipe, data))
     request = Request(recipe, data, store, name, run_id, settings or {}, no_promote)
     afterwards = Afterwards(Publication.of(os.fspath(publish or ""), publish_options or {}), keep)
-    resources = Resources(workers, str(device), metrics_port, pushgateway)
+    resources = Resources(workers, str(device), metrics_port, pushgateway, profile)
     with messages(quiet):
         return run_stages(request, resources, afterwards=afterwards)
 
@@ -104,10 +107,14 @@ def run_stages(
                 team = stack.enter_context(resources.team(run.recipe.train.timeout_seconds))
         log.info("run %s", run.id)
         result: Json = {"run_id": run.id, "model": run.record.name}
-        succeeded = False
+        succeeded, seconds = False, {}
         try:
             for stage in STAGES if only is None else [only]:
+                began = time.monotonic()
                 result |= _run_stage(run, stage, team, workers, resources)
+                seconds[stage] = time.monotonic() - began
+            if resources.profile:
+                result["profile"] = team.decide(lambda: write_profile(run, seconds))
             if afterwards:
                 result |= team.decide(lambda: afterwards.perform(run))
             succeeded = True

@@ -16,6 +16,7 @@ class Resources:
     device: str = "auto"
     metrics_port: int | None = None
     pushgateway: str | None = None
+    profile: bool = False
 
     def __post_init__(self) -> None:
         if self.metrics_port is not None and self.metrics_port not in range(65536):

@@ -18,6 +18,7 @@ from seqrec.engine.team import Team, torchrun_number
 from seqrec.recipes.loader import format_recipe
 from seqrec.settings import TrainSettings, nest
 from seqrec.stages.champion import parent_of, with_parent
+from seqrec.stages.profiling import traced
 from seqrec.stages.resources import Resources
 from seqrec.stages.run import Job, Run
 from seqrec.store.checkpoints import Claim
@@ -56,7 +57,7 @@ def train(run: Run, team: Team, resources: Resources) -> Json:
     with ExitStack() as stack:
         if resources.metrics_port is not None and torchrun_number("LOCAL_RANK") == 0:
             stack.enter_context(metrics.served(resources.metrics_port))
-        trainer = _Trainer(run, team, metrics)
+        trainer = _Trainer(run, team, metrics, resources.profile)
         stack.callback(trainer.checkpoints.wait)
         result = trainer.train()
         team.decide(metrics.wait_for_last_scrape)
@@ -80,8 +81,8 @@ def _result(summary: Json, this_call: Json) -> Json:
 
 
 class _Trainer:
-    def __init__(self, run: Run, team: Team, metrics: TrainingMetrics) -> None:
-        self.run, self.team, self.metrics = run, team, metrics
+    def __init__(self, run: Run, team: Team, metrics: TrainingMetrics, profile: bool) -> None:
+        self.run, self.team, self.metrics, self.profile = run, team, metrics, profile
         self.claim = None
         with team.patience():
             self.training = run.task.training(run.artifact("preprocess").folder, run.recipe)
@@ -140,6 +141,8 @@ class _Trainer:
                 prefix = f"{run_prefix(self.run.id)}/tensorboard/{phase}"
                 events = stack.enter_context(self.run.storage.mirror(prefix))
                 observers.append(stack.enter_context(closing(TensorBoardObserver(events))))
+            if self.team.leads and self.profile and phase == "fit":
+                observers.append(stack.enter_context(traced(self.run, self.team.device)))
             outcome = loop.train(task, settings, phase, observers, self.team, self.checkpoints)
             # The last events may have to wait for the store.
             with self.team.patience():

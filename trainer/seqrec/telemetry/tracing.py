@@ -1,0 +1,72 @@
+"""A trace of a few updates, by torch's profiler."""
+
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.profiler import ProfilerActivity, profile
+
+from seqrec.contracts import Epoch, Json, Update
+
+_UPDATES = 20
+_OPERATORS = 12
+
+
+class TraceObserver:
+    """Traces the updates after the first, which pays for compiling and for new memory."""
+
+    def __init__(self, trace: Path, device: torch.device) -> None:
+        self._trace, self._on_gpu = trace, device.type == "cuda"
+        self._profiler: profile | None = None
+        self._updates, self._began = 0, 0.0
+        self.summary: Json | None = None
+
+    def started(self, model: nn.Module, epochs: int, updates: int, done: int) -> None:
+        if updates - done == 1:
+            self._start()
+
+    def updated(self, update: Update) -> None:
+        if self._profiler is not None:
+            self._updates += 1
+            if self._updates == _UPDATES:
+                self.close()
+        elif self.summary is None:
+            self._start()
+
+    def finished_epoch(self, epoch: Epoch) -> None:
+        pass
+
+    def close(self) -> None:
+        profiler, self._profiler = self._profiler, None
+        if profiler is None:
+            return
+        seconds = time.monotonic() - self._began
+        profiler.stop()
+        profiler.export_chrome_trace(str(self._trace))
+        self.summary = {
+            "updates": self._updates,
+            "seconds": seconds,
+            "operators": self._largest(profiler, seconds),
+        }
+
+    def _start(self) -> None:
+        activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * self._on_gpu
+        self._profiler = profile(activities=activities, acc_events=True)
+        self._profiler.start()
+        self._began = time.monotonic()
+
+    def _largest(self, profiler: profile, seconds: float) -> dict[str, float]:
+        """Seconds by operator, less those of the operators that it calls. They add up to all."""
+        own = {
+            each.key: (each.self_device_time_total if self._on_gpu else each.self_cpu_time_total)
+            / 1e6
+            for each in profiler.key_averages()
+            if each.device_type.name == ("CUDA" if self._on_gpu else "CPU")
+        }
+        largest = dict(sorted(own.items(), key=lambda pair: -pair[1])[:_OPERATORS])
+        idle = "waiting for the host" if self._on_gpu else "Python, between operators"
+        return largest | {
+            "other operators": sum(own.values()) - sum(largest.values()),
+            idle: max(0.0, seconds - sum(own.values())),
+        }
