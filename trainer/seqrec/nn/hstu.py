@@ -6,9 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqrec.nn.cpu import hstu as fused
+from seqrec.nn.cpu import library
 from seqrec.nn.dropout import Dropout
-from seqrec.nn.hstu_attention import TIME_BUCKETS, Tile, hstu_attention, plan_tiles, time_buckets
+from seqrec.nn.hstu_attention import TIME_BUCKETS, time_buckets
+from seqrec.nn.hstu_layout import Layout
 from seqrec.nn.jagged import Jagged
+from seqrec.nn.norms import layer_norm
 
 NORM_EPS = 1e-6
 # The published model divides by its padded length: the window and 11 slots for its output.
@@ -22,7 +26,8 @@ class HstuBlock(nn.Module):
         super().__init__()
         self.heads = heads
         self.inner = width // heads * heads
-        self.divisor = window + _OUTPUT_SLOTS
+        # LN(a / N) is LN(a) with N² times the epsilon, which saves a pass.
+        self.gate_eps = NORM_EPS * (window + _OUTPUT_SLOTS) ** 2
         self.uvqk = nn.Parameter(torch.randn(width, 4 * self.inner) * 0.02)
         self.position_bias = nn.Parameter(torch.randn(window) * 0.02)
         self.time_bias = nn.Parameter(torch.randn(TIME_BUCKETS) * 0.02) if timed else None
@@ -30,17 +35,26 @@ class HstuBlock(nn.Module):
         self.output = nn.Linear(self.inner, width)
         nn.init.xavier_uniform_(self.output.weight)
 
-    def forward(self, x: Tensor, jagged: Jagged, tiles: list[Tile]) -> Tensor:
-        normed = F.layer_norm(x, x.shape[1:], eps=NORM_EPS)
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        normed = layer_norm(x, NORM_EPS)
+        if library.handles(x):
+            return x + self.output(self._fused(normed @ self.uvqk, layout))
         # Two products, so that U and the rest are each contiguous.
         u = F.silu(normed @ self.uvqk[:, : self.inner])
-        vqk = F.silu(normed @ self.uvqk[:, self.inner :]).view(len(x), 3, self.heads, -1)
-        attended = hstu_attention(vqk, self.position_bias, self.time_bias, jagged, tiles)
-        return self._gated(x, u, attended)
+        vqk = F.silu(normed @ self.uvqk[:, self.inner :]).unflatten(1, (3, self.heads, -1))
+        return self._gated(x, u, layout.attend(vqk, self.position_bias, self.time_bias))
+
+    def _fused(self, projected: Tensor, layout: Layout) -> Tensor:
+        draws = self.dropout.draw(len(projected) * self.inner, projected.device)
+        given = fused.Constants(
+            layout.jagged, layout.buckets, self.gate_eps, draws, self.dropout.least_draw
+        )
+        projected = projected.unflatten(1, (4, self.heads, -1))
+        return fused.GatedAttention.apply(projected, self.position_bias, self.time_bias, given)
 
     def last(self, x: Tensor, jagged: Jagged, buckets: Tensor | None) -> Tensor:
         """[B, D] `forward` at each sequence's end, which needs one row of attention."""
-        normed, ends = F.layer_norm(x, x.shape[1:], eps=NORM_EPS), jagged.ends - 1
+        normed, ends = layer_norm(x, NORM_EPS), jagged.ends - 1
         own = F.silu(normed.index_select(0, ends) @ self.uvqk).view(len(ends), 4, self.heads, -1)
         v, k = (
             F.silu(normed @ w).view(len(x), self.heads, -1) for w in self.uvqk.chunk(4, 1)[1::2]
@@ -53,9 +67,7 @@ class HstuBlock(nn.Module):
         return self._gated(x.index_select(0, ends), own[:, 0].flatten(1), attended)
 
     def _gated(self, x: Tensor, u: Tensor, attended: Tensor) -> Tensor:
-        # LN(a / N) is LN(a) with N² times the epsilon, which saves a pass.
-        attended = F.layer_norm(attended.flatten(1), [self.inner], eps=NORM_EPS * self.divisor**2)
-        return x + self.output(self.dropout(u * attended))
+        return x + self.output(self.dropout(u * layer_norm(attended.flatten(1), self.gate_eps)))
 
 
 class Hstu(nn.Module):
@@ -66,16 +78,16 @@ class Hstu(nn.Module):
 
     def forward(self, x: Tensor, jagged: Jagged, times: Tensor, next_times: Tensor) -> Tensor:
         """[T, D] to [T, D]. `next_times` holds the time of the event that each token predicts."""
-        tiles = plan_tiles(jagged, times if self.timed else None, next_times)
+        layout = Layout(jagged, times, next_times, self.timed)
         for block in self.blocks:
-            x = block(x, jagged, tiles)
+            x = block(x, layout)
         return x
 
     def last(self, x: Tensor, jagged: Jagged, times: Tensor, next_times: Tensor) -> Tensor:
         """[B, D] `forward` at each sequence's end."""
         *earlier, final = cast(list[HstuBlock], list(self.blocks))
-        tiles = plan_tiles(jagged, times if self.timed else None, next_times) if earlier else []
+        layout = Layout(jagged, times, next_times, self.timed)
         for block in earlier:
-            x = block(x, jagged, tiles)
+            x = block(x, layout)
         ages = next_times[jagged.ends - 1][jagged.owners] - times
         return final.last(x, jagged, time_buckets(ages) if self.timed else None)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from seqrec.nn.cpu import elements, library
+
 
 class RowParameter(nn.Parameter):
     """A table that is trained only through `lookup`. Its `grad` stays None."""
@@ -31,6 +33,8 @@ def table_gradient(table: Tensor, rows: Tensor, gradients: Tensor) -> Tensor | N
 
 def add_rows(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
     """In place, and in an order that does not depend on threads."""
+    if table.dtype == torch.float32 and library.handles(table):
+        return elements.add_rows(table, rows, values)
     return table.index_add_(0, rows, values)
 
 

@@ -5,6 +5,7 @@ from torch.nn import functional as F
 
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.jagged import Jagged
+from seqrec.nn.norms import layer_norm
 
 NORM_EPS = 1e-8
 
@@ -27,13 +28,13 @@ class SasrecBlock(nn.Module):
             nn.init.zeros_(layer.bias)
 
     def forward(self, x: Tensor, jagged: Jagged) -> Tensor:
-        normed = F.layer_norm(x, x.shape[1:], eps=NORM_EPS)
+        normed = layer_norm(x, NORM_EPS)
         q = jagged.pad(self.query(normed).view(len(x), self.heads, -1)).transpose(1, 2)
         kv = jagged.pad(self.key_value(x).view(len(x), 2, self.heads, -1)).transpose(1, 3)
         k, v = kv.unbind(2)
         attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         attended = jagged.unpad(attended.transpose(1, 2)).flatten(1)
-        y = F.layer_norm(normed + self.output(attended), x.shape[1:], eps=NORM_EPS)
+        y = layer_norm(normed + self.output(attended), NORM_EPS)
         return y + self.dropout(self.contract(self.dropout(F.relu(self.expand(y)))))
 
 

@@ -4,8 +4,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqrec.contracts import Loss
+from seqrec.nn.cpu import library
+from seqrec.nn.cpu import softmax as fused
 from seqrec.nn.devices import to_device
 from seqrec.nn.losses import binary_cross_entropy, full_softmax, sampled_softmax
+from seqrec.nn.rows import lookup
 from seqrec.tasks.next_item.config import LossSettings
 from seqrec.tasks.next_item.negatives import Negatives
 from seqrec.tasks.next_item.network import Network
@@ -19,19 +22,33 @@ LIKELIHOOD = "target_likelihood"
 def batch_loss(network: Network, batch: Batch, settings: LossSettings) -> Loss:
     weight = float(batch.targets.weights.sum())
     batch = to_device(batch, network.device)
-    targets = batch.targets
-    queries = network.head.queries(network(batch.events)).index_select(0, targets.positions)
-    if batch.negatives is None:
+    targets, drawn, states = batch.targets, batch.negatives, network(batch.events)
+    if drawn and settings.kind == "sampled_softmax" and library.handles(states):
+        contest = fused.Contest(
+            targets.positions,
+            targets.items,
+            targets.weights,
+            drawn.items,
+            drawn.excluded,
+            drawn.log_q,
+        )
+        total, losses = fused.sampled_softmax(network.head, states, network.items, contest)
+        return Loss(total, weight, _statistics(losses, targets.weights))
+    queries = lookup(network.head.queries(states), targets.positions)
+    if drawn is None:
         losses = full_softmax(network.head, queries, network.keys(), targets.items)
     else:
-        logits = _sampled_logits(network, queries, targets.items, batch.negatives)
-        losses = _SAMPLED[settings.kind](*logits, batch.negatives.excluded).flatten()
+        logits = _sampled_logits(network, queries, targets.items, drawn)
+        losses = _SAMPLED[settings.kind](*logits, drawn.excluded).flatten()
     return weighted(losses[: len(queries)], targets.weights, weight)
 
 
 def weighted(losses: Tensor, weights: Tensor, weight: float) -> Loss:
-    likelihood = (losses.detach().neg().exp() * weights).sum()
-    return Loss((losses * weights).sum(), weight, {LIKELIHOOD: likelihood})
+    return Loss((losses * weights).sum(), weight, _statistics(losses, weights))
+
+
+def _statistics(losses: Tensor, weights: Tensor) -> dict[str, Tensor]:
+    return {LIKELIHOOD: (losses.detach().neg().exp() * weights).sum()}
 
 
 def _sampled_logits(

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqrec.nn.cpu import library
 from seqrec.tasks.next_item.config import LossSettings
 from seqrec.tasks.next_item.sequences import Ints, Sequences, ranges
 
@@ -56,9 +57,31 @@ class Sampler:
         # 32-bit comparisons are twice as fast, and this is the largest array that a batch holds.
         grouped = np.resize(targets, (groups, size, 1)).astype(np.int32)
         excluded = grouped == items[:, None].astype(np.int32)
-        if seen is not None:
+        if seen is not None and library.available():
+            self._exclude_had(excluded, items, *seen)
+        elif seen is not None:
             excluded.reshape(groups * size, -1)[: len(targets)] |= self._had(items, size, *seen)
         return Negatives(torch.from_numpy(items), torch.from_numpy(excluded), self._log_q)
+
+    def _exclude_had(
+        self,
+        excluded: NDArray[np.bool_],
+        items: Ints,
+        histories: Sequences,
+        owners: Ints,
+        places: Ints,
+    ) -> None:
+        """`_had`, by a kernel."""
+        ends = np.bincount(owners, minlength=len(histories)).cumsum()
+        had, offsets, *by_target = (
+            torch.from_numpy(array.astype(np.int64, copy=False))
+            for array in (histories.items, histories.offsets, owners.argsort(), ends, places, items)
+        )
+        library.check_rows(had, self._catalogue)
+        users = had, offsets, len(histories), self._catalogue
+        library.call(
+            "exclude_seen", *users, *by_target, *excluded.shape[1:], torch.from_numpy(excluded)
+        )
 
     def _had(
         self, items: Ints, size: int, histories: Sequences, owners: Ints, places: Ints

@@ -1,0 +1,53 @@
+// Layer norm, dropout and adding to a table's rows, each in one pass.
+#include "rows.h"
+
+extern "C" {
+
+void layer_norm(Index threads, const float* x, float* out, Index rows, Index width, float eps) {
+#pragma omp parallel for num_threads(threads) if (rows > 256)
+  for (Index at = 0; at < rows * width; at += width) {
+    Moments moments(x + at, width, eps);
+    for (Index c = 0; c < width; c += LANES)
+      store(out + at + c, moments.normed(load(x + at + c, width - c)), width - c);
+  }
+}
+
+void layer_norm_backward(Index threads, const float* x, const float* d_out, float* d_x, Index rows,
+                         Index width, float eps) {
+#pragma omp parallel for num_threads(threads) if (rows > 256)
+  for (Index at = 0; at < rows * width; at += width)
+    Moments(x + at, width, eps).backward(x + at, d_out + at, d_x + at, width);
+}
+
+void dropout(Index threads, const float* x, float* out, Index count, const int16_t* draws,
+             Index least) {
+  Dropout drop{draws, least};
+#pragma omp parallel for num_threads(threads) if (count > 32768)
+  for (Index at = 0; at < count; at += LANES)
+    store(out + at, drop(load(x + at, count - at), at), count - at);
+}
+
+// Each row belongs to one thread, which adds its values in their order.
+void add_rows(Index threads, float* table, const Index* rows, const float* values, Index count,
+              Index width) {
+#pragma omp parallel num_threads(threads) if (count > 1024)
+  {
+    uint32_t me = omp_get_thread_num(), team = omp_get_num_threads();
+    std::vector<Index> own(count + 1);
+    Index owned = 0;
+    for (Index i = 0; i < count; i++) {
+      own[owned] = i;
+      // In runs of 16 rows, so that threads seldom share a line of the cache.
+      owned += (uint64_t(uint32_t(rows[i] / 16) * 2654435769u) * team >> 32) == me;
+    }
+    for (Index n = 0; n < owned; n++) {
+      Index later = own[std::min(n + 6, owned - 1)];
+      prefetch(table + rows[later] * width, width), prefetch(values + later * width, width);
+      float* row = table + rows[own[n]] * width;
+      const float* value = values + own[n] * width;
+      for (Index c = 0; c < width; c += LANES)
+        store(row + c, load(row + c, width - c) + load(value + c, width - c), width - c);
+    }
+  }
+}
+}

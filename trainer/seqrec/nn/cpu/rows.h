@@ -1,0 +1,62 @@
+// Steps on one row of any width.
+#pragma once
+
+#include "vectors.h"
+
+// LN(x) is (x - mean) · scale.
+struct Moments {
+  float mean, scale;
+
+  Moments(const float* x, Index width, float eps) {
+    Floats total{}, squares{};
+    for (Index c = 0; c < width; c += LANES) total += load(x + c, width - c);
+    mean = sum(total) / width;
+    for (Index c = 0; c < width; c += LANES) {
+      Floats centred = first_lanes(width - c) ? load(x + c, width - c) - mean : Floats{};
+      squares += centred * centred;
+    }
+    scale = 1 / __builtin_sqrtf(sum(squares) / width + eps);
+  }
+
+  Floats normed(Floats x) const { return (x - mean) * scale; }
+
+  // `d_x` may be `d_normed` itself.
+  void backward(const float* x, const float* d_normed, float* d_x, Index width) const {
+    Floats total{}, along{};
+    for (Index c = 0; c < width; c += LANES) {
+      Floats d = load(d_normed + c, width - c);
+      total += d, along += d * normed(load(x + c, width - c));
+    }
+    float mean_d = sum(total) / width, mean_along = sum(along) / width;
+    for (Index c = 0; c < width; c += LANES) {
+      Floats d = load(d_normed + c, width - c) - mean_d;
+      store(d_x + c, (d - normed(load(x + c, width - c)) * mean_along) * scale, width - c);
+    }
+  }
+};
+
+// An element is kept if its draw is at least `least`. There are LANES draws to spare at the end.
+struct Dropout {
+  const int16_t* draws;
+  Index least;
+
+  Floats operator()(Floats x, Index element) const {
+    if (!draws) return x;
+    using Draws = int16_t __attribute__((vector_size(2 * LANES)));
+    Ints own = __builtin_convertvector(load<Draws>(draws + element), Ints);
+    return own >= int32_t(least) ? x * gain : Floats{};
+  }
+
+  float gain = 65536.f / float(32768 - least);
+};
+
+inline float dot(const float* a, const float* b, Index width) {
+  Floats total{};
+  for (Index c = 0; c < width; c += LANES) total += load(a + c, width - c) * load(b + c, width - c);
+  return sum(total);
+}
+
+// Rows of a large table are far apart, and the processor cannot guess which comes next.
+inline void prefetch(const float* row, Index width) {
+  for (Index c = 0; c < width; c += 16) __builtin_prefetch(row + c);
+}

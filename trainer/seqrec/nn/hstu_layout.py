@@ -1,0 +1,32 @@
+"""What all of HSTU's blocks share for one batch, in the form that each path needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from seqrec.nn.cpu import hstu as fused
+from seqrec.nn.hstu_attention import Tile, hstu_attention, plan_tiles
+from seqrec.nn.jagged import Jagged
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Times are float64 seconds, [T]. `next_times` are those of the events that are predicted."""
+
+    jagged: Jagged
+    times: Tensor
+    next_times: Tensor
+    timed: bool
+
+    @cached_property
+    def buckets(self) -> Tensor | None:
+        return fused.time_buckets(self.jagged, self.times, self.next_times) if self.timed else None
+
+    @cached_property
+    def _tiles(self) -> list[Tile]:
+        return plan_tiles(self.jagged, self.times if self.timed else None, self.next_times)
+
+    def attend(self, vqk: Tensor, position_bias: Tensor, time_bias: Tensor | None) -> Tensor:
+        """[T, 3, H, d] to [T, H, d]."""
+        return hstu_attention(vqk, position_bias, time_bias, self.jagged, self._tiles)
