@@ -7,8 +7,9 @@ void layer_norm(Index threads, const float* x, float* out, Index rows, Index wid
 #pragma omp parallel for num_threads(threads) if (rows > 256)
   for (Index at = 0; at < rows * width; at += width) {
     Moments moments(x + at, width, eps);
-    for (Index c = 0; c < width; c += LANES)
-      store(out + at + c, moments.normed(load(x + at + c, width - c)), width - c);
+    across(width, [&](Index c, Index n) {
+      store(out + at + c, moments.normed(load(x + at + c, n)), n);
+    });
   }
 }
 
@@ -40,13 +41,14 @@ void add_rows(Index threads, float* table, const Index* rows, const float* value
       // In runs of 16 rows, so that threads seldom share a line of the cache.
       owned += (uint64_t(uint32_t(rows[i] / 16) * 2654435769u) * team >> 32) == me;
     }
-    for (Index n = 0; n < owned; n++) {
-      Index later = own[std::min(n + 6, owned - 1)];
+    for (Index i = 0; i < owned; i++) {
+      Index later = own[std::min(i + 6, owned - 1)];
       prefetch(table + rows[later] * width, width), prefetch(values + later * width, width);
-      float* row = table + rows[own[n]] * width;
-      const float* value = values + own[n] * width;
-      for (Index c = 0; c < width; c += LANES)
-        store(row + c, load(row + c, width - c) + load(value + c, width - c), width - c);
+      float* row = table + rows[own[i]] * width;
+      const float* value = values + own[i] * width;
+      across(width, [&](Index c, Index n) {
+        store(row + c, load(row + c, n) + load(value + c, n), n);
+      });
     }
   }
 }

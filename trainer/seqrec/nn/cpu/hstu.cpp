@@ -53,16 +53,20 @@ struct Attention {
 
   // With `slopes`, which is laid out like the projection, it keeps SiLU's slopes there.
   void activate(Index head, float* slopes) {
-    Matrix* parts[] = {nullptr, &v, &q, &k};
+    Index inner = p.inner();
     for (Index i = 0; i < length; i++) {
-      for (Part part : {V, Q, K}) {
-        Index at = p.offset(start + i, part, head);
-        for (Index c = 0; c < p.width; c += LANES) {
-          Silu s = silu(load(p.projected + at + c, p.width - c));
-          store((*parts[part])[i] + c, s.value);
-          if (slopes) store(slopes + at + c, s.slope, p.width - c);
-        }
-      }
+      Index at = p.offset(start + i, V, head);
+      const float* from = p.projected + at;
+      prefetch(from + 8 * inner, 3 * inner);
+      across(p.width, [&](Index c, Index n) {
+        // Three at once, so that none waits for its own long chain of steps.
+        Silu a = silu(load(from + c, n)), b = silu(load(from + inner + c, n));
+        Silu d = silu(load(from + 2 * inner + c, n));
+        store(v[i] + c, a.value), store(q[i] + c, b.value), store(k[i] + c, d.value);
+        if (!slopes) return;
+        float* to = slopes + at + c;
+        store(to, a.slope, n), store(to + inner, b.slope, n), store(to + 2 * inner, d.slope, n);
+      });
     }
   }
 
@@ -113,15 +117,19 @@ struct Forward : Attention {
   void attend(Index head, float* attended) {
     activate(head, nullptr);
     for_tiles([](Index, Index) {}, [&](Tile tile) {
-      for (Index row = 0; row < tile.queries; row++)
-        for (Index j = 0; j < tile.keys; j += LANES)
-          store(scores[row] + j, weights(tile, row, j).value);
+      for (Index row = 0; row < tile.queries; row += 2) {
+        for (Index j = 0; j < tile.keys; j += LANES) {
+          Floats a = weights(tile, row, j).value, b = weights(tile, row + 1, j).value;
+          store(scores[row] + j, a), store(scores[row + 1] + j, b);
+        }
+      }
       product(tile.first_key ? ADD : SET, from_row(out, tile.first_query), rows_of(scores),
               from_row(v, tile.first_key), tile.queries, tile.keys, p.width);
     });
     for (Index i = 0; i < length; i++)
-      for (Index c = 0; c < p.width; c += LANES)
-        store(attended + (start + i) * p.inner() + head * p.width + c, load(out[i] + c), p.width - c);
+      across(p.width, [&](Index c, Index n) {
+        store(attended + (start + i) * p.inner() + head * p.width + c, load(out[i] + c), n);
+      });
   }
 
   void gate(const float* attended, float* gated) {
@@ -129,10 +137,10 @@ struct Forward : Attention {
     for (Index token = start; token < start + length; token++) {
       const float *a = attended + token * inner, *u = p.projected + p.offset(token, U);
       Moments moments(a, inner, p.eps);
-      for (Index c = 0; c < inner; c += LANES) {
-        Floats product = silu(load(u + c, inner - c)).value * moments.normed(load(a + c, inner - c));
-        store(gated + token * inner + c, p.drop(product, token * inner + c), inner - c);
-      }
+      across(inner, [&](Index c, Index n) {
+        Floats product = silu(load(u + c, n)).value * moments.normed(load(a + c, n));
+        store(gated + token * inner + c, p.drop(product, token * inner + c), n);
+      });
     }
   }
 };
@@ -152,13 +160,13 @@ struct Backward : Attention {
     for (Index i = 0; i < length; i++) {
       Index at = (start + i) * inner, u_at = p.offset(start + i, U);
       Moments moments(attended + at, inner, p.eps);
-      for (Index c = 0; c < inner; c += LANES) {
-        Floats d = p.drop(load(d_gated + at + c, inner - c), at + c);
-        Floats normed = moments.normed(load(attended + at + c, inner - c));
-        Silu u = silu(load(p.projected + u_at + c, inner - c));
-        store(d_projected + u_at + c, d * normed * u.slope, inner - c);
+      across(inner, [&](Index c, Index n) {
+        Floats d = p.drop(load(d_gated + at + c, n), at + c);
+        Floats normed = moments.normed(load(attended + at + c, n));
+        Silu u = silu(load(p.projected + u_at + c, n));
+        store(d_projected + u_at + c, d * normed * u.slope, n);
         store(d_attended[i] + c, d * u.value);
-      }
+      });
       moments.backward(attended + at, d_attended[i], d_attended[i], inner);
     }
   }
@@ -166,8 +174,9 @@ struct Backward : Attention {
   void attend(Index head, float* d_projected) {
     activate(head, d_projected);
     for (Index i = 0; i < length; i++)
-      for (Index c = 0; c < p.width; c += LANES)
-        store(d_out[i] + c, load(d_attended[i] + head * p.width + c, p.width - c));
+      across(p.width, [&](Index c, Index n) {
+        store(d_out[i] + c, load(d_attended[i] + head * p.width + c, n));
+      });
     d_v.clear(length), d_k.clear(length);
     for_tiles([&](Index key, Index keys) { transpose(v[key], v.stride, keys, p.width, v_turned); },
               [&](Tile tile) { differentiate(tile); });
@@ -175,8 +184,9 @@ struct Backward : Attention {
     for (Index i = 0; i < length; i++) {
       for (Part part : {V, Q, K}) {
         float* slopes = d_projected + p.offset(start + i, part, head);
-        for (Index c = 0; c < p.width; c += LANES)
-          store(slopes + c, load(slopes + c, p.width - c) * load((*parts[part])[i] + c), p.width - c);
+        across(p.width, [&](Index c, Index n) {
+          store(slopes + c, load(slopes + c, n) * load((*parts[part])[i] + c), n);
+        });
       }
     }
   }

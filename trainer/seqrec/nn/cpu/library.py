@@ -28,7 +28,7 @@ _TARGETS = {
 }
 _FLAGS = [
     "-std=c++17",
-    "-O2",
+    "-O3",
     "-fno-math-errno",
     "-ffp-contract=fast",
     "-fopenmp",

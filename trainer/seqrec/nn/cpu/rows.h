@@ -9,13 +9,13 @@ struct Moments {
 
   Moments(const float* x, Index width, float eps) {
     Floats total{}, squares{};
-    for (Index c = 0; c < width; c += LANES) total += load(x + c, width - c);
-    mean = sum(total) / width;
-    for (Index c = 0; c < width; c += LANES) {
-      Floats centred = first_lanes(width - c) ? load(x + c, width - c) - mean : Floats{};
+    across(width, [&](Index c, Index n) { total += load(x + c, n); });
+    mean = sum(total) * (1.f / width);
+    across(width, [&](Index c, Index n) {
+      Floats centred = first_lanes(n) ? load(x + c, n) - mean : Floats{};
       squares += centred * centred;
-    }
-    scale = 1 / __builtin_sqrtf(sum(squares) / width + eps);
+    });
+    scale = 1 / __builtin_sqrtf(sum(squares) * (1.f / width) + eps);
   }
 
   Floats normed(Floats x) const { return (x - mean) * scale; }
@@ -23,15 +23,15 @@ struct Moments {
   // `d_x` may be `d_normed` itself.
   void backward(const float* x, const float* d_normed, float* d_x, Index width) const {
     Floats total{}, along{};
-    for (Index c = 0; c < width; c += LANES) {
-      Floats d = load(d_normed + c, width - c);
-      total += d, along += d * normed(load(x + c, width - c));
-    }
-    float mean_d = sum(total) / width, mean_along = sum(along) / width;
-    for (Index c = 0; c < width; c += LANES) {
-      Floats d = load(d_normed + c, width - c) - mean_d;
-      store(d_x + c, (d - normed(load(x + c, width - c)) * mean_along) * scale, width - c);
-    }
+    across(width, [&](Index c, Index n) {
+      Floats d = load(d_normed + c, n);
+      total += d, along += d * normed(load(x + c, n));
+    });
+    float mean_d = sum(total) * (1.f / width), mean_along = sum(along) * (1.f / width);
+    across(width, [&](Index c, Index n) {
+      Floats d = load(d_normed + c, n) - mean_d;
+      store(d_x + c, (d - normed(load(x + c, n)) * mean_along) * scale, n);
+    });
   }
 };
 
@@ -52,7 +52,7 @@ struct Dropout {
 
 inline float dot(const float* a, const float* b, Index width) {
   Floats total{};
-  for (Index c = 0; c < width; c += LANES) total += load(a + c, width - c) * load(b + c, width - c);
+  across(width, [&](Index c, Index n) { total += load(a + c, n) * load(b + c, n); });
   return sum(total);
 }
 

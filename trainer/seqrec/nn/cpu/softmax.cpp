@@ -14,35 +14,48 @@ struct Picked {
   bool unit;
   float scale;
   Matrix vectors, gradients;
-  std::vector<float> factors, radial;
+  std::vector<float> factors, squares, along;
 
   Picked(const float* table, Index width, bool unit, float scale, Index most)
       : table(table), width(width), unit(unit), scale(scale),
         vectors(round_up(most, 16), width), gradients(round_up(most, 16), width),
-        factors(most, scale), radial(most) {}
+        factors(most, scale), squares(most), along(most) {}
 
   void pick(const Index* rows, Index count) {
+    // In separate passes, so that no row waits for the sum and the root of the one before.
     for (Index i = 0; i < count; i++) {
       prefetch(table + rows[std::min(i + 8, count - 1)] * width, width);
       const float* row = table + rows[i] * width;
-      if (unit) {
-        float squares = dot(row, row, width);
-        factors[i] = scale / __builtin_sqrtf(std::max(squares, LEAST_SQUARES));
-        radial[i] = squares < LEAST_SQUARES ? 0 : 1 / (scale * scale);
-      }
-      for (Index c = 0; c < width; c += LANES)
-        store(vectors[i] + c, load(row + c, width - c) * factors[i]);
+      float* vector = vectors[i];
+      Floats total{};
+      across(width, [&](Index c, Index n) {
+        Floats x = load(row + c, n);
+        store(vector + c, x), total += x * x;
+      });
+      squares[i] = sum(total);
+    }
+    for (Index i = 0; i < count; i++) {
+      if (unit) factors[i] = scale / __builtin_sqrtf(std::max(squares[i], LEAST_SQUARES));
+      along[i] = 0;
+    }
+    for (Index i = 0; i < count; i++) {
+      float *vector = vectors[i], factor = factors[i];
+      for (Index c = 0; c < width; c += LANES) store(vector + c, load(vector + c) * factor);
     }
   }
 
   // The gradients of the table's rows. A direction's has no part along the direction itself.
   void hand_over(float* out, Index count) {
-    for (Index i = 0; i < count; i++) {
-      float along = unit ? dot(gradients[i], vectors[i], vectors.stride) * radial[i] : 0;
-      for (Index c = 0; c < width; c += LANES) {
-        Floats d = load(gradients[i] + c) - load(vectors[i] + c) * along;
-        store(out + i * width + c, d * factors[i], width - c);
-      }
+    for (Index i = 0; unit && i < count; i++)
+      if (squares[i] >= LEAST_SQUARES) along[i] = dot(gradients[i], vectors[i], vectors.stride);
+    float per_square = 1 / (scale * scale);
+    for (Index i = 0; i < count; i++, out += width) {
+      const float *gradient = gradients[i], *vector = vectors[i];
+      float radial = along[i] * per_square, factor = factors[i];
+      __builtin_prefetch(out + 8 * width, 1);
+      across(width, [&](Index c, Index n) {
+        store(out + c, (load(gradient + c) - load(vector + c) * radial) * factor, n);
+      });
     }
   }
 };

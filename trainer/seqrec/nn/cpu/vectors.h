@@ -27,7 +27,19 @@ inline Vector load(const Element* from) {
   return v;
 }
 
-inline void store(float* to, Floats v) { memcpy(to, &v, sizeof v); }
+// Not by memcpy, after which the compiler would have to read every size and pointer again.
+inline void store(float* to, Floats v) {
+  typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
+  *reinterpret_cast<Unaligned*>(to) = v;
+}
+
+// Calls `step(column, lanes)` across a row. Only the last call has to mask.
+template <class Step>
+__attribute__((always_inline)) inline void across(Index width, Step step) {
+  Index column = 0;
+  for (; column + LANES <= width; column += LANES) step(column, LANES);
+  if (column < width) step(column, width % LANES);
+}
 
 inline Ints lane_numbers() {
   static constexpr int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -38,9 +50,12 @@ inline Ints first_lanes(Index count) { return lane_numbers() < int32_t(count); }
 
 // These loads and stores touch only the first `count` lanes, so that a row may have any width.
 #ifdef __AVX512F__
-inline __mmask16 mask(Index count) { return count >= LANES ? 0xffff : (1u << count) - 1; }
-inline Floats load(const float* from, Index count) { return _mm512_maskz_loadu_ps(mask(count), from); }
-inline void store(float* to, Floats v, Index count) { _mm512_mask_storeu_ps(to, mask(count), v); }
+inline Floats load(const float* from, Index count) {
+  return count >= LANES ? load(from) : _mm512_maskz_loadu_ps((1u << count) - 1, from);
+}
+inline void store(float* to, Floats v, Index count) {
+  count >= LANES ? store(to, v) : _mm512_mask_storeu_ps(to, (1u << count) - 1, v);
+}
 inline Floats splat(float x) { return _mm512_set1_ps(x); }
 inline Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 inline Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
@@ -67,17 +82,20 @@ inline float sum(Floats v) {
 inline Floats inverse(Floats x) { return 1.f / x; }
 #endif
 
-// Within e^±60, which keeps products clear of slow denormal numbers. A NaN stays one.
-inline Floats exponential(Floats x) {
-  x = smaller(splat(60), larger(splat(-60), x));
+// Within 2^±80, which keeps products clear of slow denormal numbers. A NaN stays one.
+inline Floats power_of_two(Floats x) {
+  x = smaller(splat(80), larger(splat(-80), x));
   // Adding 1.5·2²³ rounds to a whole number, which then lies in the lowest bits.
   constexpr float ROUNDER = 12582912.f;
-  Floats shifted = x * 1.44269504f + ROUNDER, twos = shifted - ROUNDER;
-  Floats r = x - twos * 0.693359375f + twos * 2.12194440e-4f;
-  Floats series = r * (1.f / 720) + 1.f / 120;
-  series = ((((series * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f) * r + 1.f) * r + 1.f;
-  return series * Floats((Ints(shifted) + 127) << 23);
+  Floats shifted = x + (ROUNDER + 127), r = x - (shifted - (ROUNDER + 127)), rr = r * r;
+  // A fit to 2^r for |r| ≤ ½, with a relative error under 2e-7.
+  Floats fit = ((r * 0.001321870f + 0.009671744f) * rr + (r * 0.055508935f + 0.240222373f)) * rr + (r * 0.693146855f + 1.f);
+  return fit * Floats(Ints(shifted) << 23);
 }
+
+constexpr float LOG2_E = 1.44269504f;
+
+inline Floats exponential(Floats x) { return power_of_two(x * LOG2_E); }
 
 // Of positive numbers: x = 2ⁿ·m with m near 1, and ln m = 2·atanh((m - 1) / (m + 1)).
 inline Floats logarithm(Floats x) {
@@ -92,7 +110,7 @@ struct Silu {
 };
 
 inline Silu silu(Floats x) {
-  Floats sigmoid = inverse(1.f + exponential(-x)), value = x * sigmoid;
+  Floats sigmoid = inverse(1.f + power_of_two(x * -LOG2_E)), value = x * sigmoid;
   return {value, sigmoid + value * (1.f - sigmoid)};
 }
 
