@@ -1,9 +1,15 @@
-# One image for every stage. BASE_IMAGE needs Python 3.11 or 3.12, with venv.
+# One image for every stage. BASE_IMAGE needs apt, and Python 3.11 or 3.12 with venv and, for
+# cuda, its headers.
 ARG BASE_IMAGE=python:3.11.14-slim-bookworm
-
-FROM ${BASE_IMAGE} AS build
 # cuda or cpu. Torch's CUDA build brings its own libraries, so the node needs only the driver.
 ARG DEVICE=cuda
+
+FROM ${BASE_IMAGE} AS build
+# Debian drops a version when it publishes the next, so a pin would break the build.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
+ARG DEVICE
 # Where pip finds certificates, for a network that has its own.
 ARG PIP_CERT
 ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/source/constraints.txt PATH=/opt/seqrec/bin:$PATH
@@ -22,13 +28,21 @@ COPY pyproject.toml LICENSE ./
 # hadolint ignore=DL3013
 RUN mkdir -p trainer/seqrec pipelines && touch README.md pipelines/seqrec.yaml \
     && echo '__version__ = "0"' > trainer/seqrec/version.py \
-    && pip install '.[kubernetes,tensorboard]' && pip uninstall --yes seqrec
+    && pip install ".[kubernetes,tensorboard,fbgemm-$DEVICE]" && pip uninstall --yes seqrec
 COPY README.md ./
 COPY pipelines/seqrec.yaml pipelines/
 COPY trainer trainer
 RUN pip wheel --no-deps --wheel-dir /wheel . && pip install --no-deps --prefix /package /wheel/*.whl
+# The CPU kernels are compiled into the package now, so that they need no compiler later.
+RUN PYTHONPATH=$(echo /package/lib/python3*/site-packages) python -m seqrec.nn.cpu.library
 
 FROM ${BASE_IMAGE}
+ARG DEVICE
+# Triton compiles its launcher when it first runs.
+# hadolint ignore=DL3008
+RUN if [ "$DEVICE" = cuda ]; then apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*; fi
 RUN useradd --uid 65532 --user-group --home-dir /tmp --no-log-init seqrec
 COPY --from=build /opt/seqrec /opt/seqrec
 COPY --from=build /package /opt/seqrec

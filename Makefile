@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PIP_INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+TORCH_BUILD := $(BIN)/python -W ignore -c 'import torch; print("cuda" if torch.version.cuda else "cpu")'
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --dist worksteal
 
 IMAGE ?= seqrec:latest
 STORE ?= s3://seqrec
@@ -12,27 +15,34 @@ PARTS ?= overlays/kubeflow monitoring
 # The first that works: a docker without its daemon does not.
 BUILDER ?= $(shell for tool in docker podman buildah; do $$tool info >/dev/null 2>&1 && echo $$tool && break; done)
 
-.PHONY: setup run test test-integration test-cluster lint bench image push deploy pipeline
+.PHONY: setup run test test-integration test-cluster test-gpu lint bench image push deploy pipeline
 
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[all]'
+	$(PIP_INSTALL) torch
+	$(PIP_INSTALL) --editable ".[all,fbgemm-$$($(TORCH_BUILD))]"
 	touch $@
 
 run: setup
 	$(BIN)/seqrec run
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST) --numprocesses auto --maxprocesses 4
 
 test-integration: setup
 	tests/integration/install-services
-	$(BIN)/pytest -m 'integration$(if $(QUICK), and not lengthy)' --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'integration$(if $(QUICK), and not lengthy)' --numprocesses 2
 
 test-cluster: setup
 	tests/cluster/run
+
+test-gpu: setup
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit( \
+		f"make test-gpu needs a GPU, and torch {torch.__version__} sees none.")'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/gpu.py
 
 lint: setup
 	$(BIN)/ruff check .
@@ -44,6 +54,8 @@ lint: setup
 bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/ratings.py
 	$(BIN)/python benchmarks/elastic.py
 	$(BIN)/python benchmarks/shop.py
 	$(BIN)/python benchmarks/nights.py
