@@ -1,0 +1,1 @@
+"""Triton kernels. Ask `checks.usable` before importing one: Triton may be missing."""
