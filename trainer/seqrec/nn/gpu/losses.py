@@ -75,7 +75,8 @@ def _paired(queries: Tensor, keys: Tensor) -> Tensor:
 
 def _splits(programs: int, tiles: int) -> int:
     """Among how many programs a sum over these tiles is shared. Torch adds up their parts."""
-    return max(1, min(tiles, _PROGRAMS // max(1, programs)))
+    # Two tiles for each, so that the small shapes of the checks go round the kernels' loops too.
+    return max(1, min((tiles + 1) // 2, _PROGRAMS // max(1, programs)))
 
 
 class _LogSumExp(torch.autograd.Function):

@@ -63,7 +63,7 @@ def plain_attention(
 
 def full_softmax_samples(dtype: torch.dtype, width: int) -> Iterator[Arguments]:
     draw = _Draws()
-    for targets, items in ((70, 150), (1, 3)):
+    for targets, items in ((130, 150), (1, 3)):
         queries, keys = draw.rows(dtype, targets, width), draw.rows(dtype, items, width)
         yield queries, keys, draw.below(items, targets)
 
@@ -76,9 +76,9 @@ def sampled_softmax_samples(dtype: torch.dtype, width: int) -> Iterator[Argument
     draw, targets, items = _Draws(), 75, 90
     for log_q in (draw.normal(items), None):
         queries, keys = draw.rows(dtype, targets, width), draw.rows(dtype, items, width)
-        excluded = draw.below(4, 2, 40, 45) == 0
+        excluded = draw.below(4, 2, 40, 70) == 0
         excluded[0, 1] = True
-        yield queries, keys, draw.below(items, targets), draw.below(items, 2, 45), excluded, log_q
+        yield queries, keys, draw.below(items, targets), draw.below(items, 2, 70), excluded, log_q
 
 
 def plain_sampled_softmax(
