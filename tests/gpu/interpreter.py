@@ -11,9 +11,13 @@ def start():
     import triton.language as tl
     from triton.runtime import interpreter
 
-    # It spends most of its time patching the language at each call, and undoing that.
+    # It spends most of its time patching the language at each call, and testing for overflows
+    # that it reports only when debugging.
     interpreter._patch_lang = cache(interpreter._patch_lang)
     interpreter._LangPatchScope.restore = lambda _: None
+    interpreter.interpreter_builder.options = interpreter.InterpreterOptions(
+        sanitize_overflow=False
+    )
 
     # It keeps bfloat16 in integers, which it would multiply as such, and it truncates to them.
     builder = interpreter.InterpreterBuilder

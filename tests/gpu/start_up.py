@@ -34,9 +34,14 @@ def asked_twice(fault):
     from seqrec.nn.gpu import attention_kernels, loss_kernels
 
     diagonal_sums, logits = attention_kernels._diagonal_sums, loss_kernels._logits
+    store = loss_kernels.store_span
     kernel, patch = {
-        # Only the position bias's gradient is wrong.
+        # The values are right in these two.
         "gradient": (
+            "full_softmax",
+            mock.patch.object(loss_kernels, "store_span", lambda x, *rest: store(x * 1.02, *rest)),
+        ),
+        "bias": (
             "hstu_attention",
             mock.patch.object(
                 attention_kernels, "_diagonal_sums", lambda tile: diagonal_sums(tile)[::-1]
@@ -55,7 +60,7 @@ def asked_twice(fault):
     with afresh() as warnings, patch:
         if fault == "missing":
             sys.modules.pop("seqrec.nn.gpu.losses", None), sys.modules.pop(loss_kernels.__name__)
-        answers = [checks.usable(kernel, torch.device("cpu"), torch.float32, 8) for _ in range(2)]
+        answers = [checks.usable(kernel, torch.device("cpu"), torch.float16, 8) for _ in range(2)]
         return answers, warnings()
 
 

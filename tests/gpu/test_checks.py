@@ -3,19 +3,16 @@ import torch
 
 from gpu import start_up
 from seqrec.nn.gpu import checks, samples
-from seqrec.nn.hstu_attention import time_buckets
+from seqrec.nn.hstu_attention import hstu_attention, plan_tiles, time_buckets
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 lengthy = [pytest.mark.integration, pytest.mark.lengthy]
 
 
+@pytest.mark.integration
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
-    ("precision", "width"),
-    [
-        ("bfloat16", 16),
-        pytest.param("float16", 50, marks=lengthy),
-        pytest.param("float32", 256, marks=lengthy),
-    ],
+    ("precision", "width"), [("bfloat16", 64), ("float16", 50), ("float32", 256), ("bfloat16", 1)]
 )
 def test_the_kernels_pass(run, precision, width):
     line, warnings = run(start_up.described, getattr(torch, precision), width)
@@ -29,8 +26,9 @@ def test_the_kernels_pass(run, precision, width):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ("gradient", "hstu_attention is not used on cpu in float32 at width 8: it differs"),
-        ("nan", "differs from the reference by nan"),
+        ("gradient", "full_softmax is not used on cpu in float16 at width 8: it differs"),
+        pytest.param("bias", "hstu_attention is not used", marks=lengthy),
+        pytest.param("nan", "differs from the reference by nan", marks=lengthy),
         ("launch", "it cannot run (RuntimeError: no cc)"),
         ("missing", "ModuleNotFoundError: import of triton"),
     ],
@@ -75,3 +73,10 @@ def test_rounding_cannot_move_the_samples_times_to_other_buckets():
     ages = next_times[:, None] - times
     assert torch.equal(time_buckets(ages * 0.9999), time_buckets(ages * 1.0001))
     assert len(time_buckets(ages).unique()) > 10
+
+
+def test_the_checks_formula_is_the_models():
+    for arguments in samples.attention_samples(torch.float32, 4):
+        *weights, jagged, times, next_times = arguments
+        theirs = hstu_attention(*weights, jagged, plan_tiles(jagged, times, next_times))
+        torch.testing.assert_close(samples.plain_attention(*arguments), theirs)

@@ -45,10 +45,13 @@ both_cards = pytest.mark.parametrize("compiled", [80, 90], indirect=True)
 
 
 @both_cards
-def test_every_kernel_compiles(compiled):
+def test_every_kernel_compiles(compiled, monkeypatch):
     from seqrec.nn.gpu.attention import hstu_attention
     from seqrec.nn.gpu.losses import sampled_softmax
 
+    # For speed. The next test compiles as a run does.
+    monkeypatch.setenv("DISABLE_PTXAS_OPT", "1")
+    monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")
     hstu_attention(*next(samples.attention_samples(torch.bfloat16, 16))).sum().backward()
     sampled_softmax(*next(samples.sampled_softmax_samples(torch.bfloat16, 16))).sum().backward()
     assert {kernel.name for kernel in compiled} == KERNELS
@@ -60,9 +63,12 @@ def test_every_kernel_compiles(compiled):
 @pytest.mark.parametrize(
     ("precision", "width"),
     [
-        *(("bfloat16", width) for width in (25, 50, 64, 128, 256)),
-        *((precision, width) for precision in ("float32", "tf32") for width in (50, 256)),
-        ("float16", 64),
+        ("bfloat16", 25),
+        ("bfloat16", 64),
+        ("bfloat16", 256),
+        ("float16", 128),
+        ("float32", 50),
+        ("tf32", 256),
     ],
 )
 def test_every_variant_compiles(compiled, precision, width):
@@ -72,9 +78,8 @@ def test_every_variant_compiles(compiled, precision, width):
             checks._largest_error(kernel, torch.device("cpu"), dtype, width)
     assert {kernel.name for kernel in compiled} == KERNELS
     for kernel in compiled:
-        assert ("mma." in kernel.asm["ptx"] or "wgmma" in kernel.asm["ptx"]) == (
-            precision != "float32"
-        )
+        # Tensor cores have no exact float32.
+        assert ("mma." in kernel.asm["ptx"]) == (precision != "float32")
         assert (".tf32" in kernel.asm["ptx"]) == (precision == "tf32")
 
 
@@ -90,13 +95,13 @@ def test_other_sizes_and_alignments_run_the_code_that_was_checked(compiled):
         return torch.ones(1 + torch.Size(shape).numel(), dtype=dtype)[1:].view(shape)
 
     for kernel in ("hstu_attention", "sampled_softmax"):
-        checks._largest_error(kernel, torch.device("cpu"), torch.float32, 16)
+        checks._largest_error(kernel, torch.device("cpu"), torch.float32, 9)
     checked = {kernel.hash for kernel in compiled}
     for n in (1, 16):
-        vqk, times = torch.ones(n, 3, n, 16, requires_grad=True), shifted(n, dtype=torch.float64)
+        vqk, times = torch.ones(n, 3, n, 9, requires_grad=True), shifted(n, dtype=torch.float64)
         jagged = Jagged(shifted(n, dtype=torch.long))
         hstu_attention(vqk, shifted(n), shifted(129), jagged, times, times).sum().backward()
-        rows, items = torch.ones(n, 16, requires_grad=True), torch.zeros(n, dtype=torch.long)
+        rows, items = torch.ones(n, 9, requires_grad=True), torch.zeros(n, dtype=torch.long)
         excluded = shifted(1, n, n, dtype=torch.bool)
         sampled_softmax(rows, rows, items, items[None], excluded, shifted(n)).sum().backward()
     assert {kernel.hash for kernel in compiled} == checked

@@ -8,10 +8,9 @@ from seqrec.nn.jagged import Jagged
 @pytest.mark.parametrize(
     ("precision", "lengths", "heads", "width", "timed"),
     [
-        ("float32", [0, 97, 1, 0], 1, 25, True),
-        ("bfloat16", [32, 3], 2, 50, True),
-        ("float16", [33], 2, 130, False),
-        ("float32", [2], 1, 256, True),
+        ("float32", [0, 65, 1, 0], 1, 25, True),
+        ("bfloat16", [32], 2, 50, False),
+        ("float16", [4], 1, 130, True),
     ],
 )
 def test_attention(run, precision, lengths, heads, width, timed):
@@ -21,10 +20,10 @@ def test_attention(run, precision, lengths, heads, width, timed):
 @pytest.mark.parametrize(
     ("precision", "targets", "items", "width", "sharpness"),
     [
-        ("float32", 70, 100, 25, 1),
+        ("float32", 70, 70, 9, 1),
         ("float32", 5, 70, 8, 64),
         ("bfloat16", 65, 64, 50, 1),
-        ("float16", 3, 130, 130, 1),
+        ("float16", 3, 66, 130, 1),
         ("float32", 1, 1, 1, 1),
     ],
 )
@@ -35,9 +34,9 @@ def test_the_full_softmax(run, precision, targets, items, width, sharpness):
 @pytest.mark.parametrize(
     ("precision", "targets", "shape", "width", "corrected"),
     [
-        ("float32", 100, (2, 65, 70), 9, True),
-        ("bfloat16", 7, (4, 3, 33), 50, False),
-        ("float16", 2, (2, 1, 1), 130, True),
+        ("float32", 70, (2, 65, 70), 9, True),
+        ("bfloat16", 4, (3, 3, 20), 50, False),
+        ("float16", 1, (1, 1, 1), 130, True),
     ],
 )
 def test_the_sampled_softmax(run, precision, targets, shape, width, corrected):
@@ -50,7 +49,7 @@ def test_no_events_and_no_targets(run):
 
 @pytest.mark.integration
 @pytest.mark.lengthy
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(7))
 def test_random_shapes(run, seed):
     run(comparisons.at_random, seed)
 

@@ -46,12 +46,13 @@ def sampled_softmax(
             f"and negatives of {list(negatives.shape)}."
         )
     # One look-up, so that the keys' gradient is scattered once, and in the keys' own precision.
-    rows, sizes = torch.cat([targets, negatives.flatten()]), [len(targets), negatives.numel()]
-    own, others = keys.index_select(0, rows).to(dtype).split(sizes)
+    # The negatives come first: at another alignment, Triton would compile its kernels again.
+    rows, sizes = torch.cat([negatives.flatten(), targets]), [negatives.numel(), len(targets)]
+    others, own = keys.index_select(0, rows).to(dtype).split(sizes)
     queries = queries.to(dtype)
     positive, shifts = _paired(queries, own), None
     if log_q is not None:
-        own_shifts, shifts = log_q.detach().index_select(0, rows).float().split(sizes)
+        shifts, own_shifts = log_q.detach().index_select(0, rows).float().split(sizes)
         positive = positive - own_shifts
     others, excluded = others.unflatten(0, (groups, count)), excluded.bool().contiguous()
     log_sums = _LogSumExp.apply(queries, others, shifts, excluded.view(torch.uint8), _SAMPLED_TILE)
@@ -69,7 +70,7 @@ def _operands(queries: Tensor, keys: Tensor, targets: Tensor) -> torch.dtype:
 
 
 def _paired(queries: Tensor, keys: Tensor) -> Tensor:
-    """From the operands as the kernels see them, so that rounding cannot make a loss negative."""
+    """From the operands as the kernels see them, so that a target is rounded as its rivals are."""
     return (queries.float() * keys.float()).sum(-1)
 
 
