@@ -7,14 +7,19 @@ baseline would flatter the model.
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+
+from torch import Tensor
 
 from seqrec.tasks.next_item.favourites import Favourites
 from seqrec.tasks.next_item.metrics import GOAL
 from seqrec.tasks.next_item.parts import Part
 from seqrec.tasks.next_item.popular import LastWeek, RecentlyPopular
 from seqrec.tasks.next_item.prepared import Prepared
-from seqrec.tasks.next_item.ranking import Catalogue, Ranker, Scorer
+from seqrec.tasks.next_item.ranking import Catalogue, Queries, Ranker, Scorer
 from seqrec.tasks.next_item.related import MOST_EASE_ITEMS, Ease, ItemToItem
+from seqrec.tasks.next_item.scores import Scores, Shared
 
 POPULARITY = ("most_popular", "recently_popular")
 # In horizons.
@@ -55,11 +60,15 @@ def fit_parts(prepared: Prepared) -> dict[str, Part]:
     return parts
 
 
+def parts_of(prepared: Prepared) -> dict[str, Part]:
+    """Preprocess fits them under the time split, where the blend needs them as well."""
+    return prepared.parts() or fit_parts(prepared)
+
+
 def baselines(prepared: Prepared) -> dict[str, Ranker]:
-    popularity = prepared.catalogue.popularity()
     scorers: dict[str, Scorer] = {
-        "most_popular": lambda queries: popularity.repeat(len(queries), 1),
-        **prepared.parts(),
+        "most_popular": lambda queries: prepared.catalogue.popularity.for_queries(len(queries)),
+        **parts_of(prepared),
         "recently_popular": RecentlyPopular(prepared.scored),
     }
     catalogue, repeats = prepared.catalogue, prepared.facts.repeats
@@ -67,5 +76,17 @@ def baselines(prepared: Prepared) -> dict[str, Ranker]:
 
 
 def untied(catalogue: Catalogue, scorer: Scorer, repeats: bool) -> Ranker:
-    tie_break = catalogue.popularity() * _TIE_BREAK
-    return Ranker(catalogue, lambda queries: scorer(queries) + tie_break, repeats)
+    tie_break = catalogue.popularity.values * _TIE_BREAK
+
+    @lru_cache(maxsize=1)
+    def untie(shared: Shared) -> Shared:
+        return Shared(shared.values + tie_break)
+
+    def score(queries: Queries) -> Scores:
+        scores = scorer(queries)
+        if isinstance(scores, Tensor):
+            return scores.double().add_(tie_break)
+        values = scores.values + tie_break[scores.items]
+        return replace(scores, shared=untie(scores.shared), values=values)
+
+    return Ranker(catalogue, score, repeats)

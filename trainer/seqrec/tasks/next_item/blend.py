@@ -1,13 +1,26 @@
 """A weighted sum of the network's scores and simpler ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
+import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
 from seqrec.tasks.next_item.ranking import Queries, Scorer
+from seqrec.tasks.next_item.scores import (
+    Scores,
+    Shared,
+    Sparse,
+    add_to_table,
+    at,
+    constant,
+    dense,
+    put,
+    union,
+)
 
 NETWORK = "network"
 _SQUASH = 0.3
@@ -21,20 +34,30 @@ class BlendWeights(BaseModel):
     had_bias: float
 
 
-def feature(name: str, scores: Tensor) -> Tensor:
+def feature(name: str, scores: Scores) -> Scores:
     """On one scale for all users, with a few large scores kept from ruling the sum."""
-    scores = scores.float()
     if name == NETWORK:
-        return scores.log_softmax(1)
-    size = scores.square().mean(1, keepdim=True).sqrt().clamp(min=1e-12)
-    return scores.mul(_SQUASH / size).asinh_()
+        table = dense(scores).float()
+        return torch.log_softmax(table, 1, out=table)
+    if isinstance(scores, Sparse) and not len(scores.pairs):
+        return _squashed_shared(scores.shared).for_queries(len(scores))
+    if isinstance(scores, Sparse) and scores.shared.is_zero:
+        items, values = len(scores.shared), scores.values.float()
+        squares = np.bincount(scores.owners, values.square().numpy())[scores.owners]
+        values = _squashed(values, torch.from_numpy(squares / items).float())
+        return replace(scores, shared=constant(items, 0, torch.float32), values=values)
+    table = dense(scores).float()
+    return _squashed(table, table.square().mean(1, keepdim=True))
 
 
-def had_mask(queries: Queries) -> Tensor:
-    histories = queries.histories
-    had = torch.zeros(len(histories), len(histories.vocabulary), dtype=torch.bool)
-    had[histories.owners, histories.items] = True
-    return had
+def _squashed(values: Tensor, mean_square: Tensor) -> Tensor:
+    return values.mul(_SQUASH / mean_square.sqrt().clamp(min=1e-12)).asinh_()
+
+
+@lru_cache(maxsize=4)
+def _squashed_shared(shared: Shared) -> Shared:
+    values = shared.values.float()
+    return Shared(_squashed(values, values.square().mean()))
 
 
 @dataclass(frozen=True)
@@ -42,13 +65,30 @@ class Blend:
     scorers: Mapping[str, Scorer]
     weights: BlendWeights
 
-    def __call__(self, queries: Queries) -> Tensor:
-        histories, weights = queries.histories, self.weights
-        had = torch.from_numpy(histories.owners), torch.from_numpy(histories.items)
-        scores = torch.zeros(len(histories), len(histories.vocabulary))
-        of_had = torch.full([len(histories.items)], weights.had_bias)
-        for name in weights.new:
-            values = feature(name, self.scorers[name](queries))
-            scores.add_(values, alpha=weights.new[name])
-            of_had.add_(values[had], alpha=weights.had[name])
-        return scores.index_put_(had, of_had)
+    def __call__(self, queries: Queries) -> Scores:
+        weights, had = self.weights, union(queries.histories.pairs())
+        features = {name: feature(name, self.scorers[name](queries)) for name in weights.new}
+        of_had = torch.full([len(had)], weights.had_bias)
+        for name, values in features.items():
+            of_had.add_(at(values, had), alpha=weights.had[name])
+        scores = _weighted_sum([(values, weights.new[name]) for name, values in features.items()])
+        return put(scores, had, of_had)
+
+
+def _weighted_sum(terms: list[tuple[Scores, float]]) -> Scores:
+    """It may be made in the first term's table."""
+    sparse = [(scores, weight) for scores, weight in terms if isinstance(scores, Sparse)]
+    if len(sparse) == len(terms):
+        pairs = union(*(scores.pairs for scores, _ in sparse))
+        values = torch.stack([at(scores, pairs) * weight for scores, weight in sparse]).sum(0)
+        shared = _shared_sum(*((scores.shared, weight) for scores, weight in sparse))
+        return Sparse(len(terms[0][0]), shared, pairs, values)
+    table = dense(terms[0][0]).mul_(terms[0][1])
+    for scores, weight in terms[1:]:
+        add_to_table(table, scores, weight)
+    return table
+
+
+@lru_cache(maxsize=2)
+def _shared_sum(*terms: tuple[Shared, float]) -> Shared:
+    return Shared(torch.stack([shared.values * weight for shared, weight in terms]).sum(0))

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from seqrec.tasks.next_item.blend import NETWORK, BlendWeights, feature, had_mask
+from seqrec.tasks.next_item.blend import NETWORK, BlendWeights, feature
 from seqrec.tasks.next_item.examples import Examples
 from seqrec.tasks.next_item.metrics import ideal_gain
+from seqrec.tasks.next_item.order import best
 from seqrec.tasks.next_item.ranking import Catalogue, Scorer, chunks
-from seqrec.tasks.next_item.sequences import rows_in
+from seqrec.tasks.next_item.scores import Scores, at, constant, put, summed, union
+from seqrec.tasks.next_item.sequences import Ints
 
 # From each scorer. The top of the list is all that anyone sees, so it is all that is fitted.
 _HAD_CANDIDATES = 20
@@ -38,7 +39,7 @@ def candidates(
     scorers: Mapping[str, Scorer], catalogue: Catalogue, examples: Examples, repeats: bool
 ) -> Candidates | None:
     """None if no example has a history to go on."""
-    rows = rows_in(catalogue.ids, examples.targets.vocabulary)
+    rows = catalogue.rows_of(examples.targets.vocabulary)
     generator, pieces = torch.Generator().manual_seed(0), []
     for which in chunks(examples.queries, len(catalogue)):
         chunk = examples.select(which)
@@ -47,23 +48,32 @@ def candidates(
         if not len(known):
             continue
         queries, targets = queries.select(known), chunk.targets.select(known)
-        had, values = had_mask(queries), [feature(n, s(queries)) for n, s in scorers.items()]
+        had = union(queries.histories.pairs())
+        values = [feature(name, scorer(queries)) for name, scorer in scorers.items()]
         shape = len(queries), _RANDOM_CANDIDATES
-        picks = [torch.randint(len(catalogue), shape, generator=generator)]
-        for left_out, count in ((had, _NEW_CANDIDATES), (~had, _HAD_CANDIDATES)):
-            k = min(count, len(catalogue))
-            picks += [each.masked_fill(left_out, _MASKED).topk(k).indices for each in values]
-        items = torch.hstack(picks).sort().values
-        gains, ideal = torch.zeros(had.shape), ideal_gain(targets.lengths, 10)
-        targets = targets.translate(catalogue.ids, rows)
-        gains[targets.owners, targets.items] = torch.from_numpy(1 / ideal[targets.owners]).float()
-        had = had.gather(1, items)
-        allowed = F.pad(items.diff() != 0, (1, 0), value=True) & (repeats | ~had)
-        features = torch.stack([each.gather(1, items) for each in values], -1)
-        pieces.append((features, had, allowed, gains.gather(1, items) * allowed))
+        picks = [torch.randint(len(catalogue), shape, generator=generator).numpy()]
+        picks += [_likeliest(each, had, len(catalogue)) for each in values]
+        items = np.sort(np.hstack(picks))
+        pairs = items + len(catalogue) * np.arange(len(queries))[:, None]
+        ideal, targets = ideal_gain(targets.lengths, 10), targets.translate(catalogue.ids, rows)
+        gains = summed(len(queries), len(catalogue), targets.pairs(), 1 / ideal[targets.owners])
+        is_had = torch.from_numpy(np.isin(pairs, had))
+        allowed = torch.from_numpy(np.diff(items, prepend=-1) != 0) & (repeats | ~is_had)
+        features = torch.stack([at(each, pairs) for each in values], -1)
+        pieces.append((features, is_had, allowed, at(gains, pairs).float() * allowed))
     if not pieces:
         return None
     return Candidates(list(scorers), *map(torch.cat, zip(*pieces, strict=True)))
+
+
+def _likeliest(scores: Scores, had: Ints, items: int) -> Ints:
+    """Each query's best new items, and its best among those that it has had."""
+    of_had = at(scores, had)
+    new, _ = best(put(scores, had, _MASKED), min(_NEW_CANDIDATES, items))
+    if isinstance(scores, Tensor):
+        put(scores, had, of_had)
+    masked = constant(items, _MASKED, torch.float32).for_queries(len(scores))
+    return np.hstack([new, best(put(masked, had, of_had), min(_HAD_CANDIDATES, items))[0]])
 
 
 def fit_weights(found: Candidates, names: Sequence[str]) -> BlendWeights:

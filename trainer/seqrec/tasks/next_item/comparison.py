@@ -11,7 +11,7 @@ from seqrec.errors import InputError
 from seqrec.tables.times import format_time
 from seqrec.tasks.next_item import reader
 from seqrec.tasks.next_item.config import Recipe
-from seqrec.tasks.next_item.examples import examples_in
+from seqrec.tasks.next_item.examples import describe_sample, examples_in
 from seqrec.tasks.next_item.overlap import TrainedOn
 from seqrec.tasks.next_item.saved import Description
 from seqrec.tasks.next_item.scoring import Scoring
@@ -49,4 +49,7 @@ def comparison(parts: list[Path], recipe: Recipe, models: Sequence[Registered]) 
             "The data has no user with both a history and a target that is new to the model(s). "
             "Give events from after their training."
         )
+    total, examples = len(examples), examples.capped(recipe.data.max_examples)
+    if len(examples) < total:
+        protocol += describe_sample("test", len(examples), total)
     return Scoring({"test": examples}, protocol)

@@ -11,12 +11,13 @@ from seqrec.contracts import Ask, Check, Example, Registered
 from seqrec.settings import GateSettings
 from seqrec.tasks.next_item.baselines import POPULARITY, baselines
 from seqrec.tasks.next_item.data_checks import check_data
+from seqrec.tasks.next_item.examples import describe_sample
 from seqrec.tasks.next_item.metrics import listed_items
 from seqrec.tasks.next_item.overlap import TrainedOn
 from seqrec.tasks.next_item.predictor import load
 from seqrec.tasks.next_item.prepared import Prepared
 from seqrec.tasks.next_item.ranking import Ranker
-from seqrec.tasks.next_item.saved import Description, Weights
+from seqrec.tasks.next_item.saved import Description
 from seqrec.tasks.next_item.scoring import Scoring
 from seqrec.tasks.next_item.sequences import UNKNOWN, Ints, Sequences, rows_in
 
@@ -32,6 +33,7 @@ _POPULARITY = ("head", "middle", "tail", "not in the vocabulary")
 _EXAMPLES_SHOWN = 5
 _ITEMS_SHOWN = 10
 _USERS_TRIED = 64
+_CPU = torch.device("cpu")
 
 
 class Evaluation(Scoring):
@@ -47,29 +49,31 @@ class Evaluation(Scoring):
             f"{seen}. A target stands behind all that it ties with, and one outside the "
             "vocabulary is a miss. The model and the baselines learn from training events alone.",
         )
+        for name in self.splits:
+            if total := prepared.drawn_from(name):
+                label = "validation" if name == "valid" else name
+                self.protocol += describe_sample(label, self.count(name), total)
 
     def variants(self, folder: Path, device: torch.device) -> dict[str, Ranker]:
         description = Description.open(folder)
         if description.blend is None:
             return {}
-        weights, repeats = Weights.open(folder, "scored", device), self._facts.repeats
-        return {
-            "network_alone": weights.ranker(None, repeats),
-            "blend_without_network": weights.ranker(description.blend_without_network, repeats),
-        }
+        blends = {"network_alone": None, "blend_without_network": description.blend_without_network}
+        return {name: self._shelf.ranker(folder, "scored", device, b) for name, b in blends.items()}
 
     def served(self, folder: Path) -> dict[str, Ranker]:
         """The network is tried alone too, because the rest of a blend could hide its ruin."""
-        blend, weights = Description.open(folder).blend, Weights.open(folder, "served")
-        rankers = {"model": weights.ranker(blend, self._facts.repeats)}
-        if blend:
-            rankers["network_alone"] = weights.ranker(None, self._facts.repeats)
-        return rankers
+        blend = Description.open(folder).blend
+        blends = {"model": blend, "network_alone": None} if blend else {"model": None}
+        return {name: self._shelf.ranker(folder, "served", _CPU, b) for name, b in blends.items()}
 
     def serving_fault(self, folder: Path) -> str | None:
-        if not all(
-            each.isfinite().all() for each in Weights.open(folder, "served").network.parameters()
-        ):
+        network = self._shelf.weights(folder, "served", _CPU).network
+        finite = all(np.isfinite(each.detach().numpy()).all() for each in network.parameters())
+        # The client loads its own.
+        del network
+        self._shelf.clear()
+        if not finite:
             return "Some of the served weights are not finite."
         client = load(folder, self._prepared.users_folder)
         users = client.users().gather_every(max(1, len(client.users()) // _USERS_TRIED))

@@ -1,6 +1,7 @@
 """Evaluation examples: a history, the time at which its list is made, and what followed."""
 
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,10 @@ from seqrec.tasks.next_item.ranking import Queries
 from seqrec.tasks.next_item.sequences import UNKNOWN, Ints, Sequences, rows_in
 from seqrec.tasks.next_item.splits import Window
 from seqrec.tasks.next_item.users import Users
+
+# Without `data.max_examples`, a set has as many users as make about this many scores.
+_MOST_SCORES = 5_000_000_000
+_FEWEST_IN_A_SAMPLE = 5000
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,17 @@ class Examples:
         if len(self) <= count:
             return self
         return self.select(np.linspace(0, len(self) - 1, count).astype(np.int64))
+
+    def capped(self, most: int | None) -> "Examples":
+        """At most this many, by a hash of their ids, so that every night draws much the same users.
+
+        With None, the larger the catalogue, the fewer.
+        """
+        most = most or max(_FEWEST_IN_A_SAMPLE, _MOST_SCORES // len(self.targets.vocabulary))
+        if len(self) <= most:
+            return self
+        digests = b"".join(blake2b(user.encode(), digest_size=8).digest() for user in self.users)
+        return self.select(np.sort(np.argsort(np.frombuffer(digests, ">u8"), kind="stable")[:most]))
 
     def keeping(self, targets: NDArray[np.bool_]) -> "Examples":
         """Without the other targets, and the examples that then have none."""
@@ -61,6 +77,13 @@ class Examples:
         )
 
 
+def describe_sample(name: str, drawn: int, total: int) -> str:
+    return (
+        f" The {name} figures are for {drawn:,} of {total:,} users, drawn by a hash of their ids "
+        "(data.max_examples)."
+    )
+
+
 def examples_in(
     users: Users, window: Window, repeats: bool, retired: pl.Series | None = None
 ) -> tuple[Examples, Json]:
@@ -71,7 +94,7 @@ def examples_in(
     targets = inside.where((window.before > 0)[inside.owners]).first_of_each_item()
     if retired is not None:
         targets = targets.where(rows_in(retired, targets.vocabulary)[targets.items] == UNKNOWN)
-    repeated = np.isin(targets.pairs(), before.pairs())
+    repeated = targets.among(before)
     examples = Examples(users.ids, Queries(before, window.as_of), targets)
     examples = examples.keeping(~repeated | repeats)
     return examples, {

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from seqrec.tasks.next_item.ranking import Queries
+from seqrec.tasks.next_item.scores import Scores, summed
 from seqrec.tasks.next_item.sequences import Floats, Sequences
 
 # An item that the user has had stays above the ties of those that they have not.
@@ -30,8 +29,7 @@ class Favourites:
     def refitted(self, events: Sequences) -> Self:
         return self
 
-    def __call__(self, queries: Queries) -> Tensor:
+    def __call__(self, queries: Queries) -> Scores:
         histories = queries.histories.once_per_basket() if self.timed else queries.histories
-        shape = len(histories), len(histories.vocabulary)
         weights = fading(histories, self.half_life)
-        return torch.from_numpy(np.bincount(histories.pairs(), weights, np.prod(shape))).view(shape)
+        return summed(len(histories), len(histories.vocabulary), histories.pairs(), weights)

@@ -70,5 +70,7 @@ def summarize(rows: pl.DataFrame) -> Metrics:
 
 
 def listed_items(rows: pl.DataFrame) -> int:
-    listed = rows["top"].to_numpy().ravel()
-    return int(np.count_nonzero(np.bincount(listed[listed >= 0])))
+    # The last place is for the -1 that fills up a list.
+    listed = np.zeros(rows["catalogue"][0] + 1 if len(rows) else 1, bool)
+    listed[rows["top"].to_numpy().ravel()] = True
+    return int(np.count_nonzero(listed[:-1]))

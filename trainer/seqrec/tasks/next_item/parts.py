@@ -1,12 +1,14 @@
 """Simple scorers that can be stored: the baselines, and the parts of a blend."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load_file, save_file
 
 from seqrec.tasks.next_item.favourites import Favourites
 from seqrec.tasks.next_item.popular import LastWeek
@@ -30,18 +32,28 @@ class Part(Scorer, Protocol):
         """With the same settings, on other events."""
 
 
+@contextmanager
+def usual_permissions(path: Path) -> Iterator[Path]:
+    """`save_file` copies no tensor, unlike `save`, but only its owner could read its file."""
+    path.touch()
+    mode = path.stat().st_mode
+    yield path
+    path.chmod(mode)
+
+
 def save_parts(parts: Mapping[str, Part], path: Path) -> None:
     arrays = {
-        f"{name}.{field}": np.array(value, order="C")
+        f"{name}.{field.name}": np.asarray(getattr(part, field.name), order="C")
         for name, part in parts.items()
-        for field, value in vars(part).items()
+        for field in fields(_KINDS[name])
     }
-    path.write_bytes(save(arrays))
+    with usual_permissions(path):
+        save_file(arrays, path)
 
 
 def load_parts(path: Path) -> dict[str, Part]:
-    fields: dict[str, dict[str, Any]] = defaultdict(dict)
+    stored: dict[str, dict[str, Any]] = defaultdict(dict)
     for key, array in load_file(path).items():
         name, field = key.split(".")
-        fields[name][field] = array if array.ndim else array.item()
-    return {name: kind(**fields[name]) for name, kind in _KINDS.items() if name in fields}
+        stored[name][field] = array if array.ndim else array.item()
+    return {name: kind(**stored[name]) for name, kind in _KINDS.items() if name in stored}

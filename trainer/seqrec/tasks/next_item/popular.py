@@ -1,14 +1,15 @@
 """Scorers that give everyone the same list."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from seqrec.tasks.next_item.ranking import Queries
-from seqrec.tasks.next_item.sequences import Floats, Sequences
+from seqrec.tasks.next_item.scores import Scores, Shared, empty_table
+from seqrec.tasks.next_item.sequences import Floats, Ints, Sequences
 
 _RECENT_SECONDS = 7 * 86400
 
@@ -17,15 +18,23 @@ class RecentlyPopular:
     """Counts in the week before `as_of`, or in the last week of training if that is earlier."""
 
     def __init__(self, training: Sequences) -> None:
-        order = np.argsort(training.times, kind="stable")
-        self._times, self._items = training.times[order], training.items[order]
-        self._catalogue = len(training.vocabulary)
+        self._training, self._end = training, training.times.max()
+        self._last_week = LastWeek.refitted(training)
 
-    def __call__(self, queries: Queries) -> Tensor:
-        ends, which = np.unique(np.minimum(queries.as_of, self._times[-1]), return_inverse=True)
-        spans = np.searchsorted(self._times, np.stack([ends - _RECENT_SECONDS, ends], 1), "right")
-        counts = [np.bincount(self._items[a:b], minlength=self._catalogue) for a, b in spans]
-        return torch.from_numpy(np.stack(counts)[which]).double()
+    @cached_property
+    def _by_time(self) -> tuple[Floats, Ints]:
+        order = np.argsort(self._training.times)
+        return self._training.times[order], self._training.items[order]
+
+    def __call__(self, queries: Queries) -> Scores:
+        if queries.as_of.min() >= self._end:
+            return self._last_week(queries)
+        (times, items), ends = self._by_time, np.minimum(queries.as_of, self._end)
+        spans = np.searchsorted(times, np.stack([ends - _RECENT_SECONDS, ends], 1), "right")
+        table = empty_table(len(queries), len(self._training.vocabulary), torch.float64)
+        for row, (start, stop) in zip(table.numpy(), spans, strict=True):
+            row[:] = np.bincount(items[start:stop], minlength=len(row))
+        return table
 
 
 @dataclass(frozen=True)
@@ -39,5 +48,9 @@ class LastWeek:
         recent = events.where(events.times > events.times.max() - _RECENT_SECONDS)
         return cls(recent.item_counts().astype(np.float64))
 
-    def __call__(self, queries: Queries) -> Tensor:
-        return torch.from_numpy(self.counts).repeat(len(queries), 1)
+    @cached_property
+    def _shared(self) -> Shared:
+        return Shared(torch.from_numpy(self.counts))
+
+    def __call__(self, queries: Queries) -> Scores:
+        return self._shared.for_queries(len(queries))

@@ -10,7 +10,8 @@ import torch
 from torch.nn import functional as F
 
 from seqrec.contracts import Answer, Ask, Mask
-from seqrec.tasks.next_item.ranking import Queries, best
+from seqrec.tasks.next_item.order import best
+from seqrec.tasks.next_item.ranking import Queries
 from seqrec.tasks.next_item.saved import Description, Name, Weights
 from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, offsets_of, rows_in
 from seqrec.tasks.next_item.users import Users
@@ -92,8 +93,8 @@ class Predictor:
         scores[row] = -np.inf
         if allowed is not None:
             scores[~allowed] = -np.inf
-        rows, values = best(scores, min(k, len(scores)))
-        return self._listed(rows, values)
+        rows, values = best(scores[None], min(k, len(scores)))
+        return self._listed(rows[0], values[0])
 
     def _as_of(self, ask: Ask) -> float:
         if ask.as_of is not None:

@@ -1,5 +1,6 @@
 """The preprocessed data, as training and evaluation read it."""
 
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -18,6 +19,7 @@ SERVED = "served"
 EXAMPLES = "examples"
 FACTS = "facts.json"
 PARTS = "baselines.safetensors"
+DRAWN_FROM = "drawn_from.json"
 
 
 class Facts(BaseModel):
@@ -52,7 +54,8 @@ class Prepared:
         return self._folder / USERS
 
     def parts(self) -> dict[str, Part]:
-        return load_parts(self._folder / PARTS)
+        path = self._folder / PARTS
+        return load_parts(path) if path.exists() else {}
 
     def validation(self) -> Examples:
         return self.examples("valid")
@@ -61,6 +64,11 @@ class Prepared:
         """`valid`, which decides, `test`, and any further validation sets."""
         names = sorted(path.name for path in (self._folder / EXAMPLES).iterdir())
         return sorted(names, key=lambda name: (name != "valid", name != "test"))
+
+    def drawn_from(self, name: str) -> int | None:
+        """The number of examples of which this set is a sample, if it is one."""
+        path = self._folder / EXAMPLES / name / DRAWN_FROM
+        return json.loads(path.read_text()) if path.exists() else None
 
     def examples(self, name: str) -> Examples:
         folder = self._folder / EXAMPLES / name

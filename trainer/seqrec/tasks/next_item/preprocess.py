@@ -17,7 +17,16 @@ from seqrec.tasks.next_item.baselines import fit_parts
 from seqrec.tasks.next_item.config import HOLDOUT, DataSettings, Recipe
 from seqrec.tasks.next_item.examples import Examples, examples_in
 from seqrec.tasks.next_item.parts import save_parts
-from seqrec.tasks.next_item.prepared import EXAMPLES, FACTS, PARTS, SCORED, SERVED, Facts, Prepared
+from seqrec.tasks.next_item.prepared import (
+    DRAWN_FROM,
+    EXAMPLES,
+    FACTS,
+    PARTS,
+    SCORED,
+    SERVED,
+    Facts,
+    Prepared,
+)
 from seqrec.tasks.next_item.sequences import UNKNOWN, Sequences, rows_in
 from seqrec.tasks.next_item.splits import SplitKind, Window, split_log
 from seqrec.tasks.next_item.users import Users, is_timed
@@ -33,6 +42,16 @@ _HORIZONS_IN_A_LOG = 26
 def preprocess(
     parts: list[Path], recipe: Recipe, folder: Path, sides: Mapping[str, list[Path]]
 ) -> Json:
+    summary = _write_events(parts, recipe, folder, sides)
+    # Otherwise only evaluation needs them as a rule, and training does not have to wait.
+    if summary["split"] == "time":
+        save_parts(fit_parts(Prepared(folder)), folder / PARTS)
+    return summary
+
+
+def _write_events(
+    parts: list[Path], recipe: Recipe, folder: Path, sides: Mapping[str, list[Path]]
+) -> Json:
     data, events = recipe.data, reader.events(parts, recipe)
     timed = is_timed(events)
     split = _choose_split(data, timed)
@@ -46,20 +65,25 @@ def preprocess(
     training = users.histories.cut(users.histories.offsets[:-1], valid.before)
     retired = read_items(sides["retired"][0]).ids if "retired" in sides else None
     scored, served = (_vocabulary(each, data, retired) for each in (training, users.histories))
-    facts = _facts(users.histories, training, data, split, timed, (valid, test))
+    share = traits.repeat_share(training, timed)
+    facts = _facts(users.histories, training, data, split, timed, (valid, test), share)
     _check_training(scored, facts)
     users.save(folder / USERS)
     scored.save(folder / SCORED)
     served.save(folder / SERVED)
     (folder / FACTS).write_text(facts.model_dump_json())
-    summary: Json = {"split": split, **_decisions(training, facts, data)}
+    summary: Json = {"split": split, **_decisions(training, facts, data, share)}
     summary |= {"train": _sizes(scored), "refit": _sizes(served)}
 
     def keep(name: str, examples: Examples, counts: Json, own_users: Users | None = None) -> None:
-        examples.save(folder / EXAMPLES / name, own_users or users)
+        sample = examples.capped(data.max_examples)
+        sample.save(folder / EXAMPLES / name, own_users or users)
         if own_users:
             own_users.save(folder / EXAMPLES / name / USERS)
         summary[name] = counts | _cold_items(examples, scored)
+        if len(sample) < len(examples):
+            (folder / EXAMPLES / name / DRAWN_FROM).write_text(str(len(examples)))
+            summary[name]["examples_drawn"] = len(sample)
         if split == "time" and len(examples):
             summary[name]["after"] = format_time(examples.queries.as_of[0])
 
@@ -73,7 +97,6 @@ def preprocess(
             keep(label, *further_examples(name, own, users, (valid, test), facts, data, retired))
     keep("test", *examples_in(users, test, facts.repeats, retired))
     _check_validation(summary["valid"], facts)
-    save_parts(fit_parts(Prepared(folder)), folder / PARTS)
     return summary
 
 
@@ -96,10 +119,11 @@ def _facts(
     split: SplitKind,
     timed: bool,
     windows: tuple[Window, Window],
+    repeat_share: float,
 ) -> Facts:
     repeats, baskets = data.repeats, data.baskets
     if repeats is None:
-        repeats = traits.repeat_share(training, timed) > traits.MANY_REPEATS
+        repeats = repeat_share > traits.MANY_REPEATS
     if baskets and split != "time":
         log.warning("data.baskets is off under leave-one-out, where ties keep file order.")
     horizon = float(np.ptp(whole.times)) / _HORIZONS_IN_A_LOG
@@ -116,10 +140,9 @@ def _facts(
     )
 
 
-def _decisions(training: Sequences, facts: Facts, data: DataSettings) -> Json:
+def _decisions(training: Sequences, facts: Facts, data: DataSettings, share: float) -> Json:
     """In words, with the evidence for what the recipe left open."""
     repeats, baskets = ("on" if value else "off" for value in (facts.repeats, facts.baskets))
-    share = traits.repeat_share(training, facts.timed)
     if data.repeats is None:
         repeats += f", because {share:.0%} of the training events repeat an item of their user's"
     elif not facts.repeats and share > traits.MANY_REPEATS:
@@ -144,7 +167,9 @@ def _vocabulary(sequences: Sequences, data: DataSettings, retired: pl.Series | N
     rows = np.where(kept, np.cumsum(kept) - 1, UNKNOWN)
     sequences = sequences.translate(sequences.vocabulary.filter(kept), rows)
     enough = sequences.lengths >= data.min_user_events
-    return sequences.where(enough[sequences.owners])
+    if enough[sequences.lengths > 0].all():
+        return sequences
+    return sequences.where(np.repeat(enough, sequences.lengths))
 
 
 def _sizes(sequences: Sequences) -> Json:

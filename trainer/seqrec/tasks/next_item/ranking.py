@@ -1,7 +1,8 @@
 """The one interface through which models and baselines answer, in the user's own ids."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -13,11 +14,15 @@ from seqrec.contracts import Mask
 from seqrec.nn.devices import to_device
 from seqrec.tasks.next_item.metrics import COVERAGE_CUTOFF, metric_rows, new_item_columns
 from seqrec.tasks.next_item.network import Events, Network
-from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, rows_in
+from seqrec.tasks.next_item.order import best, ranks
+from seqrec.tasks.next_item.scores import Scores, Shared, dense, empty_table, put
+from seqrec.tasks.next_item.sequences import Floats, Ints, Sequences, rows_in
 
 # Limits on one chunk of queries, which keep memory flat however many users there are.
-_CHUNK_SCORES = 2**22
+_CHUNK_SCORES = 2**26
 _CHUNK_QUERIES = 64
+# The keys whose logits are made at once on a CPU, so that they stay in its cache.
+_SLICE_ITEMS = 4096
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Catalogue:
 
     ids: pl.Series
     counts: Ints
+    _translation: list[tuple[pl.Series, Ints]] = field(default_factory=list, repr=False)
 
     @classmethod
     def of(cls, sequences: Sequences) -> "Catalogue":
@@ -58,28 +64,51 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def popularity(self) -> Tensor:
+    @cached_property
+    def popularity(self) -> Shared:
         """Scores in (0, 1] in the order of the counts, with no two equal."""
-        order = np.argsort(np.argsort(-self.counts, kind="stable"))
-        return torch.from_numpy(1 - order / len(order))
+        places = np.empty(len(self), np.int64)
+        places[np.argsort(-self.counts, kind="stable")] = np.arange(len(self))
+        return Shared(torch.from_numpy(1 - places / len(places)))
+
+    def rows_of(self, vocabulary: pl.Series) -> Ints:
+        """The row of each of these items, or UNKNOWN."""
+        # Stored users all share one large vocabulary, so the last translation is worth keeping.
+        for known, rows in self._translation:
+            if known is vocabulary:
+                return rows
+        rows = np.arange(len(self)) if vocabulary is self.ids else rows_in(self.ids, vocabulary)
+        self._translation[:] = [(vocabulary, rows)]
+        return rows
 
 
 class Scorer(Protocol):
-    def __call__(self, queries: Queries) -> Tensor:
-        """[queries, items] The histories are in the catalogue's rows, and none is empty."""
+    def __call__(self, queries: Queries) -> Scores:
+        """The histories are in the catalogue's rows, and none is empty.
+
+        A full table is new, and the caller may change it.
+        """
 
 
 class NetworkScorer:
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._keys = network.keys().detach()
+        with torch.no_grad():
+            self._keys = network.keys().detach()
 
     @torch.no_grad()
     def __call__(self, queries: Queries) -> Tensor:
         events = Events.of(queries.histories.last(self._network.window), queries.as_of)
-        events = to_device(events, self._keys.device)
-        states = self._network.last(events)
-        return self._network.head.logits(self._network.head.queries(states), self._keys).cpu()
+        head, keys = self._network.head, self._keys
+        asked = head.queries(self._network.last(to_device(events, self._network.device)))
+        asked = asked.to(keys.device)
+        if len(queries) * len(keys) <= _CHUNK_QUERIES * _SLICE_ITEMS or not keys.is_cpu:
+            return head.logits(asked, keys).cpu()
+        table = empty_table(len(queries), len(keys), keys.dtype)
+        width = _CHUNK_QUERIES * _SLICE_ITEMS // min(len(queries), _CHUNK_QUERIES)
+        for columns, their_keys in zip(table.split(width, 1), keys.split(width), strict=True):
+            columns.copy_(head.logits(asked, their_keys))
+        return table
 
 
 @dataclass(frozen=True)
@@ -93,8 +122,6 @@ class Ranker:
 
     def __init__(self, catalogue: Catalogue, scorer: Scorer, repeats: bool) -> None:
         self.catalogue, self.scorer, self.repeats = catalogue, scorer, repeats
-        self._popularity = catalogue.popularity()
-        self._translation = catalogue.ids, np.arange(len(catalogue))
 
     def top(
         self,
@@ -108,10 +135,11 @@ class Ranker:
         items, scores = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
         new_only = np.full(len(queries), not self.repeats) if new_only is None else new_only
         for which, chunk, histories in self._score(queries):
-            _leave_out(chunk, histories.where(new_only[which][histories.owners]))
-            for row, query in zip(chunk.numpy(), which, strict=True):
+            chunk = _leave_out(chunk, histories.where(new_only[which][histories.owners]))
+            for row, query in enumerate(which):
                 if allowed and (mask := allowed[query]) is not None:
-                    row[~mask] = -np.inf
+                    chunk = dense(chunk)
+                    chunk.numpy()[row][~mask] = -np.inf
             items[which], scores[which] = best(chunk, k)
         return Lists(items, scores)
 
@@ -121,67 +149,47 @@ class Ranker:
         With repeats there are also those of new items, ranked as `top` does with `new_only`.
         """
         k = min(COVERAGE_CUTOFF, len(self.catalogue))
-        top, ranks = np.empty((len(queries), k), np.int64), np.empty((2, len(targets.items)))
-        rows = self._rows(targets.vocabulary)[targets.items]
+        top, found = np.empty((len(queries), k), np.int64), np.empty((2, len(targets.items)))
+        rows = self.catalogue.rows_of(targets.vocabulary)[targets.items]
 
-        def rank(which: Ints, chunk: Tensor, into: Floats) -> None:
-            for scores, query in zip(chunk.numpy(), which, strict=True):
-                own = slice(targets.offsets[query], targets.offsets[query + 1])
-                into[own] = _ranks(scores, rows[own])
+        def rank(which: Ints, chunk: Scores, into: Floats) -> None:
+            spans = list(map(slice, targets.offsets[which], targets.offsets[which + 1]))
+            for span, each in zip(spans, ranks(chunk, [rows[s] for s in spans]), strict=True):
+                into[span] = each
 
         for which, chunk, histories in self._score(queries):
             if not self.repeats:
-                _leave_out(chunk, histories)
+                chunk = _leave_out(chunk, histories)
             top[which] = best(chunk, k)[0]
-            rank(which, chunk, ranks[0])
+            rank(which, chunk, found[0])
             if self.repeats:
-                rank(which, _leave_out(chunk, histories), ranks[1])
-        metrics = metric_rows(ranks[0], targets.lengths, top, len(self.catalogue))
+                rank(which, _leave_out(chunk, histories), found[1])
+        metrics = metric_rows(found[0], targets.lengths, top, len(self.catalogue))
         if not self.repeats:
             return metrics
-        new = ~pl.Series(targets.pairs()).is_in(queries.histories.pairs()).to_numpy()
-        return metrics.with_columns(**new_item_columns(ranks[1][new], targets.where(new).lengths))
+        new = ~targets.among(queries.histories)
+        return metrics.with_columns(**new_item_columns(found[1][new], targets.where(new).lengths))
 
-    def _rows(self, vocabulary: pl.Series) -> Ints:
-        # Stored users all share one large vocabulary, so the last translation is worth keeping.
-        translation = self._translation
-        if translation[0] is not vocabulary:
-            translation = self._translation = vocabulary, rows_in(self.catalogue.ids, vocabulary)
-        return translation[1]
-
-    def _score(self, queries: Queries) -> Iterator[tuple[Ints, Tensor, Sequences]]:
+    def _score(self, queries: Queries) -> Iterator[tuple[Ints, Scores, Sequences]]:
         """Chunks: their queries, their scores and their histories in the catalogue's rows."""
-        rows = self._rows(queries.histories.vocabulary)
+        rows = self.catalogue.rows_of(queries.histories.vocabulary)
         for which in chunks(queries, len(self.catalogue)):
-            known = queries.select(which).translate(self.catalogue.ids, rows)
-            yield which, self._scores_or_popularity(known), known.histories
-
-    def _scores_or_popularity(self, queries: Queries) -> Tensor:
-        known = np.flatnonzero(queries.histories.lengths)
-        if len(known) == len(queries):
-            scores = self.scorer(queries)
-        else:
-            scores = self._popularity.repeat(len(queries), 1)
-            if len(known):
-                scores[known] = self.scorer(queries.select(known)).to(scores.dtype)
-        return scores.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
+            chunk = queries.select(which).translate(self.catalogue.ids, rows)
+            if len(empty := np.flatnonzero(chunk.histories.lengths == 0)):
+                popular = self.catalogue.popularity.for_queries(len(empty))
+                yield which[empty], popular, chunk.histories.select(empty)
+                known = np.flatnonzero(chunk.histories.lengths)
+                which, chunk = which[known], chunk.select(known)
+            if len(which):
+                yield which, _without_nan(self.scorer(chunk)), chunk.histories
 
 
-def _leave_out(scores: Tensor, histories: Sequences) -> Tensor:
-    scores.numpy()[histories.owners, histories.items] = -np.inf
+def _without_nan(scores: Scores) -> Scores:
+    """Only a network makes any, and its scores are never sparse."""
+    if isinstance(scores, Tensor):
+        scores.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
     return scores
 
 
-def best(scores: Tensor, k: int) -> tuple[Ints, Floats]:
-    values, items = scores.topk(k)
-    return items.masked_fill_(values == -torch.inf, UNKNOWN).numpy(), values.numpy()
-
-
-def _ranks(scores: Floats, targets: Ints) -> Floats:
-    """A target stands behind everything that it ties with."""
-    own = np.where(targets == UNKNOWN, -np.inf, scores[targets])
-    if len(targets) == 1:
-        ranks = np.array([np.count_nonzero(scores >= own)])
-    else:
-        ranks = len(scores) - np.searchsorted(np.sort(scores), own)
-    return np.where(own > -np.inf, ranks, np.inf)
+def _leave_out(scores: Scores, histories: Sequences) -> Scores:
+    return put(scores, histories.pairs(), -np.inf)

@@ -1,22 +1,23 @@
 """Scorers that add up the neighbours of the items in a history."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
-import polars as pl
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec.tasks.next_item.favourites import fading
+from seqrec.tasks.next_item.neighbours import nearest
 from seqrec.tasks.next_item.ranking import Queries
-from seqrec.tasks.next_item.sequences import Floats, Ints, Sequences, ranges
+from seqrec.tasks.next_item.scores import Scores, summed
+from seqrec.tasks.next_item.sequences import Ints, Sequences, ranges
 
 # EASE inverts a matrix with a row and a column for each item.
 MOST_EASE_ITEMS = 8192
 _NEIGHBOURS = 200
-_NEAR_EVENTS = 5
 _HISTORY_EVENTS = 20
 _HISTORY_DECAY = 0.7
 _CHUNK_USERS = 2048
@@ -31,17 +32,6 @@ class _Neighbours:
     items: NDArray[np.int32]
     weights: NDArray[np.float32]
 
-    def _spread(self, histories: Sequences, weights: Floats) -> Tensor:
-        width, starts = len(self.starts) - 1, self.starts[histories.items]
-        sizes = self.starts[histories.items + 1] - starts
-        pairs = ranges(starts, sizes)
-        scores = np.bincount(
-            np.repeat(histories.owners * width, sizes) + self.items[pairs],
-            np.repeat(weights, sizes) * self.weights[pairs],
-            minlength=len(histories) * width,
-        )
-        return torch.from_numpy(scores).double().view(len(histories), width)
-
 
 @dataclass(frozen=True)
 class ItemToItem(_Neighbours):
@@ -49,36 +39,20 @@ class ItemToItem(_Neighbours):
 
     @classmethod
     def fit(cls, training: Sequences) -> Self:
-        events = pl.LazyFrame({"user": training.owners, "a": training.items})
-        near = pl.concat(
-            events.with_columns(b=pl.col("a").shift(-gap))
-            .filter(pl.col("user") == pl.col("user").shift(-gap), pl.col("a") != pl.col("b"))
-            .select("a", "b", weight=pl.lit(_NEAR_EVENTS + 1 - gap, pl.Int64))
-            for gap in range(1, _NEAR_EVENTS + 1)
-        )
-        counts = pl.lit(pl.Series(training.item_counts()))
-        pairs = (
-            pl.concat([near, near.select(a="b", b="a", weight="weight")])
-            .group_by("a", "b")
-            .agg(pl.col("weight").sum())
-            .with_columns(pl.col("weight") / (counts.gather("a") * counts.gather("b")).sqrt())
-            .sort("a", "weight", "b", descending=[False, True, False])
-            .filter(pl.int_range(pl.len()).over("a") < _NEIGHBOURS)
-            .collect()
-        )
-        return cls(
-            np.searchsorted(pairs["a"].to_numpy(), np.arange(len(training.vocabulary) + 1)),
-            pairs["b"].to_numpy().astype(np.int32),
-            pairs["weight"].to_numpy().astype(np.float32),
-        )
+        return cls(*nearest(training, _NEIGHBOURS))
 
     def refitted(self, events: Sequences) -> Self:
         return self.fit(events)
 
-    def __call__(self, queries: Queries) -> Tensor:
+    def __call__(self, queries: Queries) -> Scores:
         recent = queries.histories.last(_HISTORY_EVENTS)
         age = recent.offsets[1:][recent.owners] - 1 - np.arange(len(recent.items))
-        return self._spread(recent, _HISTORY_DECAY**age)
+        width, starts = len(self.starts) - 1, self.starts[recent.items]
+        sizes = self.starts[recent.items + 1] - starts
+        places = ranges(starts, sizes)
+        pairs = np.repeat(recent.owners * width, sizes) + self.items[places]
+        weights = np.repeat(_HISTORY_DECAY**age, sizes) * self.weights[places]
+        return summed(len(recent), width, pairs, weights)
 
 
 @dataclass(frozen=True)
@@ -112,7 +86,15 @@ class Ease(_Neighbours):
     def __call__(self, queries: Queries) -> Tensor:
         # A user's taste outlasts what sells together.
         histories = queries.histories.last_of_each_item()
-        return self._spread(histories, fading(histories, 3 * self.half_life))
+        faded, width = fading(histories, 3 * self.half_life), len(self.starts) - 1
+        items, weights = self.items.reshape(width, -1), self.weights.reshape(width, -1)
+        table = np.empty((len(histories), width))
+        # A user at a time, since each event brings hundreds of neighbours.
+        for row, (start, end) in zip(table, pairwise(histories.offsets), strict=True):
+            had = histories.items[start:end]
+            terms = faded[start:end, None] * weights[had]
+            row[:] = np.bincount(items[had].ravel(), terms.ravel(), width)
+        return torch.from_numpy(table)
 
 
 def _gram(training: Sequences, half_life: float) -> Tensor:

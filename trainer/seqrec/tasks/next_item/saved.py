@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,13 +11,14 @@ import numpy as np
 import polars as pl
 import torch
 from pydantic import BaseModel
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 
+from seqrec.contracts import Json
 from seqrec.tasks.next_item.baskets.network import BasketNetwork, BasketScorer
 from seqrec.tasks.next_item.blend import NETWORK, Blend, BlendWeights
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.network import Network
-from seqrec.tasks.next_item.parts import Part, load_parts, save_parts
+from seqrec.tasks.next_item.parts import Part, load_parts, save_parts, usual_permissions
 from seqrec.tasks.next_item.prepared import Facts
 from seqrec.tasks.next_item.ranking import Catalogue, NetworkScorer, Ranker, Scorer
 from seqrec.tasks.next_item.surges import WithSurges
@@ -61,19 +63,25 @@ class Weights:
     parts: Mapping[str, Part] = field(default_factory=dict)
     surges: dict[int, float] = field(default_factory=dict)
 
+    @cached_property
+    def _network_scorer(self) -> Scorer:
+        """Its keys are as large as the item table."""
+        return scorer_of(self.network)
+
     def scorers(self) -> dict[str, Scorer]:
-        return {NETWORK: scorer_of(self.network), **self.parts}
+        return {NETWORK: self._network_scorer, **self.parts}
+
+    def scorer(self, blend: BlendWeights | None) -> Scorer:
+        """With no blend, the network alone."""
+        scorer = self._network_scorer if blend is None else Blend(self.scorers(), blend)
+        return WithSurges(scorer, self.surges, self.until) if self.surges else scorer
 
     def ranker(self, blend: BlendWeights | None, repeats: bool) -> Ranker:
-        """With no blend, the network alone."""
-        scorer = scorer_of(self.network) if blend is None else Blend(self.scorers(), blend)
-        if self.surges:
-            scorer = WithSurges(scorer, self.surges, self.until)
-        return Ranker(self.catalogue, scorer, repeats)
+        return Ranker(self.catalogue, self.scorer(blend), repeats)
 
     def save(self, folder: Path, name: Name) -> None:
-        # `save_file` would make a file that only its owner can read.
-        (folder / f"{name}.safetensors").write_bytes(save(self.network.state_dict()))
+        with usual_permissions(folder / f"{name}.safetensors") as path:
+            save_file(self.network.state_dict(), path)
         if self.parts:
             save_parts(self.parts, folder / f"{name}.blend.safetensors")
         vocabulary = {
@@ -87,8 +95,7 @@ class Weights:
     @classmethod
     def open(cls, folder: Path, name: Name, device: torch.device | str = "cpu") -> Self:
         description = Description.open(folder)
-        vocabulary = json.loads((folder / f"{name}.vocabulary.json").read_text())
-        catalogue = Catalogue(pl.Series(vocabulary["items"]), np.array(vocabulary["events"]))
+        catalogue, vocabulary = _read_vocabulary(folder, name)
         # Building a network draws from the caller's generator.
         with torch.random.fork_rng(devices=[]):
             network = new_network(description.model, description.data, len(catalogue))
@@ -102,6 +109,36 @@ class Weights:
         )
 
 
-def load_ranker(folder: Path, name: Name, device: torch.device | str = "cpu") -> Ranker:
-    description = Description.open(folder)
-    return Weights.open(folder, name, device).ranker(description.blend, description.data.repeats)
+def _read_vocabulary(folder: Path, name: Name) -> tuple[Catalogue, Json]:
+    """The catalogue, and what else the file holds."""
+    vocabulary = json.loads((folder / f"{name}.vocabulary.json").read_text())
+    ids, counts = pl.Series(vocabulary.pop("items")), np.array(vocabulary.pop("events"))
+    return Catalogue(ids, counts), vocabulary
+
+
+class Shelf:
+    """Rankers on several sets of weights, of which only the one in use is in memory."""
+
+    def __init__(self) -> None:
+        self._catalogues: dict[tuple[Path, Name], Catalogue] = {}
+        self._open: dict[tuple[Path, Name, torch.device], Weights] = {}
+
+    def weights(self, folder: Path, name: Name, device: torch.device) -> Weights:
+        if (folder, name, device) not in self._open:
+            self.clear()
+            self._open[folder, name, device] = Weights.open(folder, name, device)
+        return self._open[folder, name, device]
+
+    def ranker(
+        self, folder: Path, name: Name, device: torch.device, blend: BlendWeights | None
+    ) -> Ranker:
+        if (folder, name) not in self._catalogues:
+            self._catalogues[folder, name], _ = _read_vocabulary(folder, name)
+        return Ranker(
+            self._catalogues[folder, name],
+            lambda queries: self.weights(folder, name, device).scorer(blend)(queries),
+            Description.open(folder).data.repeats,
+        )
+
+    def clear(self) -> None:
+        self._open.clear()

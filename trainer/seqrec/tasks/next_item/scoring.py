@@ -9,7 +9,7 @@ from seqrec.contracts import Metrics
 from seqrec.tasks.next_item import metrics
 from seqrec.tasks.next_item.examples import Examples
 from seqrec.tasks.next_item.ranking import Ranker
-from seqrec.tasks.next_item.saved import load_ranker
+from seqrec.tasks.next_item.saved import Description, Shelf
 from seqrec.tasks.next_item.sequences import Ints
 
 
@@ -18,9 +18,10 @@ class Scoring:
 
     def __init__(self, sets: dict[str, Examples], protocol: str) -> None:
         self._sets, self.protocol = sets, protocol
+        self._shelf = Shelf()
 
     def model(self, folder: Path, device: torch.device) -> Ranker:
-        return load_ranker(folder, "scored", device)
+        return self._shelf.ranker(folder, "scored", device, Description.open(folder).blend)
 
     def count(self, split: str) -> int:
         return len(self._sets[split])

@@ -1,6 +1,8 @@
 """Event sequences as jagged arrays, with the vocabulary that gives their items ids."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
@@ -13,11 +15,15 @@ Floats = NDArray[np.float64]
 
 UNKNOWN = -1
 _ARRAYS = ("offsets", "items", "times")
+# Work on a whole log goes a piece at a time, which bounds its memory and keeps it in the cache.
+_PIECE_EVENTS = 2**16
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:
     """`arange(start, start + length)` for each pair, end to end."""
-    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+    places = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+    places += np.arange(len(places))
+    return places
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -63,24 +69,62 @@ class Sequences:
         """A number for each event that is the same only for the same sequence and item."""
         return self.owners * len(self.vocabulary) + self.items
 
+    def among(self, others: "Sequences") -> NDArray[np.bool_]:
+        """For each event, whether the other sequence with its number has its item."""
+        found = [np.empty(0, bool)]
+        for first, end in others._spans():
+            theirs = np.append(np.sort(others._piece(first, end).pairs()), -1)
+            ours = self._piece(first, end).pairs()
+            found.append(theirs[np.searchsorted(theirs[:-1], ours)] == ours)
+        return np.concatenate(found)
+
     def gaps(self) -> Floats:
         """The seconds from each event to the next of its sequence."""
-        return np.diff(self.times)[np.diff(self.owners) == 0]
+        return np.diff(self.times)[~self._opens_sequence()[1:]]
 
     def opens_basket(self) -> NDArray[np.bool_]:
         """Whether each event is its sequence's first with that time."""
-        new_time = np.diff(self.times, prepend=np.nan) != 0
-        return new_time | (np.diff(self.owners, prepend=-1) != 0)
+        opens = self._opens_sequence()
+        opens[1:] |= self.times[1:] != self.times[:-1]
+        return opens
 
     def once_per_basket(self) -> "Sequences":
-        baskets = np.cumsum(self.opens_basket())
-        return self.where(_is_first(baskets * len(self.vocabulary) + self.items))
+        def firsts(piece: Sequences) -> NDArray[np.bool_]:
+            opens = piece.opens_basket()
+            if opens.all():
+                return opens
+            return _is_first(np.cumsum(opens) * len(piece.vocabulary) + piece.items)
+
+        return self._filtered(firsts)
 
     def first_of_each_item(self) -> "Sequences":
-        return self.where(_is_first(self.pairs()))
+        return self._filtered(lambda piece: _is_first(piece.pairs()))
 
     def last_of_each_item(self) -> "Sequences":
-        return self.where(_is_first(self.pairs()[::-1])[::-1])
+        return self._filtered(lambda piece: _is_first(piece.pairs()[::-1])[::-1])
+
+    def pieces(self) -> Iterator["Sequences"]:
+        """Runs of whole sequences, as views."""
+        return (self._piece(first, end) for first, end in self._spans())
+
+    def _spans(self) -> Iterator[tuple[int, int]]:
+        cuts = np.searchsorted(self.offsets, range(_PIECE_EVENTS, len(self.items), _PIECE_EVENTS))
+        return pairwise(sorted({0, *cuts.tolist(), len(self)}))
+
+    def _piece(self, first: int, end: int) -> "Sequences":
+        offsets = self.offsets[first : end + 1]
+        events = slice(offsets[0], offsets[-1])
+        return Sequences(
+            self.vocabulary, offsets - offsets[0], self.items[events], self.times[events]
+        )
+
+    def _filtered(self, keep: Callable[["Sequences"], NDArray[np.bool_]]) -> "Sequences":
+        return self.where(np.concatenate([np.empty(0, bool), *map(keep, self.pieces())]))
+
+    def _opens_sequence(self) -> NDArray[np.bool_]:
+        opens = np.zeros(len(self.items) + 1, bool)
+        opens[self.offsets] = True
+        return opens[:-1]
 
     def cut(self, starts: Ints, lengths: Ints) -> "Sequences":
         """New sequences, each a run of these events."""
@@ -99,13 +143,15 @@ class Sequences:
 
     def where(self, keep: NDArray[np.bool_]) -> "Sequences":
         """The same sequences with only these events."""
-        offsets = offsets_of(keep.astype(np.int64))[self.offsets]
-        return Sequences(self.vocabulary, offsets, self.items[keep], self.times[keep])
+        kept = np.flatnonzero(keep)
+        offsets = np.searchsorted(kept, self.offsets)
+        return Sequences(self.vocabulary, offsets, self.items[kept], self.times[kept])
 
     def translate(self, vocabulary: pl.Series, rows: Ints) -> "Sequences":
         """In another vocabulary, given each item's row there. Events of unknown items go."""
         items = rows[self.items]
-        return Sequences(vocabulary, self.offsets, items, self.times).where(items != UNKNOWN)
+        translated, known = Sequences(vocabulary, self.offsets, items, self.times), items != UNKNOWN
+        return translated if known.all() else translated.where(known)
 
     def save(self, folder: Path) -> None:
         folder.mkdir()

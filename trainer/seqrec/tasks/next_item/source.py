@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from seqrec.errors import InputError
 from seqrec.settings import AUTO, OPERATIONAL, Section, duration_seconds
@@ -49,6 +49,8 @@ class SourceSettings(Section):
     """The latest event to keep: a time, a date with its whole day, or a duration like `7d`."""
     drop_duplicates: bool = False
     """Whether a row that equals an earlier one in every column is dropped."""
+    max_examples: Annotated[PositiveInt | None, AUTO] = None
+    """The most users in a validation or test set. `auto` is 5 billion / items, 5,000 at least."""
     ready: Annotated[str | None, OPERATIONAL] = None
     """A file that ingest waits for, like `_SUCCESS`: beside the data, or a full path or URI."""
     ready_timeout_seconds: Annotated[NonNegativeFloat, OPERATIONAL] = 3600.0

@@ -48,8 +48,11 @@ def by_time(histories: Sequences, holdout: float | str) -> tuple[Window, Window]
 
 
 def window_between(histories: Sequences, start: float, end: float) -> Window:
-    before = histories.where(histories.times <= start).lengths
-    inside = histories.where(histories.times <= end).lengths - before
+    def events_until(time: float) -> Ints:
+        return np.diff(np.searchsorted(np.flatnonzero(histories.times <= time), histories.offsets))
+
+    before = events_until(start)
+    inside = events_until(end) - before
     return Window(before, inside, np.full(len(histories), start))
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from seqrec.tasks.next_item.ranking import Queries, Scorer
+from seqrec.tasks.next_item.scores import dense
 from seqrec.tasks.next_item.sequences import Ints, Sequences
 
 _DAY = 86400
@@ -22,16 +23,18 @@ _TIMES_THE_USUAL = 3
 
 def find_surges(events: Sequences) -> dict[int, float]:
     """By row, the share of the active users who had the item on the last day."""
-    days = (events.times.max() - events.times) / _DAY
-    if days.max() < _USUAL_DAYS:
+    end = events.times.max()
+    if (end - events.times.min()) / _DAY < _USUAL_DAYS:
         return {}
+    events = events.where((end - events.times) / _DAY < _ACTIVE_DAYS)
+    days = (end - events.times) / _DAY
 
     def users(first_day: int, last_day: int) -> Ints:
         inside = events.where((first_day <= days) & (days < last_day))
         return inside.last_of_each_item().item_counts()
 
     today, usual = users(0, 1), sum(users(day, day + 1) for day in range(1, _USUAL_DAYS + 1))
-    shares = today / np.count_nonzero(events.where(days < _ACTIVE_DAYS).lengths)
+    shares = today / np.count_nonzero(events.lengths)
     sudden = today >= np.maximum(_LEAST_USERS, _TIMES_THE_USUAL * usual / _USUAL_DAYS)
     return {
         int(row): float(shares[row]) for row in np.flatnonzero(sudden & (shares >= _LEAST_SHARE))
@@ -47,7 +50,7 @@ class WithSurges:
     since: float
 
     def __call__(self, queries: Queries) -> Tensor:
-        scores, rows = self.scorer(queries), list(self.shares)
+        scores, rows = dense(self.scorer(queries)), list(self.shares)
         days = torch.from_numpy((queries.as_of - self.since) / _DAY)
         faded = torch.where(days > -1, 0.5 ** days.clamp(min=0), 0)
         shares = torch.tensor(list(self.shares.values()))

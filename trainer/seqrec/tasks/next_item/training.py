@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from seqrec.contracts import Json, Registered, Trainable
+from seqrec.tasks.next_item.baselines import parts_of
 from seqrec.tasks.next_item.blend import NETWORK, BlendWeights
 from seqrec.tasks.next_item.blending import candidates, fit_weights
 from seqrec.tasks.next_item.config import Recipe
@@ -96,7 +97,7 @@ class Training:
 
     def _blended(self, alone: Weights, description: Description) -> Weights:
         """Writes the blend into the description, unless the network beats it on validation."""
-        parts, repeats = self._prepared.parts(), self._facts.repeats
+        parts, repeats = parts_of(self._prepared), self._facts.repeats
         if "recent_ease" in parts:
             del parts["ease"]
         weights = replace(alone, parts=parts)
@@ -126,4 +127,5 @@ class Training:
             return alone
         description.blend = blend
         description.blend_without_network = fit_weights(found, list(parts))
-        return weights
+        # A copy, which does not hold on to the keys.
+        return replace(weights)

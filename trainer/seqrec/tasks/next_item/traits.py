@@ -13,8 +13,12 @@ _LEAST_VISITS = 20
 
 def repeat_share(training: Sequences, timed: bool) -> float:
     """Of the events, those whose user had the item at an earlier time."""
-    events = training.once_per_basket() if timed else training
-    return 1 - len(events.first_of_each_item().items) / max(1, len(events.items))
+    events = firsts = 0
+    for piece in training.pieces():
+        piece = piece.once_per_basket() if timed else piece
+        events += len(piece.items)
+        firsts += len(piece.first_of_each_item().items)
+    return 1 - firsts / max(1, events)
 
 
 def basket_share(training: Sequences) -> float:
