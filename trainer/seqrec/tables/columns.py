@@ -110,7 +110,9 @@ def means_missing(text: pl.Expr) -> pl.Expr:
 
 
 def as_ids(text: pl.Expr) -> pl.Expr:
-    return text.str.replace(_ADDED_ZERO, "${1}")
+    # The pattern is slow, and few cells need it.
+    suspects = pl.when(text.str.ends_with(".0")).then(text)
+    return pl.coalesce(suspects.str.replace(_ADDED_ZERO, "${1}"), text)
 
 
 def clean_ids(ids: Iterable[object]) -> list[str]:

@@ -1,7 +1,8 @@
 """Delimited text, with a header or in one of two layouts without.
 
 Rows are split by the standard library: unlike Polars' reader it gives true line numbers and shows
-a row that is too short, which is how a torn file is told from a whole one.
+a row that is too short, which is how a torn file is told from a whole one. Polars takes the
+lines for as long as there is nothing of that kind to find.
 """
 
 import csv
@@ -16,7 +17,8 @@ import polars as pl
 
 from seqrec.errors import InputError
 from seqrec.tables import limits
-from seqrec.tables.grid import grid_frames
+from seqrec.tables.grid import grid_frames, whole_rows
+from seqrec.tables.regular import UNIT_SEPARATOR, regular_blocks
 from seqrec.tables.table import FAULT, LINE, HeaderTest, Table, batched, spool
 from seqrec.tables.text import BLANK, numbered_lines, open_text, torn
 
@@ -32,7 +34,6 @@ _SEPARATORS = {
     "\x01": "Ctrl-A",
     " ": "spaces",
 }
-_UNIT_SEPARATOR = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def read_delimited(
     if layout == "sequences" or (dialect is None and layout is None and _sequences(path, sample)):
         return Table(path, "a user a line", spool(_sequence_frames(path), scratch))
     reader = _Reader(path, dialect or _likeliest_header(sample))
-    rows = spool(grid_frames(path, reader.dialect.header, reader.rows()), scratch)
+    rows = spool(reader.frames(), scratch)
     name = f"{reader.dialect.kind} separated by {_SEPARATORS[reader.dialect.separator]}"
     return Table(path, name, rows, reader.open_line)
 
@@ -146,21 +147,29 @@ class _Reader:
         self.open_line: int | None = None
         self._last_text = "\n"
 
-    def _lines(self, file: IO[str]) -> Iterator[str]:
-        for _, text in islice(numbered_lines(self.path, file), self.dialect.skip, None):
+    def frames(self) -> Iterator[pl.DataFrame]:
+        header, skip = self.dialect.header, self.dialect.skip
+        if header and header[-1]:
+            for cells in regular_blocks(self.path, self.dialect.separator, len(header), skip):
+                yield whole_rows(header, cells, first_line=skip + 1)
+                skip += len(cells)
+        yield from grid_frames(self.path, header, self._rows(skip))
+
+    def _lines(self, file: IO[str], skip: int) -> Iterator[str]:
+        for _, text in islice(numbered_lines(self.path, file), skip, None):
             self._last_text = text
             if self.dialect.separator == "::":
-                yield self._last_text.replace("::", _UNIT_SEPARATOR)
+                yield self._last_text.replace("::", UNIT_SEPARATOR)
             else:
                 yield self._last_text
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, skip: int) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not blank, with the line on which it starts."""
-        separator, skip = self.dialect.separator, self.dialect.skip
+        separator = self.dialect.separator
         with open_text(self.path) as file:
             reader = csv.reader(
-                self._lines(file),
-                delimiter=_UNIT_SEPARATOR if separator == "::" else separator,
+                self._lines(file, skip),
+                delimiter=UNIT_SEPARATOR if separator == "::" else separator,
                 skipinitialspace=True,
                 strict=True,
             )

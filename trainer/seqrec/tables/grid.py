@@ -27,6 +27,14 @@ def grid_frames(path: Path, header: list[str], rows: Iterable[Row]) -> Iterator[
     return (_frame(header or [""], batch) for batch in batched(rows))
 
 
+def whole_rows(header: list[str], cells: pl.DataFrame, first_line: int) -> pl.DataFrame:
+    """The frame of lines that follow each other, and have a cell for each name. Blank ones go."""
+    cells.columns = _distinct(header)
+    lines = pl.int_range(first_line, first_line + len(cells), eager=True)
+    filled = pl.any_horizontal(pl.nth(i) != "" for i in range(len(header)))
+    return _marked(header, cells, lines, None).filter(filled)
+
+
 def _frame(header: list[str], batch: list[Row]) -> pl.DataFrame:
     width = len(header)
     lines, rows = [line for line, _ in batch], [cells for _, cells in batch]
@@ -40,13 +48,19 @@ def _frame(header: list[str], batch: list[Row]) -> pl.DataFrame:
     frame = pl.DataFrame(
         pl.Series(name, cells, pl.String)
         for name, cells in zip(_distinct(header), columns, strict=True)
-    ).select(pl.all().str.strip_chars(BLANK))
-    repeats = pl.all_horizontal(pl.nth(i) == name for i, name in enumerate(header))
-    fault = pl.when(repeats).then(pl.lit(REPEATED_HEADER))
-    return frame.with_columns(
-        pl.Series(LINE, lines, pl.Int64),
-        fault.otherwise(pl.Series(faults, dtype=pl.String)).alias(FAULT),
     )
+    return _marked(
+        header, frame, pl.Series(lines, dtype=pl.Int64), pl.Series(faults, dtype=pl.String)
+    )
+
+
+def _marked(
+    header: list[str], cells: pl.DataFrame, lines: pl.Series, faults: pl.Series | None
+) -> pl.DataFrame:
+    repeats = pl.all_horizontal(pl.nth(i) == name for i, name in enumerate(header))
+    fault = pl.when(repeats).then(pl.lit(REPEATED_HEADER)).otherwise(faults)
+    stripped = cells.select(pl.all().str.strip_chars(BLANK))
+    return stripped.with_columns(lines.alias(LINE), fault.alias(FAULT))
 
 
 def _distinct(names: list[str]) -> list[str]:

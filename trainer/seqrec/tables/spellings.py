@@ -43,6 +43,7 @@ COMPACT = (
     r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)"
     r"(?:[T _-]?(\d\d?):?(\d\d)(?::?(\d\d))?(Z|[+-]\d\d:?\d\d)?)?$"
 )
+_ISO = r"(?-u)^\d{4}-\d\d-\d\d[T ](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?$"
 TIME_OF_DAY = rf"(?i)^{_CLOCK}$"
 
 _GROUPED = r"^\d{1,3}(?:(?:[,' \xa0\u202f’]\d{3}){2,}(?:\.\d+)?|(?:\.\d{3}){2,})$"  # noqa: RUF001
@@ -53,8 +54,9 @@ _EARLIEST_SECONDS = -1e10
 
 def number(text: pl.Expr) -> pl.Expr:
     """With a decimal comma, or with two or more thousands separators, which leave no doubt."""
-    digits = text.str.replace(r"^([^.]*)\.(\d+)$", "${1}d${2}").str.replace_all(r"[^\dd]", "")
-    grouped = pl.when(text.str.contains(_GROUPED)).then(digits.str.replace("d", "."))
+    grouped = pl.when(text.str.contains(_GROUPED)).then(text)
+    digits = grouped.str.replace(r"^([^.]*)\.(\d+)$", "${1}d${2}").str.replace_all(r"[^\dd]", "")
+    grouped = digits.str.replace("d", ".")
     plain = text.str.replace(",", ".", literal=True)
     return pl.coalesce(each.cast(pl.Float64, strict=False) for each in (plain, grouped))
 
@@ -64,8 +66,47 @@ def from_epoch(value: pl.Expr) -> pl.Expr:
     return pl.coalesce(_in_range(value / 10**digits) for digits in (0, 3, 6, 9))
 
 
+def plain_seconds(cells: pl.Series) -> pl.Series:
+    """The cells that are epoch seconds as programs write them, and null for the others."""
+    values = cells.cast(pl.Float64, strict=False).to_frame("value")
+    return values.select(_in_range(pl.col("value"))).to_series()
+
+
 def parse_cells(cells: pl.Series, compact: bool, month_first: bool, zone: str | None) -> pl.Series:
     """Epoch seconds. `zone` is that of the times that name none."""
+    is_iso = cells.str.contains(_ISO)
+    if not is_iso.any():
+        return _parse_spelt(cells, compact, month_first, zone)
+    iso = _parse_iso(cells.set(~is_iso.fill_null(False), None), zone)
+    if is_iso.all():
+        return iso
+    return iso.fill_null(
+        _parse_spelt(cells.set(is_iso.fill_null(False), None), compact, month_first, zone)
+    )
+
+
+def _parse_iso(cells: pl.Series, zone: str | None) -> pl.Series:
+    """By the places of its parts, which is many times quicker than the pattern of any spelling."""
+    text, ending = pl.col("text"), pl.col("text").str.tail(6)
+    offset = pl.when(ending.str.contains(r"^[+-]")).then(ending)
+    second = text.str.slice(17).str.strip_suffix(offset.fill_null("Z"))
+    parts = cells.to_frame("text").with_columns(
+        hour=text.str.slice(11, 2),
+        minute=text.str.slice(14, 2),
+        second=second,
+        half=pl.lit(None, pl.String),
+        sign=offset.str.head(1),
+        zone_h=offset.str.slice(1, 2),
+        zone_m=offset.str.tail(2),
+    )
+    day_start = text.str.head(10).str.to_date("%Y-%m-%d", strict=False).dt.epoch("s")
+    parts = parts.with_columns(local=_in_range(day_start + _clock()))
+    is_utc = text.str.ends_with("Z") | pl.col("sign").is_not_null()
+    seconds = pl.when(is_utc).then("local").otherwise(in_utc(pl.col("local"), None, zone))
+    return parts.select(seconds).to_series()
+
+
+def _parse_spelt(cells: pl.Series, compact: bool, month_first: bool, zone: str | None) -> pl.Series:
     distinct = cells.unique().rename("text")
     text = pl.col("text")
     if compact:

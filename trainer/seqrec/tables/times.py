@@ -11,7 +11,14 @@ import polars as pl
 
 from seqrec.errors import InputError
 from seqrec.tables.columns import cell_text
-from seqrec.tables.spellings import COMPACT, OPEN_DATE, from_epoch, number, parse_cells
+from seqrec.tables.spellings import (
+    COMPACT,
+    OPEN_DATE,
+    from_epoch,
+    number,
+    parse_cells,
+    plain_seconds,
+)
 from seqrec.tables.table import Table, column
 from seqrec.tables.zones import AMBIGUOUS, in_utc
 
@@ -112,16 +119,22 @@ def format_time(seconds: float) -> str:
 
 
 def _epochs(cells: pl.Series) -> pl.Series:
+    seconds = plain_seconds(cells)
+    if seconds.null_count() == cells.null_count():
+        return seconds
     values = cells.rename("text").to_frame().select(value=number(pl.col("text")))
     return values.select(from_epoch(pl.col("value"))).to_series()
 
 
 def _survey(cells: pl.LazyFrame) -> dict[str, Any]:
     text, days, first, second = map(pl.col, ("text", "days", "first", "second"))
+    # Testing for a pattern is far quicker than extracting from it.
+    zone_pattern = rf"\d (?:[AP]M )?({'|'.join(AMBIGUOUS)})\b"
+    open_date, zoned = (pl.when(text.str.contains(p)).then(text) for p in (OPEN_DATE, zone_pattern))
     cells = cells.drop_nulls().with_columns(
         days=number(text),
-        first=text.str.extract(OPEN_DATE, 1).cast(pl.Int8, strict=False),
-        second=text.str.extract(OPEN_DATE, 2).cast(pl.Int8, strict=False),
+        first=open_date.str.extract(OPEN_DATE, 1).cast(pl.Int8, strict=False),
+        second=open_date.str.extract(OPEN_DATE, 2).cast(pl.Int8, strict=False),
     )
     # A heading or a word for an empty cell says nothing about the others.
     has_digits = text.str.contains(r"\d")
@@ -136,7 +149,7 @@ def _survey(cells: pl.LazyFrame) -> dict[str, Any]:
         day_first=(first.is_between(13, 31) & (second <= 12)).any(),
         month_first=(second.is_between(13, 31) & (first <= 12)).any(),
         order_matters=((first != second) & (pl.min_horizontal(first, second) <= 12)).any(),
-        unclear_zone=text.str.extract(rf"\d (?:[AP]M )?({'|'.join(AMBIGUOUS)})\b").max(),
+        unclear_zone=zoned.str.extract(zone_pattern).max(),
     )
     return facts.collect().row(0, named=True)
 

@@ -9,7 +9,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, offsets_of
+from seqrec.tasks.next_item.sequences import (
+    UNKNOWN,
+    Floats,
+    Ints,
+    Sequences,
+    offsets_of,
+    stable_order,
+)
 
 _NEAR_EVENTS = 5
 _BLOCK_EVENTS = 2**15
@@ -46,10 +53,7 @@ def _surroundings(events: Sequences) -> tuple[NDArray[np.int32], Ints]:
     # The gaps keep two users' events apart.
     line = np.full(len(places) + _NEAR_EVENTS * (len(events) + 2) + 1, UNKNOWN, np.int32)
     line[_NEAR_EVENTS:][places] = events.items
-    places += events.items * len(line)
-    places.sort()
-    places %= len(line)
-    return sliding_window_view(line, 2 * _NEAR_EVENTS + 1), places
+    return sliding_window_view(line, 2 * _NEAR_EVENTS + 1), places[stable_order(events.items)]
 
 
 def _pairs(around: NDArray[np.int32], places: Ints, low: int) -> tuple[Ints, Ints, Floats]:

@@ -30,6 +30,15 @@ def offsets_of(lengths: Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
+def stable_order(rows: Ints) -> Ints:
+    """A stable argsort. Sorting each number with its place is several times quicker."""
+    keys = np.multiply(rows, len(rows), dtype=np.int64)
+    keys += np.arange(len(rows))
+    keys.sort()
+    keys %= max(1, len(rows))
+    return keys
+
+
 def rows_in(vocabulary: pl.Series, ids: pl.Series) -> Ints:
     """The place of each id in the vocabulary, or UNKNOWN."""
     known = vocabulary.rename("id").to_frame().with_row_index("row")

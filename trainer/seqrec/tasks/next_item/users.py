@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seqrec.errors import InputError
-from seqrec.tasks.next_item.sequences import Sequences, offsets_of
+from seqrec.tasks.next_item.sequences import Sequences, offsets_of, stable_order
 
 EVENT = ["user", "item", "time"]
 
@@ -30,11 +30,13 @@ class Users:
             pl.col("user").cast(pl.Enum(users)).to_physical(),
             pl.col("item").cast(pl.Enum(items)).to_physical(),
             pl.col("time").fill_null(0),
-        )
-        ordered = coded.sort("user", "time", maintain_order=True).collect()
-        offsets = offsets_of(np.bincount(ordered["user"].to_numpy()))
-        rows = ordered["item"].to_numpy().astype(np.int64)
-        return cls(users, Sequences(items, offsets, rows, ordered["time"].to_numpy()))
+        ).collect()
+        owners, rows, times = (column.to_numpy() for column in coded.get_columns())
+        del coded
+        by_time = np.argsort(times, kind="stable")
+        order = by_time[stable_order(owners[by_time])]
+        offsets = offsets_of(np.bincount(owners))
+        return cls(users, Sequences(items, offsets, rows[order].astype(np.int64), times[order]))
 
     def events(self) -> pl.DataFrame:
         histories = self.histories
