@@ -32,6 +32,7 @@ _LENGTH_EDGES = (1, 3, 10, 30, 100, 300)
 _POPULARITY = ("head", "middle", "tail", "not in the vocabulary")
 _EXAMPLES_SHOWN = 5
 _ITEMS_SHOWN = 10
+_TARGETS_SHOWN = 200
 _USERS_TRIED = 64
 _CPU = torch.device("cpu")
 
@@ -119,7 +120,11 @@ class Evaluation(Scoring):
         lists = predictor.top(examples.queries, _ITEMS_SHOWN).items
         predicted = [predictor.catalogue.ids.gather(row[row != UNKNOWN]).to_list() for row in lists]
         given = _ids(examples.queries.histories.last(_ITEMS_SHOWN))
-        return list(map(Example, given, predicted, _ids(examples.targets)))
+        expected = [
+            [item for place, item in enumerate(targets) if place < _TARGETS_SHOWN or item in listed]
+            for targets, listed in zip(_ids(examples.targets), predicted, strict=True)
+        ]
+        return list(map(Example, given, predicted, expected))
 
     def _popularity(self, targets: Sequences) -> Ints:
         """The group of each example's median target."""

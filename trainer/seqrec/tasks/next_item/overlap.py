@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from seqrec.contracts import Registered
@@ -24,17 +23,13 @@ class TrainedOn:
     def _training(self) -> Users:
         return _less_held_out(Users.open(self._model.users()))
 
-    @cached_property
-    def _events(self) -> pl.DataFrame:
-        return self._training.events()
-
     def targets(self, examples: Examples, timed: bool) -> NDArray[np.bool_]:
         """For each target, whether it may have been trained on."""
         if timed != self._facts.timed:
             return np.ones(len(examples.targets.items), bool)
         if self._facts.split == "time":
             return examples.targets.times <= self._facts.trained_until
-        return among(Users(examples.users, examples.targets), self._events)
+        return among(Users(examples.users, examples.targets), self._training)
 
     def is_within(self, prepared: Prepared) -> bool:
         """Whether a child's own record of its training would cover this one's."""
@@ -42,7 +37,7 @@ class TrainedOn:
             return False
         if self._facts.split == "time":
             return self._facts.trained_until <= prepared.facts.trained_until
-        return bool(among(self._training, _less_held_out(prepared.users).events()).all())
+        return bool(among(self._training, _less_held_out(prepared.users)).all())
 
 
 def _less_held_out(users: Users) -> Users:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from seqrec.tasks.next_item.saved import Description, Name, Weights
 from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, offsets_of, rows_in
 from seqrec.tasks.next_item.users import Users
 
+_EVENTS_AT_ONCE = 2**21
+
 
 class _Stored:
     """The stored histories, one user at a time, in the rows of a catalogue."""
@@ -25,6 +28,10 @@ class _Stored:
         self.newest_event = float(users.histories.times.max(initial=-np.inf))
         self._places = {user: place for place, user in enumerate(users.ids)}
         self._rows = rows_in(items, users.histories.vocabulary)
+
+    def length(self, user: str) -> int:
+        place, offsets = self._places.get(user), self._histories.offsets
+        return 0 if place is None else int(offsets[place + 1] - offsets[place])
 
     def events(self, user: str, as_of: float) -> tuple[Ints, Floats] | None:
         if user not in self._places:
@@ -56,8 +63,15 @@ class Predictor:
     def rows(self, items: Sequence[str]) -> Ints:
         return np.array([self._rows.get(item, UNKNOWN) for item in items], np.int64)
 
-    @torch.inference_mode()
     def answer(self, asks: Sequence[Ask]) -> list[Answer]:
+        # One user with a very long history may be asked for many times.
+        sizes = [0 if ask.user is None else self._stored.length(ask.user) for ask in asks]
+        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _EVENTS_AT_ONCE)) + 1
+        spans = pairwise([0, *cuts.tolist(), len(asks)])
+        return [answer for start, end in spans for answer in self._answer(asks[start:end])]
+
+    @torch.inference_mode()
+    def _answer(self, asks: Sequence[Ask]) -> list[Answer]:
         as_of = [self._as_of(ask) for ask in asks]
         found, rows, times = zip(*map(self._history, asks, as_of), strict=True)
         lengths = np.array([len(each) for each in rows])

@@ -78,13 +78,16 @@ class Sequences:
         """A number for each event that is the same only for the same sequence and item."""
         return self.owners * len(self.vocabulary) + self.items
 
-    def among(self, others: "Sequences") -> NDArray[np.bool_]:
-        """For each event, whether the other sequence with its number has its item."""
-        found = [np.empty(0, bool)]
-        for first, end in others._spans():
-            theirs = np.append(np.sort(others._piece(first, end).pairs()), -1)
-            ours = self._piece(first, end).pairs()
-            found.append(theirs[np.searchsorted(theirs[:-1], ours)] == ours)
+    def among(self, others: "Sequences", timed: bool = False) -> NDArray[np.bool_]:
+        """For each event, whether the others' same sequence has its item, and time if `timed`."""
+        found, keys = [np.empty(0, bool)], ["pair", "time"] if timed else ["pair"]
+        for span in others._spans():
+            ours, theirs = (
+                pl.DataFrame({"pair": piece.pairs(), "time": piece.times}).with_row_index()
+                for piece in (self._piece(*span), others._piece(*span))
+            )
+            found.append(np.zeros(len(ours), bool))
+            found[-1][ours.join(theirs, on=keys, how="semi")["index"]] = True
         return np.concatenate(found)
 
     def gaps(self) -> Floats:

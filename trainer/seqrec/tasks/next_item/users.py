@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seqrec.errors import InputError
-from seqrec.tasks.next_item.sequences import Sequences, offsets_of, stable_order
+from seqrec.tasks.next_item.sequences import Sequences, offsets_of, rows_in, stable_order
 
 EVENT = ["user", "item", "time"]
 
@@ -61,11 +61,13 @@ class Users:
         return cls(ids, Sequences.open(folder))
 
 
-def among(users: Users, events: pl.DataFrame) -> NDArray[np.bool_]:
-    """For each of the users' events, whether it is one of these."""
-    marked = events.unique().with_columns(found=True)
-    found = users.events().join(marked, on=EVENT, how="left", maintain_order="left")["found"]
-    return found.is_not_null().to_numpy()
+def among(users: Users, others: Users) -> NDArray[np.bool_]:
+    """For each of the users' events, whether the others have it too: user, item and time."""
+    ours, places = users.histories, rows_in(others.ids, users.ids)
+    lengths = np.append(others.histories.lengths, 0)[places]  # An unknown user gets the 0.
+    theirs = others.histories.cut(others.histories.offsets[places], lengths)
+    theirs = theirs.translate(ours.vocabulary, rows_in(ours.vocabulary, theirs.vocabulary))
+    return ours.among(theirs, timed=True)
 
 
 def is_timed(events: pl.LazyFrame) -> bool:

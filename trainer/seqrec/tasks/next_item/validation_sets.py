@@ -34,7 +34,7 @@ def further_examples(
         users = Users.gather(events)
         _, window = split_log(users.histories, facts.split, data.holdout)
         examples, counts = examples_in(users, window, facts.repeats, retired)
-        trained = Users(main.ids, histories.cut(starts, valid.before)).events()
+        trained = Users(main.ids, histories.cut(starts, valid.before))
         examples = examples.keeping(~among(Users(examples.users, examples.targets), trained))
         if len(examples):
             counts |= {"examples": len(examples), "targets": len(examples.targets.items)}

@@ -7,6 +7,9 @@ import numpy as np
 
 from seqrec.tasks.next_item.sequences import Floats, Ints, Sequences, offsets_of, ranges
 
+# A list's cost grows with the items that its user has had, so only their newest events count.
+MOST_EVENTS = 10_000
+
 
 @dataclass(frozen=True)
 class Baskets:
@@ -17,6 +20,8 @@ class Baskets:
 
     @classmethod
     def of(cls, histories: Sequences) -> "Baskets":
+        if histories.lengths.max(initial=0) > MOST_EVENTS:
+            histories = histories.last(MOST_EVENTS)
         histories = histories.once_per_basket()
         starts = np.flatnonzero(histories.opens_basket())
         edges = np.append(starts, len(histories.items))
