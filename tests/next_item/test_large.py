@@ -22,7 +22,14 @@ from seqrec.tasks.next_item.favourites import Favourites
 from seqrec.tasks.next_item.metrics import metric_rows
 from seqrec.tasks.next_item.network import Events, Network
 from seqrec.tasks.next_item.popular import LastWeek
-from seqrec.tasks.next_item.ranking import Catalogue, NetworkScorer, Queries, Ranker
+from seqrec.tasks.next_item.ranking import (
+    Catalogue,
+    NetworkScorer,
+    Queries,
+    Ranker,
+    Twice,
+    rows_of_each,
+)
 from seqrec.tasks.next_item.related import ItemToItem
 from seqrec.tasks.next_item.saved import Description, Weights
 from seqrec.tasks.next_item.users import Users, among
@@ -89,6 +96,25 @@ def test_a_blend_of_sparse_parts_equals_one_of_full_rows(monkeypatch, first):
     monkeypatch.setattr(scores, "MOST_DENSE_ITEMS", 0)
     assert isinstance(blend(examples.queries), scores.Sparse) == bool(first)
     torch.testing.assert_close(scores.dense(blend(examples.queries)), full)
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_rankers_that_share_a_pass_of_the_network_give_their_own_rows(repeats):
+    catalogue, examples, scorers = examples_and_scorers()
+    passes = []
+
+    def rankers(network):
+        blend = blend_of(scorers | {"network": network}, list(scorers))
+        return [Ranker(catalogue, scorer, repeats) for scorer in (blend, network)]
+
+    def counted(queries):
+        passes.append(len(queries))
+        return scorers["network"](queries)
+
+    together = rows_of_each(rankers(Twice(counted)), examples.queries, examples.targets)
+    assert sum(passes) == np.count_nonzero(examples.queries.histories.lengths)
+    for rows, ranker in zip(together, rankers(scorers["network"]), strict=True):
+        assert rows.equals(ranker.rows(examples.queries, examples.targets))
 
 
 def test_a_blends_candidates_from_sparse_parts_have_their_true_features(monkeypatch):

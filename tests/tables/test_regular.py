@@ -25,6 +25,10 @@ ODD_CELLS = [
 ]
 
 
+def refused(*_):
+    raise regular.Irregular
+
+
 def read(path, scratch):
     scratch.mkdir()
     try:
@@ -54,7 +58,7 @@ def test_any_text_reads_as_it_does_through_the_standard_library(tmp_path, monkey
         path.write_bytes((end.join(lines) + rng.choice([end, ""])).encode())
         monkeypatch.setattr(delimited, "regular_blocks", counted)
         ours = read(path, tmp_path / f"quick-{case}")
-        monkeypatch.setattr(delimited, "regular_blocks", lambda *_: [])
+        monkeypatch.setattr(delimited, "regular_blocks", refused)
         assert ours == read(path, tmp_path / f"plain-{case}")
     assert sum(quick) > 25
 

@@ -17,8 +17,8 @@ import polars as pl
 
 from seqrec.errors import InputError
 from seqrec.tables import limits
-from seqrec.tables.grid import grid_frames, whole_rows
-from seqrec.tables.regular import UNIT_SEPARATOR, regular_blocks
+from seqrec.tables.grid import Row, grid_frames, whole_rows
+from seqrec.tables.regular import UNIT_SEPARATOR, Irregular, regular_blocks
 from seqrec.tables.table import FAULT, LINE, HeaderTest, Table, batched, spool
 from seqrec.tables.text import BLANK, numbered_lines, open_text, torn
 
@@ -149,11 +149,14 @@ class _Reader:
 
     def frames(self) -> Iterator[pl.DataFrame]:
         header, skip = self.dialect.header, self.dialect.skip
-        if header and header[-1]:
-            for cells in regular_blocks(self.path, self.dialect.separator, len(header), skip):
+        rest: Iterable[Row] = ()
+        try:
+            for cells in regular_blocks(self.path, self.dialect.separator, header, skip):
                 yield whole_rows(header, cells, first_line=skip + 1)
                 skip += len(cells)
-        yield from grid_frames(self.path, header, self._rows(skip))
+        except Irregular:
+            rest = self._rows(skip)
+        yield from grid_frames(self.path, header, rest)
 
     def _lines(self, file: IO[str], skip: int) -> Iterator[str]:
         for _, text in islice(numbered_lines(self.path, file), skip, None):

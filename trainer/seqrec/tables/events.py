@@ -76,7 +76,7 @@ def write_part(source: Path, settings: ReaderSettings, folder: Path) -> FileRepo
         _check_whole(own, chosen, dropped)
         _check_share(source, dropped, read, settings.max_bad_share)
         kept = rows.filter(pl.col("reason").is_null()).drop("reason", "sheet")
-        kept.sink_parquet(folder / EVENTS)
+        kept.sink_parquet(folder / EVENTS, compression_level=1)
         warnings = [*table.warnings, *_suspect_ids(kept, chosen)]
     dropped.write_parquet(folder / DROPPED)
     (folder / COLUMNS).write_text(json.dumps(chosen))

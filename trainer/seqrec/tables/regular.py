@@ -22,11 +22,19 @@ _BLOCK_CHARACTERS = 2**22
 _MOST_FIELDS = 200
 
 
-def regular_blocks(path: Path, separator: str, width: int, skip: int) -> Iterator[pl.DataFrame]:
-    """A row for each line after the first `skip`, up to the first block that is not regular."""
-    # Runs of spaces count as one, and a single column cannot tell a blank line from a cell.
-    if separator == " " or not 2 <= width <= _MOST_FIELDS:
-        return
+class Irregular(Exception):
+    """The lines after the blocks that were given need the general reader."""
+
+
+def regular_blocks(
+    path: Path, separator: str, names: list[str], skip: int
+) -> Iterator[pl.DataFrame]:
+    """A row for each line after the first `skip`, in blocks."""
+    width = len(names)
+    # Runs of spaces count as one, a single column cannot tell a blank line from a cell, and a
+    # last column without a name is optional.
+    if separator == " " or not 2 <= width <= _MOST_FIELDS or not names[-1]:
+        raise Irregular
     single = UNIT_SEPARATOR if separator == "::" else separator
     code = rf"\x{ord(single):02x}"
     field = rf'(?:[^"\r\n\x00{code}]*|"(?:[^"\r\n\x00]|"")*")'
@@ -38,9 +46,9 @@ def regular_blocks(path: Path, separator: str, width: int, skip: int) -> Iterato
         while block := file.read(_BLOCK_CHARACTERS) + file.readline(limits.FIELD_CHARACTERS):
             text = header + (block.replace("::", single) if separator == "::" else block)
             if not pl.Series([text]).str.contains(regular).item():
-                return
+                raise Irregular
             data = text.encode()
             ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
             if np.diff(ends).max() > limits.FIELD_CHARACTERS:
-                return
+                raise Irregular
             yield pl.read_csv(data, separator=single, infer_schema=False).fill_null("")

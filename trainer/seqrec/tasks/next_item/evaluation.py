@@ -20,6 +20,7 @@ from seqrec.tasks.next_item.ranking import Ranker
 from seqrec.tasks.next_item.saved import Description
 from seqrec.tasks.next_item.scoring import Scoring
 from seqrec.tasks.next_item.sequences import UNKNOWN, Ints, Sequences, rows_in
+from seqrec.tasks.next_item.shelf import Place
 
 _PROTOCOLS = {
     "time": "The log is split by time. Each user's list is made once, at the start of the window, "
@@ -60,16 +61,18 @@ class Evaluation(Scoring):
         if description.blend is None:
             return {}
         blends = {"network_alone": None, "blend_without_network": description.blend_without_network}
-        return {name: self._shelf.ranker(folder, "scored", device, b) for name, b in blends.items()}
+        place = Place(folder, "scored", device)
+        return {name: self._shelf.ranker(place, b) for name, b in blends.items()}
 
     def served(self, folder: Path) -> dict[str, Ranker]:
         """The network is tried alone too, because the rest of a blend could hide its ruin."""
         blend = Description.open(folder).blend
         blends = {"model": blend, "network_alone": None} if blend else {"model": None}
-        return {name: self._shelf.ranker(folder, "served", _CPU, b) for name, b in blends.items()}
+        place = Place(folder, "served", _CPU)
+        return {name: self._shelf.ranker(place, b) for name, b in blends.items()}
 
     def serving_fault(self, folder: Path) -> str | None:
-        network = self._shelf.weights(folder, "served", _CPU).network
+        network = self._shelf.weights(Place(folder, "served", _CPU)).network
         finite = all(np.isfinite(each.detach().numpy()).all() for each in network.parameters())
         # The client loads its own.
         del network

@@ -111,6 +111,22 @@ class NetworkScorer:
         return table
 
 
+class Twice:
+    """For two rankers that take a chunk in turn: the second gets a copy of the first's scores."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._kept: tuple[Queries, Tensor] | None = None
+
+    def __call__(self, queries: Queries) -> Tensor:
+        kept, self._kept = self._kept, None
+        if kept and kept[0] is queries:
+            return kept[1]
+        scores = dense(self._scorer(queries))
+        self._kept = queries, empty_table(len(scores), scores.shape[1], scores.dtype).copy_(scores)
+        return scores
+
+
 @dataclass(frozen=True)
 class Lists:
     items: Ints  # [queries, k] rows of the catalogue, best first; UNKNOWN when none is left
@@ -134,8 +150,9 @@ class Ranker:
         k = min(k, len(self.catalogue))
         items, scores = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
         new_only = np.full(len(queries), not self.repeats) if new_only is None else new_only
-        for which, chunk, histories in self._score(queries):
-            chunk = _leave_out(chunk, histories.where(new_only[which][histories.owners]))
+        for which, asked in self._chunks(queries):
+            seen = asked.histories.where(new_only[which][asked.histories.owners])
+            chunk = _leave_out(self._score(asked), seen)
             for row, query in enumerate(which):
                 if allowed and (mask := allowed[query]) is not None:
                     chunk = dense(chunk)
@@ -148,47 +165,68 @@ class Ranker:
 
         With repeats there are also those of new items, ranked as `top` does with `new_only`.
         """
-        k = min(COVERAGE_CUTOFF, len(self.catalogue))
-        top, found = np.empty((len(queries), k), np.int64), np.empty((2, len(targets.items)))
-        rows = self.catalogue.rows_of(targets.vocabulary)[targets.items]
+        return rows_of_each([self], queries, targets)[0]
 
-        def rank(which: Ints, chunk: Scores, into: Floats) -> None:
-            spans = list(map(slice, targets.offsets[which], targets.offsets[which + 1]))
-            for span, each in zip(spans, ranks(chunk, [rows[s] for s in spans]), strict=True):
-                into[span] = each
-
-        for which, chunk, histories in self._score(queries):
-            if not self.repeats:
-                chunk = _leave_out(chunk, histories)
-            top[which] = best(chunk, k)[0]
-            rank(which, chunk, found[0])
-            if self.repeats:
-                rank(which, _leave_out(chunk, histories), found[1])
-        metrics = metric_rows(found[0], targets.lengths, top, len(self.catalogue))
-        if not self.repeats:
-            return metrics
-        new = ~targets.among(queries.histories)
-        return metrics.with_columns(**new_item_columns(found[1][new], targets.where(new).lengths))
-
-    def _score(self, queries: Queries) -> Iterator[tuple[Ints, Scores, Sequences]]:
-        """Chunks: their queries, their scores and their histories in the catalogue's rows."""
+    def _chunks(self, queries: Queries) -> Iterator[tuple[Ints, Queries]]:
+        """In the catalogue's rows. The empty histories have chunks of their own."""
         rows = self.catalogue.rows_of(queries.histories.vocabulary)
         for which in chunks(queries, len(self.catalogue)):
             chunk = queries.select(which).translate(self.catalogue.ids, rows)
-            if len(empty := np.flatnonzero(chunk.histories.lengths == 0)):
-                popular = self.catalogue.popularity.for_queries(len(empty))
-                yield which[empty], popular, chunk.histories.select(empty)
-                known = np.flatnonzero(chunk.histories.lengths)
-                which, chunk = which[known], chunk.select(known)
-            if len(which):
-                yield which, _without_nan(self.scorer(chunk)), chunk.histories
+            known = chunk.histories.lengths > 0
+            if known.all():
+                yield which, chunk
+            else:
+                groups = map(np.flatnonzero, (~known, known))
+                yield from ((which[each], chunk.select(each)) for each in groups if len(each))
+
+    def _score(self, chunk: Queries) -> Scores:
+        if not len(chunk.histories.items):
+            return self.catalogue.popularity.for_queries(len(chunk))
+        scores = self.scorer(chunk)
+        # Only a network makes NaN, and its scores are never sparse.
+        if isinstance(scores, Tensor):
+            scores.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
+        return scores
 
 
-def _without_nan(scores: Scores) -> Scores:
-    """Only a network makes any, and its scores are never sparse."""
-    if isinstance(scores, Tensor):
-        scores.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
-    return scores
+def rows_of_each(
+    rankers: Sequence[Ranker], queries: Queries, targets: Sequences
+) -> list[pl.DataFrame]:
+    """`rows` for rankers with one catalogue and one rule on repeats. They take a chunk in turn."""
+    catalogue, repeats = rankers[0].catalogue, rankers[0].repeats
+    k, rows = min(COVERAGE_CUTOFF, len(catalogue)), catalogue.rows_of(targets.vocabulary)
+    tops = np.empty((len(rankers), len(queries), k), np.int64)
+    found, among_new = np.empty((2, len(rankers), len(targets.items)))
+
+    def rank(scores: Scores, spans: list[slice], into: Floats) -> None:
+        wanted = [rows[targets.items[span]] for span in spans]
+        for span, each in zip(spans, ranks(scores, wanted), strict=True):
+            into[span] = each
+
+    def take(number: int, which: Ints, chunk: Queries) -> None:
+        scores = rankers[number]._score(chunk)
+        spans = list(map(slice, targets.offsets[which], targets.offsets[which + 1]))
+        if not repeats:
+            scores = _leave_out(scores, chunk.histories)
+        tops[number, which] = best(scores, k)[0]
+        rank(scores, spans, found[number])
+        if repeats:
+            rank(_leave_out(scores, chunk.histories), spans, among_new[number])
+
+    for which, chunk in rankers[0]._chunks(queries):
+        for number in range(len(rankers)):
+            take(number, which, chunk)
+    frames = [
+        metric_rows(each, targets.lengths, top, len(catalogue))
+        for each, top in zip(found, tops, strict=True)
+    ]
+    if not repeats:
+        return frames
+    new = ~targets.among(queries.histories)
+    return [
+        frame.with_columns(**new_item_columns(each[new], targets.where(new).lengths))
+        for frame, each in zip(frames, among_new, strict=True)
+    ]
 
 
 def _leave_out(scores: Scores, histories: Sequences) -> Scores:

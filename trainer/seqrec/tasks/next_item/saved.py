@@ -17,10 +17,18 @@ from seqrec.contracts import Json
 from seqrec.tasks.next_item.baskets.network import BasketNetwork, BasketScorer
 from seqrec.tasks.next_item.blend import NETWORK, Blend, BlendWeights
 from seqrec.tasks.next_item.config import ModelSettings
+from seqrec.tasks.next_item.examples import Examples
 from seqrec.tasks.next_item.network import Network
 from seqrec.tasks.next_item.parts import Part, load_parts, save_parts, usual_permissions
 from seqrec.tasks.next_item.prepared import Facts
-from seqrec.tasks.next_item.ranking import Catalogue, NetworkScorer, Ranker, Scorer
+from seqrec.tasks.next_item.ranking import (
+    Catalogue,
+    NetworkScorer,
+    Ranker,
+    Scorer,
+    Twice,
+    rows_of_each,
+)
 from seqrec.tasks.next_item.surges import WithSurges
 
 Name = Literal["scored", "served"]
@@ -71,10 +79,20 @@ class Weights:
     def scorers(self) -> dict[str, Scorer]:
         return {NETWORK: self._network_scorer, **self.parts}
 
-    def scorer(self, blend: BlendWeights | None) -> Scorer:
+    def scorer(self, blend: BlendWeights | None, network: Scorer | None = None) -> Scorer:
         """With no blend, the network alone."""
-        scorer = self._network_scorer if blend is None else Blend(self.scorers(), blend)
+        scorer = network or self._network_scorer
+        if blend is not None:
+            scorer = Blend({NETWORK: scorer, **self.parts}, blend)
         return WithSurges(scorer, self.surges, self.until) if self.surges else scorer
+
+    def rows_with_and_without(
+        self, blend: BlendWeights, repeats: bool, examples: Examples
+    ) -> list[pl.DataFrame]:
+        """The metrics of the blend and of the network alone, from one pass of the network."""
+        network = Twice(self._network_scorer)
+        rankers = [Ranker(self.catalogue, self.scorer(b, network), repeats) for b in (blend, None)]
+        return rows_of_each(rankers, examples.queries, examples.targets)
 
     def ranker(self, blend: BlendWeights | None, repeats: bool) -> Ranker:
         return Ranker(self.catalogue, self.scorer(blend), repeats)
@@ -95,7 +113,7 @@ class Weights:
     @classmethod
     def open(cls, folder: Path, name: Name, device: torch.device | str = "cpu") -> Self:
         description = Description.open(folder)
-        catalogue, vocabulary = _read_vocabulary(folder, name)
+        catalogue, vocabulary = read_vocabulary(folder, name)
         # Building a network draws from the caller's generator.
         with torch.random.fork_rng(devices=[]):
             network = new_network(description.model, description.data, len(catalogue))
@@ -109,36 +127,8 @@ class Weights:
         )
 
 
-def _read_vocabulary(folder: Path, name: Name) -> tuple[Catalogue, Json]:
+def read_vocabulary(folder: Path, name: Name) -> tuple[Catalogue, Json]:
     """The catalogue, and what else the file holds."""
     vocabulary = json.loads((folder / f"{name}.vocabulary.json").read_text())
     ids, counts = pl.Series(vocabulary.pop("items")), np.array(vocabulary.pop("events"))
     return Catalogue(ids, counts), vocabulary
-
-
-class Shelf:
-    """Rankers on several sets of weights, of which only the one in use is in memory."""
-
-    def __init__(self) -> None:
-        self._catalogues: dict[tuple[Path, Name], Catalogue] = {}
-        self._open: dict[tuple[Path, Name, torch.device], Weights] = {}
-
-    def weights(self, folder: Path, name: Name, device: torch.device) -> Weights:
-        if (folder, name, device) not in self._open:
-            self.clear()
-            self._open[folder, name, device] = Weights.open(folder, name, device)
-        return self._open[folder, name, device]
-
-    def ranker(
-        self, folder: Path, name: Name, device: torch.device, blend: BlendWeights | None
-    ) -> Ranker:
-        if (folder, name) not in self._catalogues:
-            self._catalogues[folder, name], _ = _read_vocabulary(folder, name)
-        return Ranker(
-            self._catalogues[folder, name],
-            lambda queries: self.weights(folder, name, device).scorer(blend)(queries),
-            Description.open(folder).data.repeats,
-        )
-
-    def clear(self) -> None:
-        self._open.clear()

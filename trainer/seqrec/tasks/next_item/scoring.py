@@ -9,8 +9,9 @@ from seqrec.contracts import Metrics
 from seqrec.tasks.next_item import metrics
 from seqrec.tasks.next_item.examples import Examples
 from seqrec.tasks.next_item.ranking import Ranker
-from seqrec.tasks.next_item.saved import Description, Shelf
+from seqrec.tasks.next_item.saved import Description
 from seqrec.tasks.next_item.sequences import Ints
+from seqrec.tasks.next_item.shelf import Place, Shelf
 
 
 class Scoring:
@@ -21,7 +22,7 @@ class Scoring:
         self._shelf = Shelf()
 
     def model(self, folder: Path, device: torch.device) -> Ranker:
-        return self._shelf.ranker(folder, "scored", device, Description.open(folder).blend)
+        return self._shelf.ranker(Place(folder, "scored", device), Description.open(folder).blend)
 
     def count(self, split: str) -> int:
         return len(self._sets[split])
@@ -30,7 +31,7 @@ class Scoring:
         examples = self._sets[split]
         if len(ids) < len(examples):
             examples = examples.select(ids)
-        return predictor.rows(examples.queries, examples.targets)
+        return self._shelf.rows(predictor, examples, label=(split, ids.tobytes()))
 
     def summarize(self, rows: pl.DataFrame) -> Metrics:
         return metrics.summarize(rows)

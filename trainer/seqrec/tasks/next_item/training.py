@@ -8,7 +8,7 @@ import numpy as np
 
 from seqrec.contracts import Json, Registered, Trainable
 from seqrec.tasks.next_item.baselines import parts_of
-from seqrec.tasks.next_item.blend import NETWORK, BlendWeights
+from seqrec.tasks.next_item.blend import NETWORK
 from seqrec.tasks.next_item.blending import candidates, fit_weights
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.metrics import GOAL
@@ -18,7 +18,7 @@ from seqrec.tasks.next_item.phases import BasketPhase, EventPhase
 from seqrec.tasks.next_item.prepared import Prepared
 from seqrec.tasks.next_item.ranking import Catalogue
 from seqrec.tasks.next_item.saved import Description, Weights
-from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, rows_in
+from seqrec.tasks.next_item.sequences import UNKNOWN, rows_in
 from seqrec.tasks.next_item.sizing import choose_sizes
 from seqrec.tasks.next_item.surges import find_surges
 
@@ -102,16 +102,12 @@ class Training:
             del parts["ease"]
         weights = replace(alone, parts=parts)
         examples = self._prepared.validation().spaced(_MOST_BLEND_EXAMPLES)
-
-        def qualities(blend: BlendWeights | None) -> Floats:
-            rows = weights.ranker(blend, repeats).rows(examples.queries, examples.targets)
-            return rows[GOAL.metric].to_numpy()
-
         found = candidates(weights.scorers(), weights.catalogue, examples, repeats)
         if found is None:
             return alone
         blend = fit_weights(found, [NETWORK, *parts])
-        blended, unblended = qualities(blend), qualities(None)
+        both = weights.rows_with_and_without(blend, repeats, examples)
+        blended, unblended = (rows[GOAL.metric].to_numpy() for rows in both)
         # A blend is the safer of the two, so it goes only if it loses by more than chance.
         gains = blended - unblended
         kept = gains.mean() > -2 * gains.std() / np.sqrt(len(gains))
