@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seqrec.errors import InputError
-from seqrec.tasks.next_item.sequences import Sequences, offsets_of
+from seqrec.tasks.next_item.sequences import Sequences, offsets_of, rows_in, stable_order
 
 EVENT = ["user", "item", "time"]
 
@@ -30,11 +30,13 @@ class Users:
             pl.col("user").cast(pl.Enum(users)).to_physical(),
             pl.col("item").cast(pl.Enum(items)).to_physical(),
             pl.col("time").fill_null(0),
-        )
-        ordered = coded.sort("user", "time", maintain_order=True).collect()
-        offsets = offsets_of(np.bincount(ordered["user"].to_numpy()))
-        rows = ordered["item"].to_numpy().astype(np.int64)
-        return cls(users, Sequences(items, offsets, rows, ordered["time"].to_numpy()))
+        ).collect()
+        owners, rows, times = (column.to_numpy() for column in coded.get_columns())
+        del coded
+        by_time = np.argsort(times, kind="stable")
+        order = by_time[stable_order(owners[by_time])]
+        offsets = offsets_of(np.bincount(owners))
+        return cls(users, Sequences(items, offsets, rows[order].astype(np.int64), times[order]))
 
     def events(self) -> pl.DataFrame:
         histories = self.histories
@@ -59,11 +61,13 @@ class Users:
         return cls(ids, Sequences.open(folder))
 
 
-def among(users: Users, events: pl.DataFrame) -> NDArray[np.bool_]:
-    """For each of the users' events, whether it is one of these."""
-    marked = events.unique().with_columns(found=True)
-    found = users.events().join(marked, on=EVENT, how="left", maintain_order="left")["found"]
-    return found.is_not_null().to_numpy()
+def among(users: Users, others: Users) -> NDArray[np.bool_]:
+    """For each of the users' events, whether the others have it too: user, item and time."""
+    ours, places = users.histories, rows_in(others.ids, users.ids)
+    lengths = np.append(others.histories.lengths, 0)[places]  # An unknown user gets the 0.
+    theirs = others.histories.cut(others.histories.offsets[places], lengths)
+    theirs = theirs.translate(ours.vocabulary, rows_in(ours.vocabulary, theirs.vocabulary))
+    return ours.among(theirs, timed=True)
 
 
 def is_timed(events: pl.LazyFrame) -> bool:
