@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gpu import comparisons
+from gpu import comparisons, whole_model
 from seqrec.nn.jagged import Jagged
 
 
@@ -41,6 +41,11 @@ def test_the_full_softmax(run, precision, targets, items, width, sharpness):
 )
 def test_the_sampled_softmax(run, precision, targets, shape, width, corrected):
     run(comparisons.sampled_softmax, precision, targets, shape, width, corrected)
+
+
+@pytest.mark.parametrize("kind", ["sampled_softmax", "full_softmax"])
+def test_the_network_uses_them_and_gets_the_same_gradients(run, kind):
+    run(whole_model.compare, kind)
 
 
 def test_no_events_and_no_targets(run):

@@ -1,8 +1,11 @@
 """Row-wise Adagrad for large tables: one number of state for a row, and no work for the rest."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
+from seqrec.engine.fbgemm_adagrad import fused_step
 from seqrec.engine.gradients import Rows
 from seqrec.nn.rows import RowParameter, add_rows
 from seqrec.settings import TrainSettings
@@ -16,6 +19,10 @@ class RowwiseAdagrad:
         self.state = {
             f"{name}/squares": table.new_zeros(len(table)) for name, table in tables.items()
         }
+        self._steps = {
+            name: fused_step(table.data, squares, _EPS) or partial(plain_step, table.data, squares)
+            for (name, table), squares in zip(tables.items(), self.state.values(), strict=True)
+        }
 
     @torch.no_grad()
     def step(self, gradients: dict[str, Rows], rate: float) -> None:
@@ -24,8 +31,7 @@ class RowwiseAdagrad:
             rows, values = each.rows.to(table.device), each.gradients.to(table.device)
             if self._settings.weight_decay and table.ndim > 1:
                 table[rows] *= 1 - rate * self._settings.weight_decay
-            squares, own_rate = self.state[f"{name}/squares"], rate * self._settings.row_rate_scale
-            plain_step(table, squares, rows, values, own_rate)
+            self._steps[name](rows, values, rate * self._settings.row_rate_scale)
 
 
 def plain_step(

@@ -6,6 +6,7 @@ from functools import cached_property
 from torch import Tensor
 
 from seqrec.nn.cpu import hstu as fused
+from seqrec.nn.gpu.checks import usable
 from seqrec.nn.hstu_attention import Tile, hstu_attention, plan_tiles
 from seqrec.nn.jagged import Jagged
 
@@ -29,4 +30,9 @@ class Layout:
 
     def attend(self, vqk: Tensor, position_bias: Tensor, time_bias: Tensor | None) -> Tensor:
         """[T, 3, H, d] to [T, H, d]."""
+        if usable("hstu_attention", vqk.device, vqk.dtype, vqk.shape[-1]):
+            from seqrec.nn.gpu import attention
+
+            timing = self.times, self.next_times
+            return attention.hstu_attention(vqk, position_bias, time_bias, self.jagged, *timing)
         return hstu_attention(vqk, position_bias, time_bias, self.jagged, self._tiles)

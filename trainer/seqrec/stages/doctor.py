@@ -44,6 +44,7 @@ class Doctor:
             "store": self._store,
             "data": self._data,
             "devices": self._devices,
+            "kernels": self._kernels,
             "crd": self._crd,
             "permissions": self._permissions,
             "kfp": self._kfp,
@@ -80,6 +81,18 @@ class Doctor:
             f"{', '.join(map(str, devices))} in {hardware.native_precision(devices[0])}, with "
             f"{hardware.threads_for_each(len(devices))} thread(s) for each worker."
         )
+
+    def _kernels(self) -> str:
+        from seqrec.engine import hardware
+        from seqrec.nn import fbgemm
+        from seqrec.nn.kernels import describe
+
+        try:
+            device = hardware.open_device(hardware.choose_gpus(self.device), 0)
+        except SeqrecError:
+            raise _Skip("They depend on the device.") from None
+        path = describe(device, hardware.native_precision(device))
+        return f"Training runs on {path}. {fbgemm.describe()}"
 
     def _crd(self) -> str:
         cluster = self._cluster()

@@ -1,5 +1,6 @@
 """A trace of a few updates, by torch's profiler."""
 
+import os
 import time
 from pathlib import Path
 
@@ -51,6 +52,8 @@ class TraceObserver:
         }
 
     def _start(self) -> None:
+        # Its C++ side would otherwise print a line when it starts and when it stops.
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
         activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * self._on_gpu
         self._profiler = profile(activities=activities, acc_events=True)
         self._profiler.start()

@@ -95,7 +95,7 @@ Floats softmax_slopes(Matrix& logits, Index column, Index negatives, float* posi
 
 extern "C" {
 
-// `d_keys` has the targets' rows, and then the negatives'.
+// `log_q` and `d_keys` have the targets' rows, and then the negatives'.
 void sampled_softmax(Index threads, const float* states, const Index* positions, Index unit_states,
                      float scale, const float* table, Index unit_keys, Index width,
                      const Index* targets, const float* weights, Index count,
@@ -113,9 +113,9 @@ void sampled_softmax(Index threads, const float* states, const Index* positions,
       query.pick(positions + first, filled), own.pick(targets + first, filled), other.pick(rows, drawn);
 
       for (Index i = 0; i < filled; i++)
-        positives[0][i] = dot(query.vectors[i], own.vectors[i], width) - (log_q ? log_q[targets[first + i]] : 0);
+        positives[0][i] = dot(query.vectors[i], own.vectors[i], width) - (log_q ? log_q[first + i] : 0);
       for (Index n = 0; log_q && n < drawn; n++)
-        for (Index i = 0; i < filled; i += LANES) store(logits[n] + i, splat(-log_q[rows[n]]));
+        for (Index i = 0; i < filled; i += LANES) store(logits[n] + i, splat(-log_q[count + group * drawn + n]));
       transpose(query.vectors[0], query.vectors.stride, filled, width, turned);
       product(log_q ? ADD : SET, from_row(logits), rows_of(other.vectors), from_row(turned), drawn, width, filled);
       mask_out(logits, excluded + first * drawn, filled, drawn);

@@ -21,7 +21,7 @@ class Contest:
     weights: Tensor  # [P]
     negatives: Tensor  # [G, R]
     excluded: Tensor  # [G, S, R]
-    log_q: Tensor | None  # [items]
+    log_q: Tensor | None  # [P + G·R]
 
 
 def sampled_softmax(
@@ -53,6 +53,7 @@ class _SampledSoftmax(torch.autograd.Function):
         check_rows(rows, len(table))
         check_rows(contest.positions, len(states))
         assert shape[0] * shape[1] >= count and contest.negatives.shape == shape[::2]
+        assert contest.log_q is None or contest.log_q.shape == rows.shape
         losses, d_states, d_keys = (
             weights.new_empty(size) for size in (count, (count, width), (len(rows), width))
         )

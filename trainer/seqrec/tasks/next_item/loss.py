@@ -1,5 +1,6 @@
 """The loss of a batch."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -7,6 +8,7 @@ from seqrec.contracts import Loss
 from seqrec.nn.cpu import library
 from seqrec.nn.cpu import softmax as fused
 from seqrec.nn.devices import to_device
+from seqrec.nn.gpu.checks import usable
 from seqrec.nn.losses import binary_cross_entropy, full_softmax, sampled_softmax
 from seqrec.nn.rows import lookup
 from seqrec.tasks.next_item.config import LossSettings
@@ -36,11 +38,10 @@ def batch_loss(network: Network, batch: Batch, settings: LossSettings) -> Loss:
         return Loss(total, weight, _statistics(losses, targets.weights))
     queries = lookup(network.head.queries(states), targets.positions)
     if drawn is None:
-        losses = full_softmax(network.head, queries, network.keys(), targets.items)
+        losses = _among_all(network, queries, targets.items)
     else:
-        logits = _sampled_logits(network, queries, targets.items, drawn)
-        losses = _SAMPLED[settings.kind](*logits, drawn.excluded).flatten()
-    return weighted(losses[: len(queries)], targets.weights, weight)
+        losses = _among_drawn(network, queries, targets.items, drawn, settings.kind)
+    return weighted(losses, targets.weights, weight)
 
 
 def weighted(losses: Tensor, weights: Tensor, weight: float) -> Loss:
@@ -51,16 +52,42 @@ def _statistics(losses: Tensor, weights: Tensor) -> dict[str, Tensor]:
     return {LIKELIHOOD: (losses.detach().neg().exp() * weights).sum()}
 
 
+def _among_all(network: Network, queries: Tensor, items: Tensor) -> Tensor:
+    if usable("full_softmax", queries.device, queries.dtype, queries.shape[1]):
+        from seqrec.nn.gpu import losses
+
+        return losses.full_softmax(queries, network.keys(), items)
+    return full_softmax(network.head, queries, network.keys(), items)
+
+
+def _among_drawn(
+    network: Network, queries: Tensor, items: Tensor, drawn: Negatives, kind: str
+) -> Tensor:
+    if kind == "bce" or not usable(
+        "sampled_softmax", queries.device, queries.dtype, queries.shape[1]
+    ):
+        logits = _sampled_logits(network, queries, items, drawn)
+        return _SAMPLED[kind](*logits, drawn.excluded).flatten()[: len(items)]
+    from seqrec.nn.gpu import losses
+
+    rows = torch.cat([items, drawn.items.flatten()])
+    places = torch.arange(len(rows), device=rows.device)
+    own, others = places[: len(items)], places[len(items) :].view_as(drawn.items)
+    keys = network.keys(rows)
+    return losses.sampled_softmax(queries, keys, own, others, drawn.excluded, drawn.log_q)
+
+
 def _sampled_logits(
     network: Network, queries: Tensor, items: Tensor, negatives: Negatives
 ) -> tuple[Tensor, Tensor]:
     """The targets' logits, [G, S], and their negatives', [G, S, R], each less its log-Q."""
     groups, size, _ = negatives.excluded.shape
-    filler = groups * size - len(items)
+    count, filler = len(items), groups * size - len(items)
     queries = F.pad(queries, (0, 0, 0, filler)).view(groups, size, -1)
     items = F.pad(items, (0, filler)).view(groups, size)
     positive = network.head.paired(queries, network.keys(items))
     negative = network.head.logits(queries, network.keys(negatives.items))
     if negatives.log_q is None:
         return positive, negative
-    return positive - negatives.log_q[items], negative - negatives.log_q[negatives.items][:, None]
+    own, others = F.pad(negatives.log_q[:count], (0, filler)), negatives.log_q[count:]
+    return positive - own.view(groups, size), negative - others.view(groups, 1, -1)

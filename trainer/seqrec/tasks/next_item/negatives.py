@@ -23,7 +23,7 @@ class Negatives:
 
     items: Tensor  # [G, R]
     excluded: Tensor  # [G, S, R]
-    log_q: Tensor | None  # [items]; None where it is the same for all
+    log_q: Tensor | None  # [P + G·R] the targets', then the negatives'; None if all are equal
 
 
 class Sampler:
@@ -41,7 +41,7 @@ class Sampler:
             frequency = np.maximum(item_counts, 1) / item_counts.sum()
             share = self._in_batch / self._count
             chance = share * frequency + (1 - share) / self._catalogue
-            self._log_q = torch.from_numpy(np.log(chance)).float()
+            self._log_q = np.log(chance).astype(np.float32)
 
     def draw(self, targets: Ints, seen: Seen | None, rng: np.random.Generator) -> Negatives | None:
         if self.settings.kind == "full_softmax":
@@ -61,7 +61,10 @@ class Sampler:
             self._exclude_had(excluded, items, *seen)
         elif seen is not None:
             excluded.reshape(groups * size, -1)[: len(targets)] |= self._had(items, size, *seen)
-        return Negatives(torch.from_numpy(items), torch.from_numpy(excluded), self._log_q)
+        log_q = None
+        if self._log_q is not None:
+            log_q = torch.from_numpy(self._log_q[np.concatenate([targets, items.ravel()])])
+        return Negatives(torch.from_numpy(items), torch.from_numpy(excluded), log_q)
 
     def _exclude_had(
         self,

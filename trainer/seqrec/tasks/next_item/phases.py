@@ -64,7 +64,9 @@ class _Phase:
         if self.validation is None:
             return None
         lengths = self.validation.queries.histories.lengths
-        return _ValidationSet(self.validation, np.minimum(lengths, self.recipe.model.window))
+        # The ranker cuts its own chunks, and each microbatch makes the catalogue's keys anew.
+        costs = 1 + np.minimum(lengths, self.recipe.model.window) // 32
+        return _ValidationSet(self.validation, costs)
 
     def score(self, model: Network, batch: Examples) -> pl.DataFrame:
         ranker = Ranker(self.catalogue, scorer_of(model), self.facts.repeats)
