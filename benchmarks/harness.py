@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ class Measured:
     result: dict[str, Any]
     seconds: float
     peak_gb: float
+    log: str
 
 
 def public_data(name: str) -> Path:
@@ -31,25 +33,51 @@ def ml1m() -> Path:
     return public_data("ml-1m/ratings.dat")
 
 
-def measure(*command: object) -> Measured:
+def measure(*command: object, **environment: str) -> Measured:
     """Run a command that prints one JSON object, for its wall time and peak resident memory."""
-    began = time.monotonic()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
+    began, log = time.monotonic(), []
+    with (
+        tempfile.TemporaryFile() as output,
+        subprocess.Popen(
+            list(map(str, command)),
+            stdout=output,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | environment,
+        ) as process,
+    ):
+        assert process.stderr is not None
+        for line in process.stderr:
+            log.append(line)
+            sys.stderr.write(line)
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"This failed: {' '.join(map(str, command))}")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Measured(json.loads(output), time.monotonic() - began, usage.ru_maxrss * unit / 1e9)
+        seconds = time.monotonic() - began
+        if status:
+            sys.exit(f"This failed: {' '.join(map(str, command))}")
+        output.seek(0)
+        unit = 1 if sys.platform == "darwin" else 1024
+        return Measured(json.load(output), seconds, usage.ru_maxrss * unit / 1e9, "".join(log))
 
 
-def run_seqrec(recipe: str, *settings: str) -> Measured:
-    """All five stages on MovieLens-1M, leave-one-out, in a new store so that nothing is reused."""
-    flags = [f"--set={setting}" for setting in ("data.split=leave_one_out", *settings)]
+def run_seqrec(
+    recipe: str,
+    *settings: str,
+    data: Path | None = None,
+    stages: Sequence[str] = ("run",),
+    flags: Sequence[str] = (),
+    **environment: str,
+) -> Measured:
+    """In a new store, so that nothing is reused. The default data is MovieLens-1M, leave-one-out.
+
+    The result is the last stage's.
+    """
+    if data is None:
+        data, settings = ml1m(), ("data.split=leave_one_out", *settings)
     with tempfile.TemporaryDirectory() as store:
-        command = ["run", recipe, "--data", ml1m(), "--store", store, "--json", *flags]
-        return measure(sys.executable, "-m", "seqrec", *command)
+        arguments = [recipe, "--data", data, "--store", store, "--run-id=bench", "--json", *flags]
+        arguments += [f"--set={setting}" for setting in settings]
+        command = sys.executable, "-m", "seqrec"
+        return [measure(*command, stage, *arguments, **environment) for stage in stages][-1]
 
 
 def run_shop(data: Path, store: Path, *settings: str) -> Measured:

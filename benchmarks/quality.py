@@ -4,7 +4,7 @@ import sys
 
 from harness import run_seqrec, verdict
 
-TARGETS = {"hstu": (0.330, 0.195), "hstu-paper": (0.315, 0.182), "sasrec-paper": (0.280, 0.157)}
+TARGETS = {"hstu": (0.330, 0.195), "sasrec-paper": (0.280, 0.157)}
 
 
 def main() -> None:

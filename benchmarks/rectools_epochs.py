@@ -1,8 +1,10 @@
-"""Times RecTools' HSTUModel with hstu-paper's settings. Runs in RecTools' own environment."""
+"""Times an epoch of RecTools' HSTUModel with hstu-paper's settings, in its own environment."""
 
 import json
 import sys
 import time
+from itertools import pairwise
+from statistics import median
 from typing import Any
 
 import pandas as pd
@@ -12,15 +14,16 @@ from rectools.models import HSTUModel
 from rectools.models.nn.item_net import IdEmbeddingsItemNet
 
 # Outside the callback, because RecTools trains with a copy of it.
-EPOCH_SECONDS: list[float] = []
+MOMENTS: list[float] = []
+WARM_UP_BATCHES = 2
 
 
 class Stopwatch(Callback):
     def on_train_epoch_start(self, *_: Any) -> None:
-        self.began = time.monotonic()
+        MOMENTS.append(time.monotonic())
 
-    def on_train_epoch_end(self, *_: Any) -> None:
-        EPOCH_SECONDS.append(time.monotonic() - self.began)
+    def on_train_batch_end(self, *_: Any) -> None:
+        MOMENTS.append(time.monotonic())
 
 
 def read_events(ratings: str) -> pd.DataFrame:
@@ -60,12 +63,15 @@ def paper_model(loss: str, **limits: int) -> HSTUModel:
     )
 
 
-def main(ratings: str, loss: str, epochs: str) -> None:
+def main(ratings: str, loss: str) -> None:
     events = read_events(ratings)
     # Without each user's last two events, as in seqrec's leave-one-out.
     events = events[events.groupby("user_id").cumcount(ascending=False) >= 2]
-    paper_model(loss, max_epochs=int(epochs)).fit(Dataset.construct(events))
-    print(json.dumps({"train": {"epoch_seconds": EPOCH_SECONDS}}))
+    paper_model(loss, max_epochs=1).fit(Dataset.construct(events))
+    # The first batches warm up, and count as usual ones.
+    batches = [end - start for start, end in pairwise(MOMENTS)][WARM_UP_BATCHES:]
+    seconds = sum(batches) + WARM_UP_BATCHES * median(batches)
+    print(json.dumps({"train": {"epoch_seconds": [seconds]}}))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,21 @@
-"""An epoch of hstu-paper beside RecTools' HSTUModel, on MovieLens-1M. Use a quiet machine."""
+"""Training beside RecTools' HSTUModel, on MovieLens-1M. Use a quiet machine."""
 
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
-from statistics import mean
+from statistics import median
+
+import polars as pl
+import torch
 
 from harness import ROOT, Measured, measure, ml1m, run_seqrec, verdict
 
-EPOCHS = 2
-LEAST_SPEED_UP = 6
-MOST_MEMORY_SHARE = 0.5
+LEAST_SPEED_UP, MOST_MEMORY_SHARE = 20, 1 / 3
+PUBLISHED_HR, PUBLISHED_NDCG = 0.3227, 0.1879
+GOAL, LEAST_SPEED_UP_TO_GOAL = 0.18, 50
+QUICK_RECIPE = ("hstu", "train.epochs=4", "train.refit_epochs=0")
 
 
 def peer_python() -> Path:
@@ -23,24 +29,92 @@ def peer_python() -> Path:
 
 
 def epoch_seconds(run: Measured) -> float:
-    """Without the first epoch, which warms up."""
-    return mean(run.result["train"]["epoch_seconds"][1:])
+    return median(run.result["train"]["epoch_seconds"])
+
+
+def epochs_short_of_the_goal(run: Measured) -> int:
+    """The last validated epoch before the first that reaches it."""
+    curve = [
+        (int(e), float(n)) for e, n in re.findall(r"fit epoch (\d+)/.*ndcg@10 ([\d.]+)", run.log)
+    ]
+    reached = next(place for place, (_, ndcg) in enumerate(curve) if ndcg >= GOAL)
+    return curve[reached - 1][0] if reached else 0
+
+
+def epoch_arithmetic(recipe: dict) -> float:
+    """The multiplications and additions of the matrix products, with no padding or repeats."""
+    users = pl.read_csv(ml1m(), separator=":", has_header=False, columns=[0]).to_series()
+    # Two events are held out, and the last of the rest is only a target.
+    tokens = (users.unique_counts().cast(pl.Int64) - 3).clip(upper_bound=recipe["model.window"])
+    pairs, width = (tokens * (tokens + 1) // 2).sum(), recipe["model.width"]
+    block = tokens.sum() * 5 * width**2 + pairs * 2 * width
+    loss = tokens.sum() * (1 + recipe["loss.negatives"]) * width
+    # Two operations each, and two more products in the backward pass.
+    return 2 * 3 * (recipe["model.blocks"] * block + loss)
+
+
+def matrix_speed() -> float:
+    """Operations a second in a large float32 product."""
+    matrix, seconds = torch.randn(2048, 2048), []
+    for _ in range(15):
+        began = time.monotonic()
+        matrix @ matrix
+        seconds.append(time.monotonic() - began)
+    return 2 * len(matrix) ** 3 / median(seconds)
+
+
+def compare_epochs(runs: dict[str, Measured], ours: Measured, peer: Measured) -> None:
+    print("| | Seconds an epoch | Peak memory |\n|---|---|---|")
+    for name, run in runs.items():
+        print(f"| {name} | {epoch_seconds(run):.1f} | {run.peak_gb:.2f} GB |")
+    speed_up, share = epoch_seconds(peer) / epoch_seconds(ours), ours.peak_gb / peer.peak_gb
+    print(f"\n{speed_up:.1f} times as fast: {verdict(speed_up >= LEAST_SPEED_UP)}")
+    print(f"{share:.2f} of the memory: {verdict(share <= MOST_MEMORY_SHARE)}")
+    hr, ndcg = (ours.result["metrics"]["test"][name] for name in ("hr@10", "ndcg@10"))
+    low, high = ours.result["intervals"]["test"]["ndcg@10"]
+    print(
+        f"Test HR@10 {hr:.4f} and NDCG@10 {ndcg:.4f} ({low:.4f} to {high:.4f}) in "
+        f"{ours.seconds:.0f} s, where RecTools publishes {PUBLISHED_HR} and {PUBLISHED_NDCG}: "
+        f"{verdict(hr >= PUBLISHED_HR and ndcg >= PUBLISHED_NDCG)}"
+    )
+
+
+def compare_time_to_goal(quick: Measured, paper: Measured, peer: Measured) -> None:
+    """RecTools would take hours, so its epochs are read off our curve of the same model."""
+    valid, epochs = quick.result["metrics"]["valid"]["ndcg@10"], epochs_short_of_the_goal(paper)
+    speed_up = epochs * epoch_seconds(peer) / quick.seconds
+    print(
+        f"\nValidation NDCG@10 {valid:.4f} in {quick.seconds:.1f} s. The published settings are "
+        f"short of {GOAL} after {epochs} epochs, which take RecTools {speed_up:.0f} times as long: "
+        f"{verdict(valid >= GOAL and speed_up >= LEAST_SPEED_UP_TO_GOAL)}"
+    )
+
+
+def show_arithmetic(ours: Measured, profiled: Measured, speed: float) -> None:
+    operations = epoch_arithmetic(ours.result["recipe"])
+    print(
+        f"\nAn epoch is {operations / 1e9:.0f} GFLOP, done at "
+        f"{operations / epoch_seconds(ours) / speed:.0%} of {speed / 1e9:.0f} GFLOP/s."
+    )
+    updates = profiled.result["profile"]["updates"]
+    for name, seconds in updates["operators"].items():
+        print(f"{seconds / updates['seconds']:4.0%} {name}")
 
 
 def main() -> None:
     python, script = peer_python(), ROOT / "benchmarks" / "rectools_epochs.py"
+    # First, so that no other run pays for compiling the kernels.
+    profiled = run_seqrec("hstu-paper", "train.epochs=1", flags=["--profile"])
     peers = {
-        f"RecTools, {loss}": measure(python, script, ml1m(), loss, EPOCHS)
+        f"RecTools, {loss}": measure(python, script, ml1m(), loss)
         for loss in ("softmax", "sampled_softmax")
     }
-    ours = run_seqrec("hstu-paper", f"train.epochs={EPOCHS}")
-    print("| | Seconds an epoch | Peak memory |\n|---|---|---|")
-    for name, run in (peers | {"seqrec": ours}).items():
-        print(f"| {name} | {epoch_seconds(run):.1f} | {run.peak_gb:.2f} GB |")
+    speed, ours, quick = matrix_speed(), run_seqrec("hstu-paper"), run_seqrec(*QUICK_RECIPE)
+    plain = run_seqrec("hstu-paper", "train.epochs=2", SEQREC_KERNELS="plain")
     faster = min(peers.values(), key=epoch_seconds)
-    speed_up, share = epoch_seconds(faster) / epoch_seconds(ours), ours.peak_gb / faster.peak_gb
-    print(f"\n{speed_up:.1f} times as fast: {verdict(speed_up >= LEAST_SPEED_UP)}")
-    print(f"{share:.2f} of the memory: {verdict(share <= MOST_MEMORY_SHARE)}")
+    compare_epochs(peers | {"seqrec, plain PyTorch": plain, "seqrec": ours}, ours, faster)
+    compare_time_to_goal(quick, ours, faster)
+    show_arithmetic(ours, profiled, speed)
 
 
 if __name__ == "__main__":
