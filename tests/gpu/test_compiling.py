@@ -41,15 +41,12 @@ def compiled(request, monkeypatch, tmp_path):
     return kernels
 
 
-both_cards = pytest.mark.parametrize("compiled", [80, 90], indirect=True)
-
-
-@both_cards
+@pytest.mark.parametrize("compiled", [80], indirect=True)
 def test_every_kernel_compiles(compiled, monkeypatch):
     from seqrec.nn.gpu.attention import hstu_attention
     from seqrec.nn.gpu.losses import sampled_softmax
 
-    # For speed. The next test compiles as a run does.
+    # For speed. The next test compiles as a run does, and for sm_90 too.
     monkeypatch.setenv("DISABLE_PTXAS_OPT", "1")
     monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")
     hstu_attention(*next(samples.attention_samples(torch.bfloat16, 16))).sum().backward()
@@ -59,7 +56,7 @@ def test_every_kernel_compiles(compiled, monkeypatch):
 
 @pytest.mark.integration
 @pytest.mark.lengthy
-@both_cards
+@pytest.mark.parametrize("compiled", [80, 90], indirect=True)
 @pytest.mark.parametrize(
     ("precision", "width"),
     [
