@@ -1,13 +1,17 @@
 """Tables that are trained by row, beside the same formulas on whole tensors."""
 
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from helpers import baskets, prepare, recipe_of, walks
-from seqrec.engine import loop
+from seqrec.engine import checkpoints, loop
 from seqrec.engine.learner import Learner
+from seqrec.engine.state import State
 from seqrec.engine.team import Team
 from seqrec.nn.devices import place_model
 from seqrec.nn.rows import RowParameter, lookup
@@ -124,3 +128,16 @@ def test_the_recommender_has_the_same_gradient_by_row_and_learns(tmp_path, log, 
     assert norms[1] == pytest.approx(norms[0], rel=1e-5)
     epochs = loop.train(task, recipe.train.model_copy(update={"epochs": 4}), "fit").position.epochs
     assert epochs[-1].loss < 0.95 * epochs[0].loss
+
+
+@pytest.mark.parametrize("rows, seconds", [(10, 30), (1000, 30 * 4)])
+def test_a_large_checkpoint_is_followed_by_a_longer_wait(monkeypatch, rows, seconds):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(checkpoints, "time", clock)
+    monkeypatch.setattr(checkpoints, "_USUAL_BYTES", 1000)
+    saver = checkpoints.Checkpoints(writer=Mock(), seconds=30)
+    saver.save("fit", State({"table": torch.zeros(rows)}, {"position": {"step": 1}}), epoch=1)
+    clock.monotonic = lambda: seconds - 1
+    assert not saver.due()
+    clock.monotonic = lambda: seconds
+    assert saver.due()

@@ -109,7 +109,7 @@ class TrainSettings(Section):
     """An update accumulates gradients over microbatches of at most this many padded tokens."""
     learning_rate: Annotated[PositiveFloat, AUTO] = 1e-3
     """AdamW's peak rate."""
-    row_rate_scale: PositiveFloat = 5.0
+    row_rate_scale: PositiveFloat = 20.0
     """Row-wise Adagrad's rate for large tables, as a multiple of AdamW's."""
     refit_rate_scale: PositiveFloat = 0.5
     """The refit's peak rate, as a multiple of the fit's."""
@@ -144,7 +144,7 @@ class TrainSettings(Section):
     full_validation_every: PositiveInt | None = None
     """With a sample, every so many validations also score all examples, for the curves."""
     checkpoint_seconds: Annotated[NonNegativeFloat, OPERATIONAL] = 30.0
-    """The time between checkpoints."""
+    """The time between checkpoints. It grows in proportion for those above 128 MB."""
     keep_checkpoints: Annotated[int, Field(ge=2), OPERATIONAL] = 3
     """How many of the newest checkpoints stay, beside the best and the snapshots."""
     snapshot_every: Annotated[PositiveInt | None, OPERATIONAL] = None

@@ -1,6 +1,9 @@
 """`seqrec run`, and a command for each stage with the same flags."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -93,6 +96,7 @@ def _command(only: str | None) -> Callable[..., None]:
             bool, typer.Option("--quiet", "-q", help="Show only warnings and the result.")
         ] = False,
     ) -> None:
+        _ask_for_huge_pages()
         from seqrec.engine.team import torchrun_number
         from seqrec.serving.publishing import Publication
         from seqrec.stages.afterwards import Afterwards
@@ -117,6 +121,13 @@ def _command(only: str | None) -> Callable[..., None]:
             raise SeqrecError(f"The run made no new champion. {result['reason']}")
 
     return command
+
+
+def _ask_for_huge_pages() -> None:
+    """They make large tensors several times as fast to allocate. Torch reads this only once."""
+    with suppress(OSError):
+        if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def _print_result(result: dict[str, Any], only: str | None) -> None:

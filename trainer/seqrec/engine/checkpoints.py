@@ -10,6 +10,9 @@ from seqrec.engine.team import Team
 from seqrec.settings import TrainSettings
 from seqrec.store.checkpoints import Claim, Label
 
+# A larger checkpoint is followed by a longer wait, so that writing takes the same share of time.
+_USUAL_BYTES = 2**27
+
 
 class Writer:
     """Commits in a thread of its own, so that training never waits for the store."""
@@ -65,7 +68,7 @@ class Checkpoints:
     ) -> None:
         self._phases = {name: start.part(name) for name in start.facts} if start else {}
         self._writer, self._seconds = writer, seconds
-        self._last = time.monotonic()
+        self._last, self._stretch = time.monotonic(), 1.0
         self.resumed_from = _updates(self._phases) if start else None
 
     @classmethod
@@ -95,12 +98,14 @@ class Checkpoints:
         if self._writer is None:
             return False
         self._writer.check()
-        return time.monotonic() - self._last >= self._seconds
+        return time.monotonic() - self._last >= self._seconds * self._stretch
 
     def save(self, phase: str, state: State, **label: Any) -> None:
         if self._writer is not None:
             phases = self._phases | {phase: state.frozen()}
-            self._writer.add(Label(phase=phase, update=_updates(phases), **label), State.of(phases))
+            whole = State.of(phases)
+            self._writer.add(Label(phase=phase, update=_updates(phases), **label), whole)
+            self._stretch = max(1, sum(t.nbytes for t in whole.tensors.values()) / _USUAL_BYTES)
             self._last = time.monotonic()
 
     def keep(self, phase: str, result: State) -> None:
