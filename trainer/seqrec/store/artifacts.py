@@ -68,7 +68,8 @@ class Artifact:
 def source_hash() -> str:
     """Changes with the package's code, so that no cached result outlives the code that made it."""
     root = Path(__file__).parents[1]
-    files = sorted(path for kind in ("py", "html") for path in root.rglob(f"*.{kind}"))
+    kinds = "py", "html", "cpp", "h"
+    files = sorted(path for kind in kinds for path in root.rglob(f"*.{kind}"))
     return fingerprint([(path.relative_to(root).as_posix(), checksum(path)) for path in files])
 
 

@@ -7,9 +7,8 @@ void layer_norm(Index threads, const float* x, float* out, Index rows, Index wid
 #pragma omp parallel for num_threads(threads) if (rows > 256)
   for (Index at = 0; at < rows * width; at += width) {
     Moments moments(x + at, width, eps);
-    across(width, [&](Index c, Index n) {
-      store(out + at + c, moments.normed(load(x + at + c, n)), n);
-    });
+    across(width,
+           [&](Index c, Index n) { store(out + at + c, moments.normed(load(x + at + c, n)), n); });
   }
 }
 
@@ -46,9 +45,8 @@ void add_rows(Index threads, float* table, const Index* rows, const float* value
       prefetch(table + rows[later] * width, width), prefetch(values + later * width, width);
       float* row = table + rows[own[i]] * width;
       const float* value = values + own[i] * width;
-      across(width, [&](Index c, Index n) {
-        store(row + c, load(row + c, n) + load(value + c, n), n);
-      });
+      across(width,
+             [&](Index c, Index n) { store(row + c, load(row + c, n) + load(value + c, n), n); });
     }
   }
 }

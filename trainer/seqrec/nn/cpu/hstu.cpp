@@ -116,16 +116,18 @@ struct Forward : Attention {
 
   void attend(Index head, float* attended) {
     activate(head, nullptr);
-    for_tiles([](Index, Index) {}, [&](Tile tile) {
-      for (Index row = 0; row < tile.queries; row += 2) {
-        for (Index j = 0; j < tile.keys; j += LANES) {
-          Floats a = weights(tile, row, j).value, b = weights(tile, row + 1, j).value;
-          store(scores[row] + j, a), store(scores[row + 1] + j, b);
-        }
-      }
-      product(tile.first_key ? ADD : SET, from_row(out, tile.first_query), rows_of(scores),
-              from_row(v, tile.first_key), tile.queries, tile.keys, p.width);
-    });
+    for_tiles([](Index, Index) {},
+              [&](Tile tile) {
+                for (Index row = 0; row < tile.queries; row += 2) {
+                  for (Index j = 0; j < tile.keys; j += LANES) {
+                    Floats a = weights(tile, row, j).value, b = weights(tile, row + 1, j).value;
+                    store(scores[row] + j, a), store(scores[row + 1] + j, b);
+                  }
+                }
+                product(tile.first_key ? ADD : SET, from_row(out, tile.first_query),
+                        rows_of(scores), from_row(v, tile.first_key), tile.queries, tile.keys,
+                        p.width);
+              });
     for (Index i = 0; i < length; i++)
       across(p.width, [&](Index c, Index n) {
         store(attended + (start + i) * p.inner() + head * p.width + c, load(out[i] + c), n);
@@ -193,7 +195,8 @@ struct Backward : Attention {
 
   void differentiate(Tile tile) {
     auto [query, queries, key, keys] = tile;
-    product(SET, from_row(d_scores), rows_of(d_out, query), from_row(v_turned), queries, p.width, keys);
+    product(SET, from_row(d_scores), rows_of(d_out, query), from_row(v_turned), queries, p.width,
+            keys);
     for (Index row = 0; row < queries; row++) {
       float* d_distance = d_by_distance[row] + padded + key - query;
       for (Index j = 0; j < keys; j += LANES) {
@@ -204,9 +207,12 @@ struct Backward : Attention {
       }
     }
     if (buckets) add_up_times(tile);
-    product(key ? ADD : SET, from_row(d_q, query), rows_of(d_scores), from_row(k, key), queries, keys, p.width);
-    product(ADD, from_row(d_k, key), columns_of(d_scores), from_row(q, query), keys, queries, p.width);
-    product(ADD, from_row(d_v, key), columns_of(scores), from_row(d_out, query), keys, queries, p.width);
+    product(key ? ADD : SET, from_row(d_q, query), rows_of(d_scores), from_row(k, key), queries,
+            keys, p.width);
+    product(ADD, from_row(d_k, key), columns_of(d_scores), from_row(q, query), keys, queries,
+            p.width);
+    product(ADD, from_row(d_v, key), columns_of(scores), from_row(d_out, query), keys, queries,
+            p.width);
   }
 
   void add_up_times(Tile tile) {
@@ -227,7 +233,8 @@ struct Backward : Attention {
     for (Index row = 0; row < QUERIES; row++)
       for (Index i = 0; i < length; i++) d_position[i] += d_by_distance[row][padded + row - i];
     for (Index n = 0; n < TIME_SUMS; n++)
-      for (Index bucket = 0; bucket < TIME_BUCKETS; bucket++) d_time[bucket] += d_by_time[n][bucket];
+      for (Index bucket = 0; bucket < TIME_BUCKETS; bucket++)
+        d_time[bucket] += d_by_time[n][bucket];
     d_by_distance.clear(QUERIES), d_by_time.clear(TIME_SUMS);
   }
 };
@@ -269,7 +276,8 @@ void hstu_forward(Index threads, const float* projected, const Index* ends, Inde
                   Index longest, Index heads, Index width, const float* position_bias,
                   const float* time_bias, const uint8_t* buckets, float eps, const int16_t* draws,
                   Index least, float* attended, float* gated) {
-  Problem p{projected, ends, count, longest, heads, width, position_bias, time_bias, buckets, eps, {draws, least}};
+  Problem p{projected,     ends,      count,   longest, heads,         width,
+            position_bias, time_bias, buckets, eps,     {draws, least}};
 #pragma omp parallel num_threads(threads) if (count > 1)
   {
     Forward work(p);
@@ -288,7 +296,8 @@ void hstu_backward(Index threads, const float* projected, const Index* ends, Ind
                    const float* time_bias, const uint8_t* buckets, float eps, const int16_t* draws,
                    Index least, const float* attended, const float* d_gated, float* d_projected,
                    float* d_position, Index window, float* d_time) {
-  Problem p{projected, ends, count, longest, heads, width, position_bias, time_bias, buckets, eps, {draws, least}};
+  Problem p{projected,     ends,      count,   longest, heads,         width,
+            position_bias, time_bias, buckets, eps,     {draws, least}};
 #pragma omp parallel num_threads(threads) if (count > 1)
   {
     Backward work(p);

@@ -76,8 +76,8 @@ class GatedAttention(torch.autograd.Function):
 def _problem(
     projected: Tensor, position_bias: Tensor, time_bias: Tensor | None, given: Constants
 ) -> tuple[Tensor | int | float | None, ...]:
-    jagged = given.jagged
-    shape = jagged.ends.long(), jagged.count, jagged.longest, *projected.shape[2:]
+    jagged, (heads, width) = given.jagged, projected.shape[2:]
+    shape = jagged.ends.long(), jagged.count, jagged.longest, heads, width
     timing = (None, None) if time_bias is None else (dense(time_bias), given.buckets)
     return (
         projected,

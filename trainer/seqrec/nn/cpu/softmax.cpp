@@ -17,9 +17,15 @@ struct Picked {
   std::vector<float> factors, squares, along;
 
   Picked(const float* table, Index width, bool unit, float scale, Index most)
-      : table(table), width(width), unit(unit), scale(scale),
-        vectors(round_up(most, 16), width), gradients(round_up(most, 16), width),
-        factors(most, scale), squares(most), along(most) {}
+      : table(table),
+        width(width),
+        unit(unit),
+        scale(scale),
+        vectors(round_up(most, 16), width),
+        gradients(round_up(most, 16), width),
+        factors(most, scale),
+        squares(most),
+        along(most) {}
 
   void pick(const Index* rows, Index count) {
     // In separate passes, so that no row waits for the sum and the root of the one before.
@@ -76,7 +82,8 @@ void mask_out(Matrix& logits, const uint8_t* excluded, Index targets, Index nega
 }
 
 // For LANES targets: turns their logits into the weighted loss's slopes, and returns the losses.
-Floats softmax_slopes(Matrix& logits, Index column, Index negatives, float* positives, Floats weights) {
+Floats softmax_slopes(Matrix& logits, Index column, Index negatives, float* positives,
+                      Floats weights) {
   Floats positive = load(positives + column), largest = positive, others{};
   for (Index n = 0; n < negatives; n++) largest = larger(largest, load(logits[n] + column));
   for (Index n = 0; n < negatives; n++) {
@@ -85,7 +92,8 @@ Floats softmax_slopes(Matrix& logits, Index column, Index negatives, float* posi
     store(logits[n] + column, share), others += share;
   }
   Floats total = others + exponential(positive - largest), factor = weights / total;
-  for (Index n = 0; n < negatives; n++) store(logits[n] + column, load(logits[n] + column) * factor);
+  for (Index n = 0; n < negatives; n++)
+    store(logits[n] + column, load(logits[n] + column) * factor);
   store(positives + column, -others * factor);
   // `total - total` carries a NaN past the logarithm, which works on bits.
   return logarithm(total) + (largest - positive) + (total - total);
@@ -100,28 +108,35 @@ void sampled_softmax(Index threads, const float* states, const Index* positions,
                      float scale, const float* table, Index unit_keys, Index width,
                      const Index* targets, const float* weights, Index count,
                      const Index* negatives, const uint8_t* excluded, Index groups, Index size,
-                     Index drawn, const float* log_q, float* losses, float* d_states, float* d_keys) {
+                     Index drawn, const float* log_q, float* losses, float* d_states,
+                     float* d_keys) {
 #pragma omp parallel num_threads(threads) if (groups > 1)
   {
     Picked query(states, width, unit_states, scale, size), own(table, width, unit_keys, 1, size);
     Picked other(table, width, unit_keys, 1, drawn);
-    Matrix turned(round_up(width, 4), size), logits(round_up(drawn, ROW_BLOCK), size), positives(1, size);
+    Matrix turned(round_up(width, 4), size), logits(round_up(drawn, ROW_BLOCK), size),
+        positives(1, size);
 #pragma omp for schedule(dynamic, 2)
     for (Index group = 0; group < groups; group++) {
       Index first = group * size, filled = std::clamp<Index>(count - first, 0, size);
       const Index* rows = negatives + group * drawn;
-      query.pick(positions + first, filled), own.pick(targets + first, filled), other.pick(rows, drawn);
+      query.pick(positions + first, filled), own.pick(targets + first, filled),
+          other.pick(rows, drawn);
 
       for (Index i = 0; i < filled; i++)
-        positives[0][i] = dot(query.vectors[i], own.vectors[i], width) - (log_q ? log_q[first + i] : 0);
+        positives[0][i] =
+            dot(query.vectors[i], own.vectors[i], width) - (log_q ? log_q[first + i] : 0);
       for (Index n = 0; log_q && n < drawn; n++)
-        for (Index i = 0; i < filled; i += LANES) store(logits[n] + i, splat(-log_q[count + group * drawn + n]));
+        for (Index i = 0; i < filled; i += LANES)
+          store(logits[n] + i, splat(-log_q[count + group * drawn + n]));
       transpose(query.vectors[0], query.vectors.stride, filled, width, turned);
-      product(log_q ? ADD : SET, from_row(logits), rows_of(other.vectors), from_row(turned), drawn, width, filled);
+      product(log_q ? ADD : SET, from_row(logits), rows_of(other.vectors), from_row(turned), drawn,
+              width, filled);
       mask_out(logits, excluded + first * drawn, filled, drawn);
       for (Index i = 0; i < filled; i += LANES) {
         Floats own_weights = load(weights + first + i, filled - i);
-        store(losses + first + i, softmax_slopes(logits, i, drawn, positives[0], own_weights), filled - i);
+        store(losses + first + i, softmax_slopes(logits, i, drawn, positives[0], own_weights),
+              filled - i);
       }
 
       for (Index i = 0; i < filled; i++) {
@@ -130,9 +145,12 @@ void sampled_softmax(Index threads, const float* states, const Index* positions,
           store(own.gradients[i] + c, load(query.vectors[i] + c) * positives[0][i]);
         }
       }
-      product(ADD, from_row(query.gradients), columns_of(logits), from_row(other.vectors), filled, drawn, width);
-      product(SET, from_row(other.gradients), rows_of(logits), from_row(query.vectors), drawn, filled, width);
-      query.hand_over(d_states + first * width, filled), own.hand_over(d_keys + first * width, filled);
+      product(ADD, from_row(query.gradients), columns_of(logits), from_row(other.vectors), filled,
+              drawn, width);
+      product(SET, from_row(other.gradients), rows_of(logits), from_row(query.vectors), drawn,
+              filled, width);
+      query.hand_over(d_states + first * width, filled),
+          own.hand_over(d_keys + first * width, filled);
       other.hand_over(d_keys + (count + group * drawn) * width, drawn);
     }
   }

@@ -89,7 +89,8 @@ inline Floats power_of_two(Floats x) {
   constexpr float ROUNDER = 12582912.f;
   Floats shifted = x + (ROUNDER + 127), r = x - (shifted - (ROUNDER + 127)), rr = r * r;
   // A fit to 2^r for |r| ≤ ½, with a relative error under 2e-7.
-  Floats fit = ((r * 0.001321870f + 0.009671744f) * rr + (r * 0.055508935f + 0.240222373f)) * rr + (r * 0.693146855f + 1.f);
+  Floats fit = ((r * 0.001321870f + 0.009671744f) * rr + (r * 0.055508935f + 0.240222373f)) * rr +
+               (r * 0.693146855f + 1.f);
   return fit * Floats(Ints(shifted) << 23);
 }
 
@@ -121,7 +122,8 @@ struct Matrix {
   Index stride;
   std::vector<Floats> cells;
 
-  Matrix(Index rows, Index columns) : stride(round_up(columns, LANES)), cells(rows * stride / LANES) {}
+  Matrix(Index rows, Index columns)
+      : stride(round_up(columns, LANES)), cells(rows * stride / LANES) {}
   float* operator[](Index row) { return reinterpret_cast<float*>(cells.data()) + row * stride; }
   void clear(Index rows) { memset(cells.data(), 0, rows * stride * sizeof(float)); }
 };
