@@ -125,7 +125,7 @@ struct Matrix {
   Matrix(Index rows, Index columns)
       : stride(round_up(columns, LANES)), cells(rows * stride / LANES) {}
   float* operator[](Index row) { return reinterpret_cast<float*>(cells.data()) + row * stride; }
-  void clear(Index rows) { memset(cells.data(), 0, rows * stride * sizeof(float)); }
+  void clear(Index rows) { std::fill_n(cells.data(), rows * stride / LANES, Floats{}); }
 };
 
 // The first rows and columns of `from`, turned over.
