@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import uuid
@@ -25,6 +26,11 @@ os.environ |= dict.fromkeys(
     ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG"), os.devnull
 )
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_collection_finish():
+    # Otherwise every full collection walks all that torch, kfp and the rest have imported.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
