@@ -1,7 +1,8 @@
 """The one interface through which models and baselines answer, in the user's own ids."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -13,11 +14,15 @@ from seqrec.contracts import Mask
 from seqrec.nn.devices import to_device
 from seqrec.tasks.next_item.metrics import COVERAGE_CUTOFF, metric_rows, new_item_columns
 from seqrec.tasks.next_item.network import Events, Network
-from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, rows_in
+from seqrec.tasks.next_item.order import best, ranks
+from seqrec.tasks.next_item.scores import Scores, Shared, dense, empty_table, put
+from seqrec.tasks.next_item.sequences import Floats, Ints, Sequences, rows_in
 
 # Limits on one chunk of queries, which keep memory flat however many users there are.
-_CHUNK_SCORES = 2**22
+_CHUNK_SCORES = 2**26
 _CHUNK_QUERIES = 64
+# The keys whose logits are made at once on a CPU, so that they stay in its cache.
+_SLICE_ITEMS = 4096
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Catalogue:
 
     ids: pl.Series
     counts: Ints
+    _translation: list[tuple[pl.Series, Ints]] = field(default_factory=list, repr=False)
 
     @classmethod
     def of(cls, sequences: Sequences) -> "Catalogue":
@@ -58,28 +64,67 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def popularity(self) -> Tensor:
+    @cached_property
+    def popularity(self) -> Shared:
         """Scores in (0, 1] in the order of the counts, with no two equal."""
-        order = np.argsort(np.argsort(-self.counts, kind="stable"))
-        return torch.from_numpy(1 - order / len(order))
+        places = np.empty(len(self), np.int64)
+        places[np.argsort(-self.counts, kind="stable")] = np.arange(len(self))
+        return Shared(torch.from_numpy(1 - places / len(places)))
+
+    def rows_of(self, vocabulary: pl.Series) -> Ints:
+        """The row of each of these items, or UNKNOWN."""
+        # Stored users all share one large vocabulary, so the last translation is worth keeping.
+        for known, rows in self._translation:
+            if known is vocabulary:
+                return rows
+        rows = np.arange(len(self)) if vocabulary is self.ids else rows_in(self.ids, vocabulary)
+        self._translation[:] = [(vocabulary, rows)]
+        return rows
 
 
 class Scorer(Protocol):
-    def __call__(self, queries: Queries) -> Tensor:
-        """[queries, items] The histories are in the catalogue's rows, and none is empty."""
+    def __call__(self, queries: Queries) -> Scores:
+        """The histories are in the catalogue's rows, and none is empty.
+
+        A full table is new, and the caller may change it.
+        """
 
 
 class NetworkScorer:
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._keys = network.keys().detach()
+        with torch.no_grad():
+            self._keys = network.keys().detach()
 
     @torch.no_grad()
     def __call__(self, queries: Queries) -> Tensor:
         events = Events.of(queries.histories.last(self._network.window), queries.as_of)
-        events = to_device(events, self._keys.device)
-        states = self._network.last(events)
-        return self._network.head.logits(self._network.head.queries(states), self._keys).cpu()
+        head, keys = self._network.head, self._keys
+        asked = head.queries(self._network.last(to_device(events, self._network.device)))
+        asked = asked.to(keys.device)
+        if len(queries) * len(keys) <= _CHUNK_QUERIES * _SLICE_ITEMS or not keys.is_cpu:
+            return head.logits(asked, keys).cpu()
+        table = empty_table(len(queries), len(keys), keys.dtype)
+        width = _CHUNK_QUERIES * _SLICE_ITEMS // min(len(queries), _CHUNK_QUERIES)
+        for columns, their_keys in zip(table.split(width, 1), keys.split(width), strict=True):
+            columns.copy_(head.logits(asked, their_keys))
+        return table
+
+
+class Twice:
+    """For two rankers that take a chunk in turn: the second gets a copy of the first's scores."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._kept: tuple[Queries, Tensor] | None = None
+
+    def __call__(self, queries: Queries) -> Tensor:
+        kept, self._kept = self._kept, None
+        if kept and kept[0] is queries:
+            return kept[1]
+        scores = dense(self._scorer(queries))
+        self._kept = queries, empty_table(len(scores), scores.shape[1], scores.dtype).copy_(scores)
+        return scores
 
 
 @dataclass(frozen=True)
@@ -93,8 +138,6 @@ class Ranker:
 
     def __init__(self, catalogue: Catalogue, scorer: Scorer, repeats: bool) -> None:
         self.catalogue, self.scorer, self.repeats = catalogue, scorer, repeats
-        self._popularity = catalogue.popularity()
-        self._translation = catalogue.ids, np.arange(len(catalogue))
 
     def top(
         self,
@@ -107,11 +150,13 @@ class Ranker:
         k = min(k, len(self.catalogue))
         items, scores = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
         new_only = np.full(len(queries), not self.repeats) if new_only is None else new_only
-        for which, chunk, histories in self._score(queries):
-            _leave_out(chunk, histories.where(new_only[which][histories.owners]))
-            for row, query in zip(chunk.numpy(), which, strict=True):
+        for which, asked in self._chunks(queries):
+            seen = asked.histories.where(new_only[which][asked.histories.owners])
+            chunk = _leave_out(self._score(asked), seen)
+            for row, query in enumerate(which):
                 if allowed and (mask := allowed[query]) is not None:
-                    row[~mask] = -np.inf
+                    chunk = dense(chunk)
+                    chunk.numpy()[row][~mask] = -np.inf
             items[which], scores[which] = best(chunk, k)
         return Lists(items, scores)
 
@@ -120,68 +165,69 @@ class Ranker:
 
         With repeats there are also those of new items, ranked as `top` does with `new_only`.
         """
-        k = min(COVERAGE_CUTOFF, len(self.catalogue))
-        top, ranks = np.empty((len(queries), k), np.int64), np.empty((2, len(targets.items)))
-        rows = self._rows(targets.vocabulary)[targets.items]
+        return rows_of_each([self], queries, targets)[0]
 
-        def rank(which: Ints, chunk: Tensor, into: Floats) -> None:
-            for scores, query in zip(chunk.numpy(), which, strict=True):
-                own = slice(targets.offsets[query], targets.offsets[query + 1])
-                into[own] = _ranks(scores, rows[own])
-
-        for which, chunk, histories in self._score(queries):
-            if not self.repeats:
-                _leave_out(chunk, histories)
-            top[which] = best(chunk, k)[0]
-            rank(which, chunk, ranks[0])
-            if self.repeats:
-                rank(which, _leave_out(chunk, histories), ranks[1])
-        metrics = metric_rows(ranks[0], targets.lengths, top, len(self.catalogue))
-        if not self.repeats:
-            return metrics
-        new = ~pl.Series(targets.pairs()).is_in(queries.histories.pairs()).to_numpy()
-        return metrics.with_columns(**new_item_columns(ranks[1][new], targets.where(new).lengths))
-
-    def _rows(self, vocabulary: pl.Series) -> Ints:
-        # Stored users all share one large vocabulary, so the last translation is worth keeping.
-        translation = self._translation
-        if translation[0] is not vocabulary:
-            translation = self._translation = vocabulary, rows_in(self.catalogue.ids, vocabulary)
-        return translation[1]
-
-    def _score(self, queries: Queries) -> Iterator[tuple[Ints, Tensor, Sequences]]:
-        """Chunks: their queries, their scores and their histories in the catalogue's rows."""
-        rows = self._rows(queries.histories.vocabulary)
+    def _chunks(self, queries: Queries) -> Iterator[tuple[Ints, Queries]]:
+        """In the catalogue's rows. The empty histories have chunks of their own."""
+        rows = self.catalogue.rows_of(queries.histories.vocabulary)
         for which in chunks(queries, len(self.catalogue)):
-            known = queries.select(which).translate(self.catalogue.ids, rows)
-            yield which, self._scores_or_popularity(known), known.histories
+            chunk = queries.select(which).translate(self.catalogue.ids, rows)
+            known = chunk.histories.lengths > 0
+            if known.all():
+                yield which, chunk
+            else:
+                groups = map(np.flatnonzero, (~known, known))
+                yield from ((which[each], chunk.select(each)) for each in groups if len(each))
 
-    def _scores_or_popularity(self, queries: Queries) -> Tensor:
-        known = np.flatnonzero(queries.histories.lengths)
-        if len(known) == len(queries):
-            scores = self.scorer(queries)
-        else:
-            scores = self._popularity.repeat(len(queries), 1)
-            if len(known):
-                scores[known] = self.scorer(queries.select(known)).to(scores.dtype)
-        return scores.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
-
-
-def _leave_out(scores: Tensor, histories: Sequences) -> Tensor:
-    scores.numpy()[histories.owners, histories.items] = -np.inf
-    return scores
-
-
-def best(scores: Tensor, k: int) -> tuple[Ints, Floats]:
-    values, items = scores.topk(k)
-    return items.masked_fill_(values == -torch.inf, UNKNOWN).numpy(), values.numpy()
+    def _score(self, chunk: Queries) -> Scores:
+        if not len(chunk.histories.items):
+            return self.catalogue.popularity.for_queries(len(chunk))
+        scores = self.scorer(chunk)
+        # Only a network makes NaN, and its scores are never sparse.
+        if isinstance(scores, Tensor):
+            scores.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
+        return scores
 
 
-def _ranks(scores: Floats, targets: Ints) -> Floats:
-    """A target stands behind everything that it ties with."""
-    own = np.where(targets == UNKNOWN, -np.inf, scores[targets])
-    if len(targets) == 1:
-        ranks = np.array([np.count_nonzero(scores >= own)])
-    else:
-        ranks = len(scores) - np.searchsorted(np.sort(scores), own)
-    return np.where(own > -np.inf, ranks, np.inf)
+def rows_of_each(
+    rankers: Sequence[Ranker], queries: Queries, targets: Sequences
+) -> list[pl.DataFrame]:
+    """`rows` for rankers with one catalogue and one rule on repeats. They take a chunk in turn."""
+    catalogue, repeats = rankers[0].catalogue, rankers[0].repeats
+    k, rows = min(COVERAGE_CUTOFF, len(catalogue)), catalogue.rows_of(targets.vocabulary)
+    tops = np.empty((len(rankers), len(queries), k), np.int64)
+    found, among_new = np.empty((2, len(rankers), len(targets.items)))
+
+    def rank(scores: Scores, spans: list[slice], into: Floats) -> None:
+        wanted = [rows[targets.items[span]] for span in spans]
+        for span, each in zip(spans, ranks(scores, wanted), strict=True):
+            into[span] = each
+
+    def take(number: int, which: Ints, chunk: Queries) -> None:
+        scores = rankers[number]._score(chunk)
+        spans = list(map(slice, targets.offsets[which], targets.offsets[which + 1]))
+        if not repeats:
+            scores = _leave_out(scores, chunk.histories)
+        tops[number, which] = best(scores, k)[0]
+        rank(scores, spans, found[number])
+        if repeats:
+            rank(_leave_out(scores, chunk.histories), spans, among_new[number])
+
+    for which, chunk in rankers[0]._chunks(queries):
+        for number in range(len(rankers)):
+            take(number, which, chunk)
+    frames = [
+        metric_rows(each, targets.lengths, top, len(catalogue))
+        for each, top in zip(found, tops, strict=True)
+    ]
+    if not repeats:
+        return frames
+    new = ~targets.among(queries.histories)
+    return [
+        frame.with_columns(**new_item_columns(each[new], targets.where(new).lengths))
+        for frame, each in zip(frames, among_new, strict=True)
+    ]
+
+
+def _leave_out(scores: Scores, histories: Sequences) -> Scores:
+    return put(scores, histories.pairs(), -np.inf)

@@ -1,0 +1,141 @@
+// Vectors of floats, for AVX-512 or AVX2, and the functions of them that the kernels need.
+#pragma once
+
+#include <immintrin.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+using Index = int64_t;
+
+#ifdef __AVX512F__
+constexpr Index LANES = 16;
+#else
+constexpr Index LANES = 8;
+#endif
+
+using Floats = float __attribute__((vector_size(4 * LANES)));
+using Ints = int32_t __attribute__((vector_size(4 * LANES)));
+
+template <class Vector = Floats, class Element>
+inline Vector load(const Element* from) {
+  Vector v;
+  memcpy(&v, from, sizeof v);
+  return v;
+}
+
+// Not by memcpy, after which the compiler would have to read every size and pointer again.
+inline void store(float* to, Floats v) {
+  typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
+  *reinterpret_cast<Unaligned*>(to) = v;
+}
+
+// Calls `step(column, lanes)` across a row. Only the last call has to mask.
+template <class Step>
+__attribute__((always_inline)) inline void across(Index width, Step step) {
+  Index column = 0;
+  for (; column + LANES <= width; column += LANES) step(column, LANES);
+  if (column < width) step(column, width % LANES);
+}
+
+inline Ints lane_numbers() {
+  static constexpr int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Ints>(numbers);
+}
+
+inline Ints first_lanes(Index count) { return lane_numbers() < int32_t(count); }
+
+// These loads and stores touch only the first `count` lanes, so that a row may have any width.
+#ifdef __AVX512F__
+inline Floats load(const float* from, Index count) {
+  return count >= LANES ? load(from) : _mm512_maskz_loadu_ps((1u << count) - 1, from);
+}
+inline void store(float* to, Floats v, Index count) {
+  count >= LANES ? store(to, v) : _mm512_mask_storeu_ps(to, (1u << count) - 1, v);
+}
+inline Floats splat(float x) { return _mm512_set1_ps(x); }
+inline Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+inline Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+inline float sum(Floats v) { return _mm512_reduce_add_ps(v); }
+inline Floats inverse(Floats x) {
+  Floats rough = _mm512_rcp14_ps(x);
+  return rough * (2.f - x * rough);
+}
+#else
+inline Floats load(const float* from, Index count) {
+  return count >= LANES ? load(from) : _mm256_maskload_ps(from, __m256i(first_lanes(count)));
+}
+inline void store(float* to, Floats v, Index count) {
+  count >= LANES ? store(to, v) : _mm256_maskstore_ps(to, __m256i(first_lanes(count)), v);
+}
+inline Floats splat(float x) { return _mm256_set1_ps(x); }
+inline Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+inline Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+inline float sum(Floats v) {
+  __m128 half = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
+  half += _mm_movehl_ps(half, half);
+  return half[0] + half[1];
+}
+inline Floats inverse(Floats x) { return 1.f / x; }
+#endif
+
+// Within 2^±80, which keeps products clear of slow denormal numbers. A NaN stays one.
+inline Floats power_of_two(Floats x) {
+  x = smaller(splat(80), larger(splat(-80), x));
+  // Adding 1.5·2²³ rounds to a whole number, which then lies in the lowest bits.
+  constexpr float ROUNDER = 12582912.f;
+  Floats shifted = x + (ROUNDER + 127), r = x - (shifted - (ROUNDER + 127)), rr = r * r;
+  // A fit to 2^r for |r| ≤ ½, with a relative error under 2e-7.
+  Floats fit = ((r * 0.001321870f + 0.009671744f) * rr + (r * 0.055508935f + 0.240222373f)) * rr + (r * 0.693146855f + 1.f);
+  return fit * Floats(Ints(shifted) << 23);
+}
+
+constexpr float LOG2_E = 1.44269504f;
+
+inline Floats exponential(Floats x) { return power_of_two(x * LOG2_E); }
+
+// Of positive numbers: x = 2ⁿ·m with m near 1, and ln m = 2·atanh((m - 1) / (m + 1)).
+inline Floats logarithm(Floats x) {
+  Ints twos = (Ints(x) - Ints(splat(0.70710678f))) >> 23;
+  Floats m = Floats(Ints(x) - (twos << 23)), z = (m - 1.f) * inverse(m + 1.f), zz = z * z;
+  Floats series = z * (((zz * (2.f / 7) + 2.f / 5) * zz + 2.f / 3) * zz + 2.f);
+  return __builtin_convertvector(twos, Floats) * 0.69314718f + series;
+}
+
+struct Silu {
+  Floats value, slope;
+};
+
+inline Silu silu(Floats x) {
+  Floats sigmoid = inverse(1.f + power_of_two(x * -LOG2_E)), value = x * sigmoid;
+  return {value, sigmoid + value * (1.f - sigmoid)};
+}
+
+inline Index round_up(Index count, Index to) { return (count + to - 1) / to * to; }
+
+// A thread's aligned working memory, which starts as zeros.
+struct Matrix {
+  Index stride;
+  std::vector<Floats> cells;
+
+  Matrix(Index rows, Index columns) : stride(round_up(columns, LANES)), cells(rows * stride / LANES) {}
+  float* operator[](Index row) { return reinterpret_cast<float*>(cells.data()) + row * stride; }
+  void clear(Index rows) { memset(cells.data(), 0, rows * stride * sizeof(float)); }
+};
+
+// The first rows and columns of `from`, turned over.
+inline void transpose(const float* from, Index stride, Index rows, Index columns, Matrix& to) {
+  for (Index column = 0; column < columns; column += 4) {
+    for (Index row = 0; row < rows; row += 4) {
+      const float* corner = from + row * stride + column;
+      __m128 a = _mm_load_ps(corner), b = _mm_load_ps(corner + stride);
+      __m128 c = _mm_load_ps(corner + 2 * stride), d = _mm_load_ps(corner + 3 * stride);
+      _MM_TRANSPOSE4_PS(a, b, c, d);
+      _mm_store_ps(to[column] + row, a), _mm_store_ps(to[column + 1] + row, b);
+      _mm_store_ps(to[column + 2] + row, c), _mm_store_ps(to[column + 3] + row, d);
+    }
+  }
+}
