@@ -104,8 +104,10 @@ def test_a_line_starts_cold_every_so_often_and_an_unchanged_night_adds_nothing(n
         ({"data.holdout": "20d"}, "may have trained on events that this run holds out"),
     ],
 )
-def test_a_run_that_starts_cold_says_why(night, settings, reason):
-    outcome = night(until(81), settings | {"train.epochs": 1})
+def test_a_run_that_starts_cold_says_why(night, cli, settings, reason):
+    settings = settings | {"train.epochs": 1, "train.refit_epochs": 0}
+    for stage in ("ingest", "preprocess", "train"):
+        outcome = cli(stage, *flags(until(81), settings), "--run-id", "cold")
     assert reason in outcome.json["train"]["start"]["reason"] and reason in outcome.err
     assert not outcome.json["train"]["start"]["warm"]
 

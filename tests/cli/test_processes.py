@@ -67,8 +67,9 @@ def test_a_terminal_gets_a_progress_bar(log):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_when_installed_outside_the_checkout(tmp_path, log, source):
+def test_it_runs_when_installed_outside_the_checkout(tmp_path, log, source, monkeypatch):
     """The new environment borrows the dependencies, and has its own seqrec."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     copy = tmp_path / "source"
     for name in ("trainer", "pipelines"):
         shutil.copytree(ROOT / name, copy / name)
@@ -91,5 +92,12 @@ def test_it_runs_when_installed_outside_the_checkout(tmp_path, log, source):
     shutil.rmtree(copy)
 
     assert str(site) in call(home / "bin/python", "-c", "import seqrec; print(seqrec)").stdout
+    kernels = "seqrec/nn/cpu"
+    for pattern in ("*.cpp", "*.h"):
+        shipped, written = (
+            {path.name for path in (root / kernels).glob(pattern)}
+            for root in (site, ROOT / "trainer")
+        )
+        assert shipped == written != set()
     done = call(home / "bin/seqrec", "run", "--data", log, *QUICK_FLAGS, "--json")
     assert json.loads(done.stdout)["promoted"]
