@@ -72,11 +72,17 @@ def minio(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def _s3_client(minio):
+    """Shared, because making one takes longer than most tests of S3."""
+    return boto3.Session(services.KEY_ID, services.SECRET).client("s3", endpoint_url=minio.url)
+
+
 @pytest.fixture
-def s3(minio, monkeypatch):
+def s3(minio, _s3_client, monkeypatch):
     for name, value in services.s3_environment(minio).items():
         monkeypatch.setenv(name, value)
-    return boto3.Session().client("s3", endpoint_url=minio.url)
+    return _s3_client
 
 
 @pytest.fixture

@@ -11,6 +11,13 @@ from seqrec.stages import train
 from seqrec.store import status
 from seqrec.telemetry.progress import ProgressObserver
 
+# For tests that ask nothing of the store which the others here do not.
+lengthy_on_s3 = pytest.mark.parametrize(
+    "store",
+    ["local", pytest.param("s3", marks=[pytest.mark.integration, pytest.mark.lengthy])],
+    indirect=True,
+)
+
 
 @pytest.fixture
 def run(cli, log, store, monkeypatch):
@@ -75,6 +82,7 @@ def test_a_failure_leaves_its_cause_and_its_log_even_when_quiet(cli, run):
     cli("runs", "logs", "night", "--rank", 1).refused("no such log")
 
 
+@lengthy_on_s3
 def test_a_bug_leaves_its_traceback(cli, run, after_updates):
     after_updates(1, lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -83,6 +91,7 @@ def test_a_bug_leaves_its_traceback(cli, run, after_updates):
     assert "Traceback" in cli("runs", "logs", "night").out
 
 
+@lengthy_on_s3
 def test_a_run_that_could_not_read_its_data_can_take_other_data_and_stores_no_id(cli, run):
     Path("bare.csv").write_text(walks().write_csv(include_header=False))
     run("night", "--data", "bare.csv").refused("person-0")
@@ -125,6 +134,7 @@ def test_a_stopped_run_resumes_in_either_phase_to_the_same_bits(cli, run, after_
     assert resumed["metrics"] == calm["metrics"] and lists[0] == lists[1]
 
 
+@lengthy_on_s3
 def test_a_checkpoint_fixes_the_recipe_the_data_and_the_precision(
     run, log, after_updates, monkeypatch
 ):
