@@ -54,8 +54,8 @@ _EARLIEST_SECONDS = -1e10
 
 def number(text: pl.Expr) -> pl.Expr:
     """With a decimal comma, or with two or more thousands separators, which leave no doubt."""
-    grouped = pl.when(text.str.contains(_GROUPED)).then(text)
-    digits = grouped.str.replace(r"^([^.]*)\.(\d+)$", "${1}d${2}").str.replace_all(r"[^\dd]", "")
+    in_groups = pl.when(text.str.contains(_GROUPED)).then(text)
+    digits = in_groups.str.replace(r"^([^.]*)\.(\d+)$", "${1}d${2}").str.replace_all(r"[^\dd]", "")
     grouped = digits.str.replace("d", ".")
     plain = text.str.replace(",", ".", literal=True)
     return pl.coalesce(each.cast(pl.Float64, strict=False) for each in (plain, grouped))

@@ -42,7 +42,7 @@ def nearest(events: Sequences, most: int) -> tuple[Ints, NDArray[np.int32], NDAr
         found = np.bincount(items, minlength=high - low)
         kept = _largest(weights, offsets_of(found), most)
         sizes[low:high] = np.minimum(found, most)
-        block = slice(filled, filled := filled + np.count_nonzero(kept))
+        block = slice(filled, filled := filled + int(kept.sum()))
         neighbours[block], cosines[block] = others[kept], weights[kept]
     return offsets_of(sizes), neighbours[:filled], cosines[:filled]
 

@@ -67,11 +67,13 @@ class Ease(_Neighbours):
 
     @classmethod
     def fit(cls, training: Sequences, half_life: float) -> Self:
-        gram, items = _gram(training, half_life), len(training.vocabulary)
+        matrix, items = _gram(training, half_life), len(training.vocabulary)
         # The best λ grows about as the root of an item's users.
-        gram.diagonal().add_(50 * gram.diagonal().mean() ** 0.45)
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).mT
-        weights = inverse.div_(-inverse.diagonal()).fill_diagonal_(0)
+        matrix.diagonal().add_(50 * matrix.diagonal().mean() ** 0.45)
+        # Under one name, so that no more than two of these are held at once.
+        matrix = torch.linalg.cholesky(matrix)
+        matrix = torch.cholesky_inverse(matrix).mT
+        weights = matrix.div_(-matrix.diagonal()).fill_diagonal_(0)
         kept = weights.abs().topk(min(_NEIGHBOURS, items), sorted=False).indices
         return cls(
             np.arange(items + 1) * kept.shape[1],
