@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 _INHERITED = ("window", "temperature")
 _NO_ARCHITECTURE = {"dropout", "blend", "surges"}
 _LEAST_KNOWN_EVENTS = 0.5
-_MOST_BLEND_EXAMPLES = 4000
+# Each example is scored twice against the whole catalogue, so a large one gets fewer.
+_BLEND_EXAMPLES = (1000, 4000)
+_BLEND_SCORES = 10**9
 
 
 class Training:
@@ -101,7 +103,8 @@ class Training:
         if "recent_ease" in parts:
             del parts["ease"]
         weights = replace(alone, parts=parts)
-        examples = self._prepared.validation().spaced(_MOST_BLEND_EXAMPLES)
+        count = np.clip(_BLEND_SCORES // len(weights.catalogue), *_BLEND_EXAMPLES)
+        examples = self._prepared.validation().spaced(int(count))
         found = candidates(weights.scorers(), weights.catalogue, examples, repeats)
         if found is None:
             return alone
