@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 # These `auto` keys move a little with each night's data, which is no reason to start cold.
 _INHERITED = ("window", "temperature")
-_NO_ARCHITECTURE = {"dropout", "blend", "surges"}
+_NO_ARCHITECTURE = {"dropout", "sparse_items", "blend", "surges"}
 _LEAST_KNOWN_EVENTS = 0.5
 # Each example is scored twice against the whole catalogue, so a large one gets fewer.
 _BLEND_EXAMPLES = (1000, 4000)
