@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +20,10 @@ Json = dict[str, Any]
 Metrics = dict[str, float]
 Mask = NDArray[np.bool_]
 
-# The folder of the preprocessed data that is registered apart from the model.
+# The folder of the preprocessed data, and of a trained model, that is registered apart.
 USERS = "users"
+# In that folder: what a side's table says of users. The stage takes the forgotten ones out of it.
+USER_TABLE = "table.parquet"
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,10 @@ class Training(Protocol):
         """The phase that makes the served weights, starting from the scored model."""
 
     def finish(self, recipe: Any, scored: Any, served: Any | None, folder: Path) -> None:
-        """Write a model that the task's `predictor.load` opens."""
+        """Write a model that the task's `predictor.load` opens.
+
+        Users' own parameters go in `folder / USERS`, which joins the preprocessed data's.
+        """
 
 
 @dataclass(frozen=True)
@@ -235,6 +240,24 @@ class Evaluation(Scoring, Protocol):
 
 
 @dataclass(frozen=True)
+class Plot:
+    """Lines for the report, by name."""
+
+    title: str
+    note: str
+    x_label: str
+    lines: dict[str, list[tuple[float, float]]]
+
+
+@runtime_checkable
+class Plotting(Protocol):
+    """An `Evaluation` may also be this."""
+
+    def plots(self, rows: Mapping[str, pl.DataFrame]) -> list[Plot]:
+        """From each predictor's rows of one set. The model's are first."""
+
+
+@dataclass(frozen=True)
 class Side:
     """A further input that a recipe names."""
 
@@ -295,8 +318,9 @@ class Answer:
     """Those of the history that were skipped."""
 
 
+@runtime_checkable
 class Recommender(Protocol):
-    """What a task's `predictor.load` returns for serving."""
+    """What a task's `predictor.load` returns is this, a `RowPredictor`, or both."""
 
     @property
     def items(self) -> pl.Series:
@@ -310,3 +334,23 @@ class Recommender(Protocol):
     def answer(self, asks: Sequence[Ask]) -> list[Answer]: ...
 
     def similar(self, row: int, k: int, allowed: Mask | None) -> tuple[list[str], list[float]]: ...
+
+
+@runtime_checkable
+class RowPredictor(Protocol):
+    """Behind `seqrec predict` and `/v1/predict`. Only the task knows its files and its columns."""
+
+    def read_file(self, path: Path) -> Iterator[pl.DataFrame]:
+        """The inputs in chunks, of which each can be predicted alone. There is at least one."""
+
+    def read_rows(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+        """The same from JSON objects."""
+
+    def predict(self, inputs: pl.DataFrame) -> pl.DataFrame:
+        """In the inputs' order, and in types that JSON has."""
+
+    def caveats(self, outputs: pl.DataFrame) -> Mapping[str, int]:
+        """Counts that the asker should be told, each by the words that follow its number."""
+
+    def fault(self) -> str | None:
+        """What goes wrong on a trial input. A server asks before it lets a version answer."""

@@ -107,14 +107,22 @@ class TrainSettings(Section):
     """Examples in an update."""
     microbatch_tokens: Annotated[PositiveInt, AUTO] = 4096
     """An update accumulates gradients over microbatches of at most this many padded tokens."""
+    microbatches: PositiveInt | None = None
+    """Cuts each update into this many microbatches, whatever `train.microbatch_tokens` says."""
     learning_rate: Annotated[PositiveFloat, AUTO] = 1e-3
     """AdamW's peak rate."""
     row_rate_scale: PositiveFloat = 5.0
     """Row-wise Adagrad's rate for large tables, as a multiple of AdamW's."""
     refit_rate_scale: PositiveFloat = 0.5
     """The refit's peak rate, as a multiple of the fit's."""
-    schedule: Literal["constant", "linear"] = "linear"
-    """After the warm-up the rate stays, or falls to zero at the last update."""
+    schedule: Literal["constant", "linear", "plateau"] = "linear"
+    """After the warm-up the rate stays, falls to zero at the last update, or falls on a plateau."""
+    plateau_patience: PositiveInt = 3
+    """A plateau is this many validations without a gain, since the best one or the last fall."""
+    plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """What a plateau multiplies the rate by."""
+    min_learning_rate: NonNegativeFloat = 0.0
+    """The floor, below which no plateau takes the rate."""
     warmup_updates: Annotated[NonNegativeInt, AUTO] = 0
     """Updates over which the rate rises from zero."""
     beta1: Share = 0.9

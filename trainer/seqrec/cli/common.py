@@ -56,6 +56,12 @@ def read_settings(texts: list[str] | None) -> dict[str, str]:
     return by_key(read_pair(text, "--set") for text in texts or [])
 
 
+def output_uri(output: str) -> str:
+    from seqrec.store.locations import in_s3, local_path
+
+    return output if in_s3(output) else local_path(output).absolute().as_uri()
+
+
 def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, indent=2))
 

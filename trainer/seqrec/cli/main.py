@@ -11,6 +11,7 @@ from seqrec.cli import (
     housekeeping,
     kubeflow,
     models,
+    predict,
     recipes,
     recommend,
     runs,
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 stages.add_commands(app)
 app.command()(recommend.recommend)
+app.command()(predict.predict)
 app.command()(serve.serve)
 app.command()(recipes.recipes)
 models.app.command()(housekeeping.prune)

@@ -18,6 +18,7 @@ from seqrec.cli.common import (
     NewestHistoriesOption,
     StoreOption,
     WhereOption,
+    output_uri,
     print_json,
     print_table,
 )
@@ -119,7 +120,6 @@ def _deliver(
 ) -> dict[str, Any]:
     """Write or print the lists, or return them for the JSON result."""
     from seqrec.serving.answers import answer_json
-    from seqrec.store.locations import in_s3, local_path
     from seqrec.tables.writing import write_table
 
     if output is not None:
@@ -127,10 +127,7 @@ def _deliver(
         if not as_json:
             count = 1 if one else question.counts["lists"]
             print(f"Wrote {rows:,} rows for {count:,} list(s) to {output}")
-        return {
-            "output": output if in_s3(output) else local_path(output).absolute().as_uri(),
-            "rows": rows,
-        }
+        return {"output": output_uri(output), "rows": rows}
     if as_json:
         lists = [
             {"user": user, **answer_json(answer)} for chunk in chunks for user, answer in chunk

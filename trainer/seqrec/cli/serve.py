@@ -40,6 +40,7 @@ def serve(
     max_body_bytes: Annotated[int, _count("The largest body.")] = 2**20,
     max_k: Annotated[int, _count("The longest list.")] = 1000,
     max_history: Annotated[int, _count("The longest history in a request.")] = 2000,
+    max_inputs: Annotated[int, _count("The most inputs in a request to /v1/predict.")] = 1000,
     max_waiting: Annotated[int, _count("Past this many waiting requests, answer 503.")] = 256,
     threads: Annotated[int, _count("Threads that score.")] = 1,
     check_seconds: Annotated[
@@ -64,7 +65,7 @@ def serve(
         host=host,
         port=port,
         token=token and token.strip(),
-        limits=Limits(max_body_bytes, max_k, max_history, max_waiting),
+        limits=Limits(max_body_bytes, max_k, max_history, max_waiting, max_inputs),
         newest_histories=newest_histories,
         threads=threads,
         check_seconds=check_seconds,

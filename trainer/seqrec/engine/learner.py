@@ -29,12 +29,15 @@ class Step:
     skipped: bool = False
 
 
-def learning_rate(settings: TrainSettings, step: int, total: int) -> float:
+def learning_rate(settings: TrainSettings, step: int, total: int, plateaus: int = 0) -> float:
     """The rate of update number `step`, counted from 0, of `total`."""
     if step < settings.warmup_updates:
         return settings.learning_rate * (step + 1) / settings.warmup_updates
     if settings.schedule == "constant":
         return settings.learning_rate
+    if settings.schedule == "plateau":
+        floor = min(settings.min_learning_rate, settings.learning_rate)
+        return max(floor, settings.learning_rate * settings.plateau_factor**plateaus)
     return settings.learning_rate * (total - step) / (total - settings.warmup_updates)
 
 
@@ -65,9 +68,10 @@ class Learner:
     def gradient_norm(self) -> float:
         return self.gradients.norm().item() / self.loss_scale
 
-    def update(self, total: float, weight: float, norm: float) -> Step:
+    def update(self, total: float, weight: float, norm: float, plateaus: int = 0) -> Step:
         """One step on the mean loss. The gradients, `total` and `norm` are of the summed loss."""
-        rate, norm = learning_rate(self.settings, self.step, self.total_updates), norm / weight
+        rate = learning_rate(self.settings, self.step, self.total_updates, plateaus)
+        norm /= weight
         if not math.isfinite(total):
             raise self._diverged("loss")
         if not math.isfinite(norm):

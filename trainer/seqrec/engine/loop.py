@@ -16,7 +16,7 @@ from seqrec.engine.checkpoints import Checkpoints
 from seqrec.engine.hardware import numerics, seed_torch
 from seqrec.engine.learner import Learner
 from seqrec.engine.memory import is_out_of_memory, recomputed_blocks
-from seqrec.engine.plan import Ids, Seeds, Stream, plan_epoch, updates_per_epoch
+from seqrec.engine.plan import Ids, Seeds, Stream, plan_epoch, plan_evenly, updates_per_epoch
 from seqrec.engine.position import Position
 from seqrec.engine.state import State
 from seqrec.engine.team import Team
@@ -123,9 +123,14 @@ class _Loop:
         began = time.monotonic() - position.epoch_seconds
         dataset = self.task.training_set(self.seeds.rng(Stream.EXAMPLES, position.epoch))
         order = self.seeds.rng(Stream.ORDER, position.epoch)
-        plan = plan_epoch(dataset.costs, settings.batch_size, settings.microbatch_tokens, order)
+        if settings.microbatches:
+            plan = plan_evenly(
+                len(dataset.costs), settings.batch_size, settings.microbatches, order
+            )
+        else:
+            plan = plan_epoch(dataset.costs, settings.batch_size, settings.microbatch_tokens, order)
         if position.step == 0 and self.team.leads:
-            _warn_of_idle_workers(plan, self.team.size)
+            _warn_of_idle_workers(plan, self.team.size, settings)
         while position.index < len(plan) and not position.out_of_time:
             for index in range(position.index, min(position.index + 2, len(plan))):
                 self.accumulator.expect(dataset, plan[index], (position.epoch, index))
@@ -156,7 +161,8 @@ class _Loop:
                 "late": team.leads and time.monotonic() - self.began >= limit,
             }
         )
-        step = learner.update(sums["loss"], sums["weight"], sums["norm"])
+        plateaus = self.validator.record.plateaus if self.validator else 0
+        step = learner.update(sums["loss"], sums["weight"], sums["norm"], plateaus)
         examples = sum(map(len, groups))
         position.index, position.step = position.index + 1, learner.step
         position.examples += examples
@@ -242,12 +248,14 @@ class _Loop:
             self.validator.restore(saved.part("validation"))
 
 
-def _warn_of_idle_workers(plan: list[list[Ids]], workers: int) -> None:
+def _warn_of_idle_workers(plan: list[list[Ids]], workers: int, settings: TrainSettings) -> None:
     usual = sum(map(len, plan)) / len(plan)
     if usual < 0.9 * workers:
         log.warning(
-            "An update has %.1f microbatches for %d workers, so some will idle. Lower "
-            "train.microbatch_tokens, or raise train.batch_size.",
+            "An update has %.1f microbatches for %d workers, so some will idle. %s",
             usual,
             workers,
+            "Raise train.microbatches."
+            if settings.microbatches
+            else "Lower train.microbatch_tokens, or raise train.batch_size.",
         )

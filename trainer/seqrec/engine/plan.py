@@ -52,6 +52,16 @@ def plan_epoch(
     ]
 
 
+def plan_evenly(
+    examples: int, batch_size: int, count: int, rng: np.random.Generator
+) -> list[list[Ids]]:
+    """The same, with `count` microbatches of nearly equal size in each update."""
+    updates = updates_per_epoch(examples, batch_size)
+    # Shuffling a single microbatch would change nothing, and takes long for a whole graph.
+    order = np.arange(examples) if updates == count == 1 else rng.permutation(examples)
+    return [np.array_split(ids, min(count, len(ids))) for ids in np.array_split(order, updates)]
+
+
 def _evened(groups: list[Ids], costs: Ids, tokens: int) -> list[Ids]:
     """Dealing can balance many microbatches between workers, but not a full one and a remnant."""
     if len(groups) != 2:

@@ -26,6 +26,7 @@ class Record:
     since_best: int = 0
     best: Metrics | None = None
     best_epoch: int = 0
+    plateaus: int = 0
 
 
 class Validator:
@@ -61,6 +62,8 @@ class Validator:
         if record.best is None or self._task.goal.gain(metrics, over=record.best) > 0:
             record.best, record.best_epoch, record.since_best = metrics, epoch, 0
             self.best_weights = State(model.state_dict()).frozen().tensors
+        elif record.since_best % self._settings.plateau_patience == 0:
+            record.plateaus += 1
         return metrics, full
 
     def state(self) -> State:

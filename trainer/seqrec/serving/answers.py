@@ -1,13 +1,14 @@
 """Asking a registered model's predictor: the same for the command line, Python and HTTP."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from seqrec import tasks
-from seqrec.contracts import Answer, Ask, Json, Recommender
+from seqrec.contracts import Answer, Ask, Json, Recommender, RowPredictor
 from seqrec.errors import InputError
 from seqrec.serving.rule_files import StandingRules
 from seqrec.serving.rules import Masks, Rules, id_list
@@ -44,9 +45,10 @@ def find_target(storage: Storage, reference: str, newest_histories: bool) -> Tar
 class Loaded:
     target: Target
     task: str
-    predictor: Recommender
+    predictor: Recommender | RowPredictor
     standing: StandingRules
-    masks: Masks
+    masks: Masks | None
+    """None if the model makes no lists."""
 
     @classmethod
     def open(
@@ -55,10 +57,31 @@ class Loaded:
         model = open_artifact(storage, target.model)
         task, users = model.summary["task"], partial(_folder, storage, target.users)
         predictor = tasks.load_predictor(task, model.folder, users, weights)
-        return cls(target, task, predictor, standing, Masks(predictor, standing))
+        return cls(target, task, predictor, standing, None).under(standing)
 
     def under(self, standing: StandingRules) -> "Loaded":
-        return replace(self, standing=standing, masks=Masks(self.predictor, standing))
+        predictor = self.predictor
+        masks = Masks(predictor, standing) if isinstance(predictor, Recommender) else None
+        return replace(self, standing=standing, masks=masks)
+
+    @property
+    def recommender(self) -> Recommender:
+        return self._masks().predictor
+
+    @cached_property
+    def row_predictor(self) -> RowPredictor:
+        if not isinstance(self.predictor, RowPredictor):
+            raise self._other_task("`seqrec recommend` and /v1/recommend")
+        return self.predictor
+
+    def fault(self) -> str | None:
+        """What goes wrong when it is asked a few questions."""
+        if self.masks is not None:
+            trial = [Ask(user, k=1, new_only=False) for user in self.recommender.users().head(8)]
+            answers = self.recommender.answer(trial) if trial else []
+            if not all(each.items and math.isfinite(each.scores[0]) for each in answers):
+                return "It gives no lists."
+        return self.predictor.fault() if isinstance(self.predictor, RowPredictor) else None
 
     def ask(
         self,
@@ -74,20 +97,28 @@ class Loaded:
             history=id_list(history, "history") or (),
             as_of=None if as_of is None else parse_time(as_of),
             k=self._length(k, rules),
-            allowed=self.masks.allowed(rules),
+            allowed=self._masks().allowed(rules),
             new_only=new_only,
         )
 
     def similar(self, item: object, rules: Rules, k: int | None) -> tuple[list[str], list[float]]:
-        (row,) = self.predictor.rows(clean_ids([item]))
+        (row,) = self.recommender.rows(clean_ids([item]))
         if row < 0:
             raise InputError(f"Version {self.target.version} does not know the item '{item}'.")
-        return self.predictor.similar(row, self._length(k, rules), self.masks.allowed(rules))
+        return self.recommender.similar(row, self._length(k, rules), self._masks().allowed(rules))
 
     def unknown_candidates(self, rules: Rules) -> list[str]:
         """They cannot be scored, and so are in no list."""
         ids = rules.candidates or ()
-        return [item for item, row in zip(ids, self.predictor.rows(ids), strict=True) if row < 0]
+        return [item for item, row in zip(ids, self.recommender.rows(ids), strict=True) if row < 0]
+
+    def _masks(self) -> Masks:
+        if self.masks is None:
+            raise self._other_task("`seqrec predict` and /v1/predict")
+        return self.masks
+
+    def _other_task(self, places: str) -> InputError:
+        return InputError(f"This model's task is {self.task}, which answers at {places}.")
 
     def _length(self, k: int | None, rules: Rules) -> int:
         if k is None:

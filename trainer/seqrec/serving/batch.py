@@ -45,7 +45,7 @@ class Question:
 
     def for_users(self, requests: pl.DataFrame | None) -> Iterator[Chunk]:
         """For `user` and `as_of` rows, or for everyone."""
-        predictor, ask = self.model.predictor, self.ask
+        predictor, ask = self.model.recommender, self.ask
         if requests is None:
             requests = requests_for(predictor.users())
         size = min(_CHUNK_USERS, 1 + _CHUNK_ROWS // min(ask.k, len(predictor.items)))
@@ -77,7 +77,7 @@ class Question:
         return pl.DataFrame(columns, _ROWS).with_columns(model_version=version)
 
     def _counted(self, asks: list[Ask]) -> list[Answer]:
-        answers, counts = self.model.predictor.answer(asks), self.counts
+        answers, counts = self.model.recommender.answer(asks), self.counts
         for answer in answers:
             counts["lists"] += 1
             counts["unknown_users"] += not answer.known_user and answer.popular

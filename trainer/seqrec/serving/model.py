@@ -1,16 +1,17 @@
 """A registered model, from Python."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
 from seqrec.errors import Damaged, InputError
 from seqrec.serving.answers import Loaded, Time, answer_json, find_target
 from seqrec.serving.batch import Question, requests_for
+from seqrec.serving.predicting import Prediction
 from seqrec.serving.rule_files import Location, RuleFiles
 from seqrec.serving.rules import Rules
 from seqrec.store.storage import open_storage
@@ -65,7 +66,7 @@ class Model:
         if user is None and history is None:
             raise InputError("Give a user, a history, which is a list of item ids, or both.")
         loaded, rules = self._loaded, Rules.of(allow, deny, where, candidates, new_only)
-        (answer,) = loaded.predictor.answer([loaded.ask(rules, k, as_of, user, history)])
+        (answer,) = loaded.recommender.answer([loaded.ask(rules, k, as_of, user, history)])
         values = vars(answer) | {"as_of": answer_json(answer)["as_of"]}
         return Recommendation(**values, unknown_candidates=loaded.unknown_candidates(rules))
 
@@ -105,6 +106,17 @@ class Model:
         """The items that are most like this one."""
         return Ranked(*self._loaded.similar(item, Rules.of(allow, deny, where, candidates), k))
 
+    def predict(self, inputs: pl.DataFrame | Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+        """What `seqrec predict` writes, for rows with the columns that the model's task takes."""
+        rows = inputs.to_dicts() if isinstance(inputs, pl.DataFrame) else list(inputs)
+        if not all(isinstance(row, Mapping) for row in rows):
+            raise InputError("Give a Polars DataFrame, or a list with a dict for each input.")
+        prediction = Prediction(self._loaded)
+        outputs = prediction.of(self._loaded.row_predictor.read_rows(rows))
+        for note in prediction.notes():
+            log.warning("%s", note)
+        return outputs
+
 
 def load(
     model: str,
@@ -132,5 +144,5 @@ def load(
     loaded = Loaded.open(storage, target, standing, weights)
     # Now, because a retention may remove this version while the caller still holds it.
     with suppress(Damaged):
-        loaded.predictor.users()
+        loaded.fault()
     return Model(loaded)

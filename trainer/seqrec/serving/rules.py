@@ -52,7 +52,7 @@ def id_list(ids: Iterable[object] | None, name: str) -> list[str] | None:
 
 class Masks:
     def __init__(self, predictor: Recommender, standing: StandingRules) -> None:
-        self._predictor = predictor
+        self.predictor = predictor
         self._meeting = lru_cache(_FILTERS_KEPT)(partial(_meeting, predictor, standing.items))
         allow, deny = (
             None if each is None else each.ids.to_list() for each in (standing.allow, standing.deny)
@@ -66,12 +66,12 @@ class Masks:
     def _narrow(self, mask: Mask | None, rules: Rules) -> Mask | None:
         masks = [] if mask is None else [mask]
         masks += [
-            _among(self._predictor, ids)
+            _among(self.predictor, ids)
             for ids in (rules.allow, rules.candidates)
             if ids is not None
         ]
         if rules.deny:
-            masks.append(~_among(self._predictor, rules.deny))
+            masks.append(~_among(self.predictor, rules.deny))
         if rules.where is not None:
             masks.append(self._meeting(rules.where))
         return np.logical_and.reduce(masks) if len(masks) > 1 else next(iter(masks), None)

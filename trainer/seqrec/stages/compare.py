@@ -28,7 +28,12 @@ def compare(
     if len(set(names)) < len(names):
         raise InputError(f"Both are {names[0]}. Name two versions, or one alone.")
     models = [registered(registry.storage, each.version) for each in found]
-    recipe = registry.describe(found[0])["recipe"]
+    recipe, *others = (registry.describe(each)["recipe"] for each in found)
+    if any(other["task"] != recipe["task"] for other in others):
+        raise InputError(
+            f"{names[0]} is of the task {recipe['task']}, and {names[1]} of {others[0]['task']}. "
+            "Compare two models of one task."
+        )
     settings = recipe | {key: _LEFT_OUT[key] for key in _LEFT_OUT.keys() & recipe} | dict(settings)
     with tempfile.TemporaryDirectory() as store:
         run = open_run(Request(data=data, store=store, settings=settings), may_start=True)

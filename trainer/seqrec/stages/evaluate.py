@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from seqrec.contracts import Json, Scoring
+from seqrec.contracts import Json, Plotting, Scoring
 from seqrec.engine.team import Team
 from seqrec.stages import gate
 from seqrec.stages.bootstrap import Bootstrap
@@ -93,6 +93,9 @@ class _Scores:
             for split, rows in self.rows.items()
         }
         baselines = [name for name in self.predictors if name not in (MODEL, *self.variants)]
+        plots = (
+            evaluation.plots(self.rows[self.decisive]) if isinstance(evaluation, Plotting) else []
+        )
         results: Json = {
             "goal": goal.metric,
             "protocol": evaluation.protocol,
@@ -103,6 +106,7 @@ class _Scores:
             **self._gate(resampled[self.decisive]),
             **{split: by_split.pop(split, None) for split in _SPLITS},
             "validation_sets": by_split,
+            "plots": list(map(asdict, plots)),
         }
         (folder / METRICS).write_text(json.dumps(results, indent=2))
         self._kept_rows().write_parquet(folder / EXAMPLES)

@@ -11,6 +11,8 @@ import polars as pl
 
 from seqrec.errors import SeqrecError, cause_of
 from seqrec.settings import Recipe
+from seqrec.store.forgotten import read_forgotten
+from seqrec.store.storage import Storage
 from seqrec.tables.columns import USUAL_NAMES, matching_columns
 from seqrec.tables.table import scan_parquet
 
@@ -23,6 +25,14 @@ def users_in(folder: Path) -> list[str]:
     tables = (scan_parquet(path) for path in folder.rglob(f"*{TABLE}"))
     columns = [t.select(pl.col("user").unique()) for t in tables if "user" in t.collect_schema()]
     return pl.concat(columns).drop_nulls().unique().collect()["user"].to_list() if columns else []
+
+
+def drop_forgotten(table: Path, storage: Storage) -> None:
+    """A side's table does not pass through the parts, where the forgotten are dropped."""
+    if table.exists():
+        rows = pl.read_parquet(table, glob=False)
+        if forgotten := read_forgotten(storage).among(rows["user"].unique()):
+            rows.filter(~pl.col("user").is_in(forgotten)).write_parquet(table)
 
 
 def anonymous(path: str, recipe: Recipe) -> str:

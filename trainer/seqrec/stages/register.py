@@ -103,7 +103,7 @@ def _model_artifact(run: Run, evaluated: Artifact) -> Artifact:
 
     def write(folder: Path) -> Json:
         for stage in (trained, evaluated):
-            private = shutil.ignore_patterns(EXAMPLES)
+            private = shutil.ignore_patterns(EXAMPLES, USERS)
             shutil.copytree(stage.folder, folder, ignore=private, dirs_exist_ok=True)
         # Without its samples: they are users' events, and a model cannot be edited to forget one.
         earlier = (run.artifact(stage).summary for stage in ("ingest", "preprocess", "train"))
@@ -139,11 +139,18 @@ def _model_artifact(run: Run, evaluated: Artifact) -> Artifact:
 
 
 def _users_artifact(run: Run) -> Artifact:
-    prepared = run.artifact("preprocess")
+    prepared, trained = run.artifact("preprocess"), run.artifact("train")
+    sources = [
+        each.folder / USERS for each in (prepared, trained) if (each.folder / USERS).exists()
+    ]
 
     def write(folder: Path) -> Json:
-        shutil.copytree(prepared.folder / USERS, folder, dirs_exist_ok=True)
+        for source in sources:
+            shutil.copytree(source, folder, dirs_exist_ok=True)
         return {}
 
+    # Histories alone are shared by all versions on the same data.
     inputs = {"ingest": run.artifact("ingest").key}
+    if trained.folder / USERS in sources:
+        inputs["train"] = trained.key
     return run.make(f"models/{run.record.name}/users", inputs, {"task": run.recipe.task}, write)

@@ -20,6 +20,7 @@ class Chart:
     """Lines and ticks, in the coordinates of the drawing."""
 
     title: str
+    x_label: str
     lines: dict[str, Points]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
@@ -35,6 +36,7 @@ def render_report(
         prepared=prepared,
         trained=trained,
         charts=_learning_curves(trained["fit"]["epochs"], results["goal"]),
+        plots=[(_plotted(each), each["note"]) for each in results.get("plots", [])],
         plot={"left": _LEFT, "right": _RIGHT, "bottom": _BOTTOM},
     )
 
@@ -61,26 +63,36 @@ def _learning_curves(epochs: list[Json], goal: str) -> list[Chart]:
     if full := curve("full_valid"):
         validation = {"a fixed sample": curve("valid"), "all examples": full}
     loss = {"training": [(epoch["epoch"], epoch["loss"]) for epoch in epochs]}
+    ticks = [x for x in _round_ticks(0, max(len(epochs), 5)) if x <= len(epochs)]
     return [
-        _chart("Training loss", loss, len(epochs)),
-        _chart(f"Validation {goal}", validation, len(epochs)),
+        _chart("Training loss", "epoch", loss, ticks, len(epochs)),
+        _chart(f"Validation {goal}", "epoch", validation, ticks, len(epochs)),
     ]
 
 
-def _chart(title: str, lines: dict[str, Points], epochs: int) -> Chart:
+def _plotted(plot: Json) -> Chart:
+    values = [x for points in plot["lines"].values() for x, _ in points]
+    ticks = _round_ticks(min(values), max(values))
+    return _chart(plot["title"], plot["x_label"], plot["lines"], ticks, ticks[-1])
+
+
+def _chart(
+    title: str, x_label: str, lines: dict[str, Points], x_ticks: list[float], x_end: float
+) -> Chart:
     values = [y for points in lines.values() for _, y in points]
     y_ticks = _round_ticks(min(values), max(values))
 
     def x_at(x: float) -> float:
-        return round(_LEFT + (_RIGHT - _LEFT) * x / epochs, 1)
+        return round(_LEFT + (_RIGHT - _LEFT) * (x - x_ticks[0]) / (x_end - x_ticks[0]), 1)
 
     def y_at(y: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * (y - y_ticks[0]) / (y_ticks[-1] - y_ticks[0]), 1)
 
     return Chart(
         title,
+        x_label,
         {name: [(x_at(x), y_at(y)) for x, y in points] for name, points in lines.items()},
-        [(x_at(x), f"{x:g}") for x in _round_ticks(0, max(epochs, 5)) if x <= epochs],
+        [(x_at(x), f"{x:g}") for x in x_ticks],
         [(y_at(y), f"{y:.4g}") for y in y_ticks],
     )
 

@@ -4,17 +4,20 @@ import logging
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from seqrec import tasks
-from seqrec.contracts import Json, Task
-from seqrec.errors import InputError, did_you_mean
+from seqrec.contracts import USER_TABLE, USERS, Json, Task
+from seqrec.errors import Damaged, InputError, did_you_mean
 from seqrec.recipes.builtin import DEFAULT_RECIPE
 from seqrec.recipes.loader import check_recipe, read_recipe, recipe_name
-from seqrec.settings import Recipe
+from seqrec.settings import Recipe, flatten
+from seqrec.stages.privacy import drop_forgotten
 from seqrec.store.artifacts import (
     Artifact,
     artifact_key,
@@ -28,12 +31,14 @@ from seqrec.store.locations import absolute
 from seqrec.store.registry import CHAMPION, Registry
 from seqrec.store.runs import FinishedStage, RunRecord, refuse_changes, run_key
 from seqrec.store.storage import Storage, open_storage
+from seqrec.tables.markers import Marker
 from seqrec.tables.reader import Reader
 
 log = logging.getLogger(__name__)
 
 # Apart from the recipes' names, so that the demo never becomes the champion of a real model.
 DEMO_NAME = "demo"
+_BESIDE_DATA = "{data}/"
 
 
 @dataclass(frozen=True)
@@ -117,8 +122,13 @@ class Run:
     def make(
         self, kind: str, inputs: Json, config: Json, write: Callable[[Path], Json]
     ) -> Artifact:
+        def write_discreetly(folder: Path) -> Json:
+            summary = write(folder)
+            drop_forgotten(folder / USERS / USER_TABLE, self.storage)
+            return summary
+
         self.reserve([artifact_key(kind, inputs, config)])
-        return make_artifact(self.storage, kind, inputs, config, write)
+        return make_artifact(self.storage, kind, inputs, config, write_discreetly)
 
     def finished(self, stage: str) -> bool:
         return stage in self.record.stages or self.record.registration is not None
@@ -194,32 +204,57 @@ def open_run(request: Request, may_start: bool) -> Run:
     restated = may_start and (request.data is not None or bool(request.settings))
     inherits = request.recipe is None and not restated
     values = record.recipe if record and inherits else read_recipe(source)
-    recipe = check_recipe(values, request.settings, source)
     data = None if request.data is None else absolute(request.data)
+    located = partial(_beside_data, data=data or (record.data if record else None))
+    recipe = check_recipe(located(values), located(flatten(dict(request.settings))), source)
     # A run that failed to read its data has nothing to keep, and can be started with other data.
     if record is None or (may_start and data not in (None, record.data) and not record.stages):
-        name = default_name(source, data) if request.name is None else request.name
-        parent = _champion(storage, name)
+        name = default_name(source, data, recipe.task) if request.name is None else request.name
+        parent = _champion(storage, name, recipe.task)
         record = RunRecord(created=now(), name=name, parent=parent, data=data, recipe={})
     else:
         _refuse_changes(Run(run_id, storage, recipe, record), data, request.name)
         if request.name not in (None, record.name):
-            record.name, record.parent = request.name, _champion(storage, request.name)
+            record.name = request.name
+            record.parent = _champion(storage, request.name, recipe.task)
     record.recipe, record.promote = recipe.spelled(), record.promote and not request.no_promote
     return Run(run_id, storage, recipe, record)
 
 
-def default_name(recipe: str | None, data: str | None) -> str:
-    return recipe_name(recipe or DEFAULT_RECIPE) if data else DEMO_NAME
+def _beside_data(values: Json, data: str | None) -> Json:
+    """A value like `{data}/u1.test` names a file in the data's folder."""
+    located = dict(values)
+    for key, value in values.items():
+        if isinstance(value, str) and value.startswith(_BESIDE_DATA):
+            name = value.removeprefix(_BESIDE_DATA)
+            if data is None:
+                raise InputError(f"{key} names {name} beside the data. Give --data too.")
+            located[key] = Marker(name, data).locate()
+    return located
+
+
+def default_name(recipe: str | None, data: str | None, task: str = tasks.DEFAULT_TASK) -> str:
+    if data:
+        return recipe_name(recipe or DEFAULT_RECIPE)
+    return DEMO_NAME if task == tasks.DEFAULT_TASK else f"{DEMO_NAME}-{task}"
 
 
 def _new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
-def _champion(storage: Storage, name: str) -> int | None:
+def _champion(storage: Storage, name: str, task: str) -> int | None:
     index = Registry(storage).find(check_name(name, "model name (--name)"))
-    return None if index is None else index.aliases.get(CHAMPION)
+    if index is None or not index.versions:
+        return None
+    with suppress(Damaged):
+        newest = find_artifact(storage, index.versions[max(index.versions)].model)
+        if newest and newest.summary["task"] != task:
+            raise InputError(
+                f"The model '{name}' is of the task {newest.summary['task']}, and this recipe's is "
+                f"{task}. Give another --name."
+            )
+    return index.aliases.get(CHAMPION)
 
 
 def _refuse_changes(run: Run, data: str | None, name: str | None) -> None:

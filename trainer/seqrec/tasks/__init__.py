@@ -9,13 +9,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from seqrec.contracts import Recommender, Task
+from seqrec.contracts import Recommender, RowPredictor, Task
 from seqrec.settings import Recipe
 
 if TYPE_CHECKING:
     from seqrec.tables.reader import Reader
 
-TASKS = {"next_item": "seqrec.tasks.next_item"}
+TASKS = {"next_item": "seqrec.tasks.next_item", "rating": "seqrec.tasks.rating"}
 DEFAULT_TASK = "next_item"
 
 
@@ -31,6 +31,8 @@ def steps(task: str) -> Task:
     return cast(Task, import_module(f"{TASKS[task]}.task"))
 
 
-def load_predictor(task: str, model: Path, users: Callable[[], Path], weights: str) -> Recommender:
+def load_predictor(
+    task: str, model: Path, users: Callable[[], Path], weights: str
+) -> Recommender | RowPredictor:
     """`users` fetches the users artifact, which a typed history does not need."""
     return import_module(f"{TASKS[task]}.predictor").load(model, users, weights)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
+_MOST_EPOCH_LINES = 120
 
 
 class ProgressObserver:
@@ -69,7 +70,9 @@ class ProgressObserver:
             line += f"  valid {metric} {epoch.valid[metric]:.4f}"
         if epoch.full_valid:
             line += f" (all examples {epoch.full_valid[metric]:.4f})"
-        if epoch.valid or self._bar.disable:
+        # Of a thousand short epochs, `updated` shows enough.
+        shown = self._epochs <= _MOST_EPOCH_LINES or epoch.epoch == self._epochs
+        if epoch.valid or (self._bar.disable and shown):
             self._line(line)
 
     def close(self) -> None:

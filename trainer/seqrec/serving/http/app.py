@@ -102,10 +102,17 @@ def _add_questions(
 
         return JSONResponse(await batcher.submit(reply))
 
-    @router.post("/predict")
+    @router.post("/predict", response_model=schemas.Predictions)
     async def predict(body: schemas.PredictRequest) -> Response:
-        """For the tasks that answer rows. A next_item model refuses it."""
-        raise InputError(f"This model's task is {model().task}, which answers at /v1/recommend.")
+        """Outputs for rows of inputs, if the model's task has them."""
+
+        def reply(loaded: Loaded) -> Json:
+            predictor = loaded.row_predictor
+            outputs = predictor.predict(predictor.read_rows(body.inputs))
+            return {"outputs": outputs.to_dicts(), "model_version": loaded.target.version}
+
+        body.check(limits)
+        return JSONResponse(await batcher.submit(reply))
 
 
 def _facts(loaded: Loaded, rules: Rules) -> Json:

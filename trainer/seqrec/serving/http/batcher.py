@@ -84,7 +84,7 @@ def _run(model: Loaded, jobs: list[_Job]) -> None:
 
 def _answer(model: Loaded, jobs: list[_Job]) -> None:
     try:
-        answers = model.predictor.answer([job.outcome for job in jobs])
+        answers = model.recommender.answer([job.outcome for job in jobs])
         replies = [
             job.finish and job.finish(model, a) for job, a in zip(jobs, answers, strict=True)
         ]

@@ -1,12 +1,10 @@
 """The model that answers, kept level with its alias and its rule files."""
 
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable
 
-from seqrec.contracts import Ask
 from seqrec.errors import SeqrecError, cause_of
 from seqrec.serving.answers import Loaded, Target, find_target
 from seqrec.serving.http.metrics import ServerMetrics
@@ -82,11 +80,7 @@ class Follower:
 
     def _load(self, target: Target, standing: StandingRules) -> Loaded:
         loaded = Loaded.open(self._storage, target, standing)
-        predictor = loaded.predictor
-        trial = [Ask(user, k=1, new_only=False) for user in predictor.users().head(8)]
-        if trial and not all(
-            a.items and math.isfinite(a.scores[0]) for a in predictor.answer(trial)
-        ):
-            raise SeqrecError(f"Version {target.version} loads, but gives no lists.")
+        if fault := loaded.fault():
+            raise SeqrecError(f"Version {target.version} loads, but cannot serve. {fault}")
         log.info("serve: %s@%d is loaded", target.name, target.version)
         return loaded

@@ -25,6 +25,7 @@ class Limits:
     k: int
     history: int
     waiting: int
+    inputs: int = 1000
 
 
 class _Narrowed(BaseModel):
@@ -79,6 +80,15 @@ class SimilarRequest(_Narrowed):
 class PredictRequest(BaseModel):
     inputs: list[dict[str, Any]]
     """Rows, with the columns that the model's task takes."""
+
+    def check(self, limits: Limits) -> None:
+        if len(self.inputs) > limits.inputs:
+            raise InputError(f"A request may hold up to {limits.inputs:,} inputs. Send fewer.")
+
+
+class Predictions(BaseModel):
+    outputs: list[dict[str, Any]]
+    model_version: int
 
 
 class ScoredItem(BaseModel):

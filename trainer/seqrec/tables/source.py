@@ -1,0 +1,89 @@
+"""The recipe's keys that say how a log is read, and which of its rows are events."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, field_validator
+
+from seqrec.errors import InputError
+from seqrec.settings import AUTO, OPERATIONAL, Section, duration_seconds
+from seqrec.tables.comparing import check_comparison
+from seqrec.tables.conditions import parse_conditions
+from seqrec.tables.times import parse_time
+from seqrec.tables.zones import is_zone
+
+
+class Columns(Section):
+    user: str | None = None
+    """The column of user ids. Without it, the usual names are tried."""
+    item: str | None = None
+    """The column of item ids."""
+    time: str | None = None
+    """The column of event times, or `none` to take the events in file order."""
+    time_of_day: str | None = None
+    """The column of clock times, if the time column holds only dates, or `none`."""
+    rating: str | None = None
+    """The column of ratings, or `none`. Without `data.min_rating`, every rating is an event."""
+
+
+class SourceSettings(Section):
+    columns: Columns = Columns()
+    layout: Annotated[Literal["table", "movielens", "sequences"] | None, AUTO] = None
+    """A text file has a header, MovieLens' four columns, or a user and their items on each line."""
+    sheet: str | None = None
+    """The one sheet of a workbook to read. Without it, all that have the columns are read."""
+    date_order: Annotated[Literal["day_first", "month_first"] | None, AUTO] = None
+    """How to read a date like 03/04/2026, when no date in any file settles it."""
+    time_numbers: Literal["epoch", "serial_days"] | None = None
+    """Whether times like 45376 are epochs or a spreadsheet's days, when the file leaves it open."""
+    timezone: str | None = None
+    """The zone of times that name none, like `Europe/Berlin`. Without it they are UTC."""
+    max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of a file's rows that may be unreadable. Rows without an id do not count."""
+    where: str | list[str] | None = None
+    """A condition that a row must meet, like `Quantity > 0`, or a list of them."""
+    min_rating: float | None = None
+    """Rows with a lower rating, or with none, are dropped."""
+    since: str | None = None
+    """The earliest event to keep: a time, or a duration like `90d` before the newest event."""
+    until: str | None = None
+    """The latest event to keep: a time, a date with its whole day, or a duration like `7d`."""
+    drop_duplicates: bool = False
+    """Whether a row that equals an earlier one in every column is dropped."""
+    ready: Annotated[str | None, OPERATIONAL] = None
+    """A file that ingest waits for, like `_SUCCESS`: beside the data, or a full path or URI."""
+    ready_timeout_seconds: Annotated[NonNegativeFloat, OPERATIONAL] = 3600.0
+    """How long ingest waits for `data.ready` before it fails."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        if name is not None and not is_zone(name):
+            raise ValueError("it should be a zone's name, like Europe/Berlin or America/Chicago")
+        return name
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _conditions(cls, value: object) -> object:
+        for text in value if isinstance(value, list | tuple) else [] if value is None else [value]:
+            if not isinstance(text, str):
+                raise ValueError("it should be a condition like `Quantity > 0`, or a list of them")
+            for condition in parse_conditions(text):
+                for comparison in condition.comparisons:
+                    check_comparison(comparison)
+        return value
+
+    @field_validator("since", "until", mode="before")
+    @classmethod
+    def _time_or_duration(cls, value: object) -> str | None:
+        if value is None:
+            return None
+        text = str(value)
+        try:
+            if duration_seconds(text) is None:
+                parse_time(text)
+        except InputError:
+            raise ValueError(
+                "it should be a time like 2026-03-04 or 2026-03-04T12:00:00Z, or a duration like "
+                "90d or 36h"
+            ) from None
+        return text

@@ -1,0 +1,1 @@
+"""How would this user rate this item?"""

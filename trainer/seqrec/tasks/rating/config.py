@@ -1,0 +1,115 @@
+"""The recipe of the rating task."""
+
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from seqrec import settings
+from seqrec.settings import AUTO, Section, Share
+from seqrec.tables.source import SourceSettings
+
+Role = Literal["user", "item"]
+Kind = Literal["number", "category", "list"]
+
+ROLES: tuple[Role, Role] = ("user", "item")
+
+
+class DataSettings(SourceSettings):
+    split: Literal["random", "time"] = "random"
+    """Ratings are held out by a hash of their ids, or the newest are."""
+    split_seed: NonNegativeInt = 0
+    """Seeds the random split."""
+    valid_share: Share = 0.05
+    """The share of the ratings that chooses the weights."""
+    test_share: Share = 0.1
+    """The share of the ratings that is tested on."""
+    valid: str | None = None
+    """Ratings to validate on, in place of `data.valid_share`."""
+    test: str | None = None
+    """Ratings to test on, in place of `data.test_share`."""
+    rating_step: PositiveFloat | None = None
+    """Rounds ratings to multiples of this, for a scale with too many levels."""
+    user_table: str | None = None
+    """A table of users, whose other columns are features."""
+    item_table: str | None = None
+    """A table of items, whose other columns are features."""
+    user_features: str | None = None
+    """The columns to use, like `age, zip:category, tags:list`. Without it, all that can be."""
+    item_features: str | None = None
+    """The same for the item table."""
+
+    @field_validator("user_features", "item_features", mode="before")
+    @classmethod
+    def _one_text(cls, value: object) -> object:
+        return ", ".join(map(str, value)) if isinstance(value, list) else value
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if not self.valid and not self.valid_share:
+            raise ValueError("data.valid_share is 0, and data.valid names no ratings")
+        if sum(self.shares().values()) >= 1:
+            raise ValueError("data.valid_share and data.test_share leave nothing to train on")
+        for role in ROLES:
+            if self.features(role) and not self.table(role):
+                raise ValueError(f"data.{role}_features is set, but data.{role}_table is not")
+        return self
+
+    def given(self) -> dict[str, str]:
+        """The held-out sets that come from files."""
+        return {name: uri for name, uri in (("valid", self.valid), ("test", self.test)) if uri}
+
+    def shares(self) -> dict[str, float]:
+        shares = {"valid": self.valid_share, "test": self.test_share}
+        return shares | dict.fromkeys(self.given(), 0.0)
+
+    def table(self, role: Role) -> str | None:
+        return self.user_table if role == "user" else self.item_table
+
+    def features(self, role: Role) -> dict[str, str | None]:
+        """Each column that is named, with its kind if that is."""
+        text = (self.user_features if role == "user" else self.item_features) or ""
+        named: dict[str, str | None] = {}
+        for entry in filter(None, map(str.strip, text.split(","))):
+            name, _, kind = map(str.strip, entry.rpartition(":"))
+            named |= {name: kind} if name and kind in get_args(Kind) else {entry: None}
+        return named
+
+
+class ModelSettings(Section):
+    accumulate: Literal["stack", "sum"] = "stack"
+    """The levels' messages are put side by side, each `width // levels` wide, or added up."""
+    norm: Literal["left", "symmetric"] = "left"
+    """A message is divided by its receiver's degree, or by the root of both nodes' degrees."""
+    ordinal: bool = False
+    """Whether a level's weights are the sum of its own and those of all lower levels."""
+    width: PositiveInt = 500
+    """The size of the convolution's output."""
+    embedding: PositiveInt = 75
+    """The size of a user's or an item's embedding."""
+    bases: PositiveInt = 2
+    """The matrices that the decoder mixes for each level."""
+    activation: Literal["relu", "leaky_relu", "tanh", "sigmoid", "none"] = "relu"
+    """What follows the convolution. `leaky_relu` has a slope of 0.1."""
+    share_weights: bool = True
+    """Whether users and items have one dense layer, or one each."""
+    node_dropout: Share = 0.7
+    """The share of the nodes that send no message in a microbatch."""
+    dropout: Share = 0.7
+    """Dropout before the dense layer."""
+    features: Literal["beside", "instead"] = "beside"
+    """A table's features join the convolution's output, or send messages in place of the ids."""
+    feature_width: PositiveInt = 10
+    """The size of the layer that features beside the ids pass through."""
+    blend: bool = False
+    """Whether the biases get a share of each prediction, which is fitted on validation."""
+    neighbours: Annotated[PositiveInt | None, AUTO] = None
+    """The most neighbours that a node hears from in a training microbatch. Null is all."""
+    sparse_tables: Annotated[bool, AUTO] = False
+    """Whether the ids' tables are large ones, of which an update touches only the rows it reads."""
+
+
+class Recipe(settings.Recipe):
+    task: Literal["rating"] = "rating"
+    """What the model learns."""
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()

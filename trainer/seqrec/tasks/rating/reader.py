@@ -1,0 +1,85 @@
+"""The task as the ingest stage sees it. This module is a `tables.reader.Reader`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from seqrec.errors import InputError
+from seqrec.tables import logs
+from seqrec.tables.events import drop_users, write_part
+from seqrec.tables.logs import READER_KEYS
+from seqrec.tables.reader import FileContext, FileReport, Tally
+from seqrec.tables.selection import _Log, tally
+from seqrec.tables.table import scan_parquet
+from seqrec.tasks.rating.config import DataSettings, Recipe
+from seqrec.tasks.rating.demo import write_demo
+from seqrec.tasks.rating.levels import levels_of
+from seqrec.tasks.rating.splits import PAIR
+
+__all__ = ["READER_KEYS", "drop_users", "write_demo"]
+
+SELECTION_KEYS = (*logs.SELECTION_KEYS, "data.rating_step")
+
+
+def marker(recipe: Recipe) -> tuple[str, float] | None:
+    return logs.marker_of(recipe.data)
+
+
+def read_file(source: Path, recipe: Recipe, context: FileContext, folder: Path) -> FileReport:
+    settings = logs.reader_settings(recipe.data, context)
+    try:
+        report = write_part(source, settings, folder)
+    except InputError as error:
+        if not str(error).startswith("No time column"):
+            raise
+        report = write_part(
+            source, replace(settings, columns={**settings.columns, "time": "none"}), folder
+        )
+    if "rating" not in report.columns:
+        raise InputError(
+            f"No rating column was found in {source}. Name it with data.columns.rating."
+        )
+    return report
+
+
+def count(parts: list[Path], recipe: Recipe) -> Tally:
+    dropped = tally(parts, logs.selection_of(recipe.data)).dropped
+    selected = _selected(parts, recipe.data)
+    kept, unrated = _latest(selected), selected["rating"].null_count()
+    levels_of(kept["rating"])
+    own = {"no rating": unrated, "rated again later": len(selected) - unrated - len(kept)}
+    sizes = {
+        "events": len(kept),
+        "users": kept["user"].n_unique(),
+        "items": kept["item"].n_unique(),
+    }
+    return Tally(sizes, dropped | {reason: rows for reason, rows in own.items() if rows})
+
+
+def ratings(parts: list[Path], data: DataSettings) -> pl.DataFrame:
+    """The user, item, time and rating of each pair that the recipe selects."""
+    return _latest(_selected(parts, data))
+
+
+def copy_users(source: Path, without: list[str], folder: Path) -> None:
+    for path in source.iterdir():
+        scan_parquet(path).filter(~pl.col("user").is_in(without)).sink_parquet(folder / path.name)
+
+
+def _selected(parts: list[Path], data: DataSettings) -> pl.DataFrame:
+    rows = (
+        _Log(parts, logs.selection_of(data))
+        .rows.filter(pl.col("reason").is_null())
+        .select(*PAIR, "time", "rating")
+    )
+    if step := data.rating_step:
+        steps = (pl.col("rating") / step).round(mode="half_away_from_zero")
+        rows = rows.with_columns((steps * step).round_sig_figs(12))
+    return rows.collect()
+
+
+def _latest(rows: pl.DataFrame) -> pl.DataFrame:
+    """Of equal times, and without times, the later row counts."""
+    rated = rows.drop_nulls("rating").sort("time", maintain_order=True)
+    return rated.unique(PAIR, keep="last", maintain_order=True)

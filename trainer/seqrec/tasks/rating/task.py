@@ -1,0 +1,32 @@
+"""The steps that the stages hand over. This module is a `contracts.Task`."""
+
+from pathlib import Path
+
+from seqrec.contracts import Side
+from seqrec.tasks.rating.comparison import comparison
+from seqrec.tasks.rating.config import ROLES, Recipe
+from seqrec.tasks.rating.evaluation import Evaluation
+from seqrec.tasks.rating.metrics import GOAL
+from seqrec.tasks.rating.prepared import Prepared
+from seqrec.tasks.rating.preprocess import preprocess
+from seqrec.tasks.rating.training import Training
+
+__all__ = ["GOAL", "comparison", "preprocess"]
+
+
+def sides(recipe: Recipe) -> dict[str, Side]:
+    data = recipe.data
+    tables = {f"{r} table": Side(uri, is_data=False) for r in ROLES if (uri := data.table(r))}
+    return {name: Side(uri, is_data=True) for name, uri in data.given().items()} | tables
+
+
+def newest_event(prepared: Path) -> float | None:
+    return Prepared(prepared).facts.newest_event
+
+
+def training(prepared: Path, recipe: Recipe) -> Training:
+    return Training(Prepared(prepared), recipe)
+
+
+def evaluation(prepared: Path, recipe: Recipe) -> Evaluation:
+    return Evaluation(Prepared(prepared), recipe.data)
