@@ -1,15 +1,17 @@
-"""Rewrites the table of keys at the end of recipes.md from the schema."""
+"""Rewrites the tables of keys at the end of recipes.md from the schema."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from textwrap import fill
 from typing import Literal, get_args, get_origin
 
 from seqrec.settings import AUTO, Section
-from seqrec.tasks.next_item.config import Recipe
+from seqrec.tasks import DEFAULT_TASK, TASKS, recipe_type
 
 PAGE = Path(__file__).with_name("recipes.md")
 HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
+COMMON = ("`train.", "`evaluate.", "`gate.")
 
 
 def rows(section: Section, prefix: str = "") -> Iterator[str]:
@@ -26,7 +28,21 @@ def rows(section: Section, prefix: str = "") -> Iterator[str]:
 
 
 def current_page() -> str:
-    return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(rows(Recipe()))
+    """The default task's keys in full, and of each other task those that are its own."""
+    usual = list(rows(recipe_type(DEFAULT_TASK)()))
+    page = PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(usual)
+    for task in filter(DEFAULT_TASK.__ne__, TASKS):
+        keys = list(rows(recipe_type(task)()))
+        shared = [row.split("|")[1].strip() for row in keys if row in usual]
+        named = ", ".join(key for key in shared if not key.startswith(COMMON))
+        page += f"\n### The {task} task\n\n"
+        page += fill(
+            "It has the sections `train`, `evaluate` and `gate`"
+            f"{f' and the keys {named}' * bool(named)} as above, and these:",
+            100,
+        )
+        page += f"\n\n{HEADER}{''.join(row for row in keys if row not in usual)}"
+    return page
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from regression import Regression, fit
+from regression import Recorder, Regression, fit
 from seqrec.engine.learner import Learner, learning_rate
-from seqrec.engine.plan import deal, plan_epoch
+from seqrec.engine.plan import deal, plan_epoch, plan_evenly
 from seqrec.errors import SeqrecError
 from seqrec.settings import TrainSettings
 
@@ -77,6 +77,25 @@ def test_updates_equal_plain_torch_with_clipping_decay_and_an_average():
 def test_the_rate_warms_up_and_follows_its_schedule(schedule, rates):
     settings = TrainSettings(learning_rate=4, warmup_updates=2, schedule=schedule)
     assert [learning_rate(settings, step, 6) for step in range(6)] == rates
+
+
+def test_the_rate_falls_on_each_plateau_down_to_its_floor_and_then_training_stops():
+    task, seen = Regression(errors=[5, 6, 6, 6, 4, 7, 7, 7, 7, 7]), Recorder()
+    plateau = {"schedule": "plateau", "plateau_patience": 2, "min_learning_rate": 0.2}
+    outcome = fit(task, [seen], epochs=50, batch_size=50, learning_rate=1, patience=5, **plateau)
+    rates = [update.learning_rate for update in seen.updates]
+    assert rates == [1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.25, 0.25, 0.2]
+    assert (outcome.position.stopped_by, outcome.kept_epoch) == ("patience", 5)
+
+
+@pytest.mark.parametrize(
+    "batch_size, count, sizes",
+    [(99, 1, [[10]]), (99, 3, [[4, 3, 3]]), (5, 2, [[3, 2], [3, 2]]), (5, 9, [[1] * 5] * 2)],
+)
+def test_a_recipe_can_fix_the_number_of_microbatches(batch_size, count, sizes):
+    plan = plan_evenly(10, batch_size, count, np.random.default_rng(0))
+    assert [[len(ids) for ids in update] for update in plan] == sizes
+    assert sorted(np.concatenate(list(itertools.chain(*plan)))) == list(range(10))
 
 
 def test_patience_stops_training_and_the_best_weights_are_kept():

@@ -23,6 +23,8 @@ SETTINGS = {
     "average_rate": 0.2,
     "microbatch_tokens": 20,
     "patience": 2,
+    "schedule": "plateau",
+    "plateau_patience": 1,
 }
 
 

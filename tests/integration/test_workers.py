@@ -8,16 +8,6 @@ from nightly import Night
 from processes import SEQREC
 
 
-@pytest.mark.parametrize("workers", [2, pytest.param(3, marks=pytest.mark.lengthy)])
-def test_the_number_of_workers_changes_only_the_rounding(calm, workers):
-    one, many = calm(1), calm(workers)
-    assert many.result["train"]["workers"] == workers
-    assert 0.1 < one.result["metrics"]["test"]["ndcg@10"] < 0.9
-    many.assert_equal_up_to_rounding(one)
-    # Baselines have no rounding, so a user who was counted twice or not at all would show.
-    assert many.result["baselines"] == one.result["baselines"]
-
-
 @pytest.mark.lengthy
 def test_runs_side_by_side_find_their_own_ports_and_keep_a_log_for_each_rank(
     start, cli, tmp_path, data

@@ -204,6 +204,9 @@ def open_run(request: Request, may_start: bool) -> Run:
     restated = may_start and (request.data is not None or bool(request.settings))
     inherits = request.recipe is None and not restated
     values = record.recipe if record and inherits else read_recipe(source)
+    if request.recipe is None and request.settings.get("task", values["task"]) != values["task"]:
+        # Another task has other keys, so the settings are the whole recipe.
+        values = {}
     data = None if request.data is None else absolute(request.data)
     located = partial(_beside_data, data=data or (record.data if record else None))
     recipe = check_recipe(located(values), located(flatten(dict(request.settings))), source)

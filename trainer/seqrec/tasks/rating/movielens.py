@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from seqrec.errors import InputError
 from seqrec.tables.table import FAULT, LINE, Table
 from seqrec.tables.text import BLANK, numbered_lines, open_text
 from seqrec.tasks.rating.config import Role
@@ -45,8 +46,12 @@ KINDS = {"occupation": "category", "genres": "list"}
 
 def read_movielens(path: Path, role: Role) -> Table | None:
     """None if the file is no such table."""
-    with open_text(path) as file:
-        start = file.read(1000).lstrip(BLANK).partition("\n")[0].strip(BLANK)
+    try:
+        with open_text(path) as file:
+            start = file.read(1000).lstrip(BLANK).partition("\n")[0].strip(BLANK)
+    except InputError:
+        # It is no text. The usual reader takes it, or says why not.
+        return None
     layout = next((each for each in _LAYOUTS[role] if re.fullmatch(each.pattern, start)), None)
     if layout is None:
         return None

@@ -32,6 +32,12 @@ def read_file(source: Path, recipe: Recipe, context: FileContext, folder: Path) 
         report = write_part(source, settings, folder)
     except InputError as error:
         if not str(error).startswith("No time column"):
+            error.args = (
+                str(error).replace(
+                    "Mend the file, set data.columns.rating=none if these are no ratings",
+                    "A rating has to be a number. Mend the file or data.columns.rating",
+                ),
+            )
             raise
         report = write_part(
             source, replace(settings, columns={**settings.columns, "time": "none"}), folder

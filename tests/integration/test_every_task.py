@@ -1,0 +1,148 @@
+"""What the engine and the pipeline promise, with real processes, for each task in the table."""
+
+import json
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+from kfp import components, local
+
+import nightly
+import stars
+from helpers import QUICK, save, walks
+from kfp_backend import PIPELINE
+from processes import SEQREC, Process
+from seqrec.launch.placement import write_pairs
+from seqrec.tasks import TASKS
+
+
+@dataclass(frozen=True)
+class Case:
+    recipe: str
+    data: Callable
+    settings: dict
+    """They use all that a checkpoint holds, for over 150 updates of two microbatches."""
+    night: Callable
+    """From a seed to a night's data, with `users` users."""
+    quick: dict
+    users: int
+
+
+CASES = {
+    "next_item": Case("hstu", nightly.events, nightly.SETTINGS, walks, QUICK, 120),
+    "rating": Case(
+        "gcmc",
+        stars.ratings,
+        stars.SETTINGS
+        | {
+            "model.neighbours": 10,
+            "train.epochs": 20,
+            "train.batch_size": 150,
+            "train.microbatches": 2,
+            "train.learning_rate": 0.02,
+            "train.validate_every": 1,
+            "train.plateau_patience": 1,
+            "train.patience": 20,
+            "train.checkpoint_seconds": 0.1,
+        },
+        stars.ratings,
+        stars.SETTINGS,
+        80,
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=TASKS)
+def case(request):
+    return CASES[request.param]
+
+
+@pytest.fixture(scope="module")
+def new_night(case, tmp_path_factory):
+    """Gives a night in a store of its own, and the command that runs it."""
+    data = save(case.data(), tmp_path_factory.mktemp("data") / "data.csv")
+
+    def call(workers):
+        night = nightly.Night(tmp_path_factory.mktemp("store"), data)
+        flags = [f"--set={key}={value}" for key, value in case.settings.items()]
+        where = [*night.where, "--data", data, "--workers", workers]
+        return night, [*SEQREC, "run", case.recipe, *where, *flags]
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def calm(new_night):
+    @cache
+    def call(workers):
+        night, command = new_night(workers)
+        return night.outcome(Process(command).result())
+
+    return call
+
+
+@pytest.mark.parametrize("workers", [2, pytest.param(3, marks=pytest.mark.lengthy)])
+def test_the_number_of_workers_changes_only_the_rounding(calm, workers):
+    torch.testing.assert_close(calm(workers).weights, calm(1).weights, rtol=0, atol=1e-4)
+    one, many = calm(1).result, calm(workers).result
+    assert many["train"]["workers"] == workers and one["gate"]["passed"]
+    assert many["train"]["examples"] == one["train"]["examples"]
+    for split, metrics in one["metrics"].items():
+        goal = one["goal"]
+        assert many["metrics"][split][goal] == pytest.approx(metrics[goal], abs=0.002)
+    # Baselines have no rounding, so an example that was counted twice or not at all would show.
+    assert many["baselines"] == one["baselines"]
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.lengthy)])
+def test_sigkill_and_then_the_same_command(start, new_night, calm, workers):
+    rng, (night, command) = random.Random(workers), new_night(workers)
+    for update in (rng.randrange(10, 60), rng.randrange(90, 150)):
+        process = start(*command)
+        night.reach(process, update)
+        time.sleep(rng.uniform(0, 0.1))
+        process.kill_all()
+    result = start(*command).result()
+    assert result["train"]["resumed_from"] > 0
+    night.outcome(result).assert_identical(calm(workers))
+
+
+# The local runner warns that it has no use for images and resources.
+@pytest.mark.filterwarnings("ignore:Task .* have no effect", "ignore:You may be att")
+@pytest.mark.parametrize("nights", [1, pytest.param(2, marks=pytest.mark.lengthy)])
+def test_the_committed_pipeline_registers_and_trains_again_on_new_data(
+    cli, s3, bucket, case, nights
+):
+    local.init(local.SubprocessRunner(use_venv=False), pipeline_root="outputs")
+    pipeline, store = components.load_component_from_file(PIPELINE), f"s3://{bucket}/store"
+    for night in range(nights):
+        s3.put_object(Bucket=bucket, Key="log.csv", Body=case.night(seed=night).write_csv())
+        pipeline(
+            recipe=case.recipe,
+            data=f"s3://{bucket}/log.csv",
+            store=store,
+            name="1.10",
+            settings=write_pairs(case.quick),
+            launcher="inline",
+            no_promote="yes" if night else "",
+            publish=f"s3://{bucket}/lists.csv",
+            publish_options="k=3",
+            keep="5",
+        )
+    models = cli("models", "list", "--store", store, "--json").json["models"]
+    expected = [("1.10", 1, ["champion"]), ("1.10", 2, [])][:nights]
+    assert [(each["model"], each["version"], each["aliases"]) for each in models] == expected
+    lists = s3.get_object(Bucket=bucket, Key="lists.csv")["Body"].read()
+    assert lists.count(b"\n") == 1 + 3 * case.users
+    assert len({json.dumps(each["metrics"]) for each in models}) == nights
+    outputs = Path("outputs")
+    assert all("<h1>" in path.read_text() for path in outputs.rglob("report") if path.is_file())
+    assert len(list(outputs.rglob("model/served.safetensors"))) == nights
+    logged = "".join(path.read_text() for path in outputs.rglob("evaluate/executor_output.json"))
+    for each in models:
+        assert f'"test {each["goal"]}": {each["metrics"]["test"][each["goal"]]}' in logged
