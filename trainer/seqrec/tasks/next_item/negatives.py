@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqrec.nn.cpu import library
 from seqrec.tasks.next_item.config import LossSettings
 from seqrec.tasks.next_item.sequences import Ints, Sequences, ranges
 
@@ -22,7 +23,7 @@ class Negatives:
 
     items: Tensor  # [G, R]
     excluded: Tensor  # [G, S, R]
-    log_q: Tensor | None  # [items]; None where it is the same for all
+    log_q: Tensor | None  # [P + G·R] the targets', then the negatives'; None if all are equal
 
 
 class Sampler:
@@ -40,7 +41,7 @@ class Sampler:
             frequency = np.maximum(item_counts, 1) / item_counts.sum()
             share = self._in_batch / self._count
             chance = share * frequency + (1 - share) / self._catalogue
-            self._log_q = torch.from_numpy(np.log(chance)).float()
+            self._log_q = np.log(chance).astype(np.float32)
 
     def draw(self, targets: Ints, seen: Seen | None, rng: np.random.Generator) -> Negatives | None:
         if self.settings.kind == "full_softmax":
@@ -56,9 +57,34 @@ class Sampler:
         # 32-bit comparisons are twice as fast, and this is the largest array that a batch holds.
         grouped = np.resize(targets, (groups, size, 1)).astype(np.int32)
         excluded = grouped == items[:, None].astype(np.int32)
-        if seen is not None:
+        if seen is not None and library.available():
+            self._exclude_had(excluded, items, *seen)
+        elif seen is not None:
             excluded.reshape(groups * size, -1)[: len(targets)] |= self._had(items, size, *seen)
-        return Negatives(torch.from_numpy(items), torch.from_numpy(excluded), self._log_q)
+        log_q = None
+        if self._log_q is not None:
+            log_q = torch.from_numpy(self._log_q[np.concatenate([targets, items.ravel()])])
+        return Negatives(torch.from_numpy(items), torch.from_numpy(excluded), log_q)
+
+    def _exclude_had(
+        self,
+        excluded: NDArray[np.bool_],
+        items: Ints,
+        histories: Sequences,
+        owners: Ints,
+        places: Ints,
+    ) -> None:
+        """`_had`, by a kernel."""
+        ends = np.bincount(owners, minlength=len(histories)).cumsum()
+        had, offsets, *by_target = (
+            torch.from_numpy(array.astype(np.int64, copy=False))
+            for array in (histories.items, histories.offsets, owners.argsort(), ends, places, items)
+        )
+        library.check_rows(had, self._catalogue)
+        users = had, offsets, len(histories), self._catalogue
+        library.call(
+            "exclude_seen", *users, *by_target, *excluded.shape[1:], torch.from_numpy(excluded)
+        )
 
     def _had(
         self, items: Ints, size: int, histories: Sequences, owners: Ints, places: Ints

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,13 @@ import torch
 from torch.nn import functional as F
 
 from seqrec.contracts import Answer, Ask, Mask
-from seqrec.tasks.next_item.ranking import Queries, best
+from seqrec.tasks.next_item.order import best
+from seqrec.tasks.next_item.ranking import Queries
 from seqrec.tasks.next_item.saved import Description, Name, Weights
 from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, offsets_of, rows_in
 from seqrec.tasks.next_item.users import Users
+
+_EVENTS_AT_ONCE = 2**21
 
 
 class _Stored:
@@ -24,6 +28,10 @@ class _Stored:
         self.newest_event = float(users.histories.times.max(initial=-np.inf))
         self._places = {user: place for place, user in enumerate(users.ids)}
         self._rows = rows_in(items, users.histories.vocabulary)
+
+    def length(self, user: str) -> int:
+        place, offsets = self._places.get(user), self._histories.offsets
+        return 0 if place is None else int(offsets[place + 1] - offsets[place])
 
     def events(self, user: str, as_of: float) -> tuple[Ints, Floats] | None:
         if user not in self._places:
@@ -55,8 +63,15 @@ class Predictor:
     def rows(self, items: Sequence[str]) -> Ints:
         return np.array([self._rows.get(item, UNKNOWN) for item in items], np.int64)
 
-    @torch.inference_mode()
     def answer(self, asks: Sequence[Ask]) -> list[Answer]:
+        # One user with a very long history may be asked for many times.
+        sizes = [0 if ask.user is None else self._stored.length(ask.user) for ask in asks]
+        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _EVENTS_AT_ONCE)) + 1
+        spans = pairwise([0, *cuts.tolist(), len(asks)])
+        return [answer for start, end in spans for answer in self._answer(asks[start:end])]
+
+    @torch.inference_mode()
+    def _answer(self, asks: Sequence[Ask]) -> list[Answer]:
         as_of = [self._as_of(ask) for ask in asks]
         found, rows, times = zip(*map(self._history, asks, as_of), strict=True)
         lengths = np.array([len(each) for each in rows])
@@ -92,8 +107,8 @@ class Predictor:
         scores[row] = -np.inf
         if allowed is not None:
             scores[~allowed] = -np.inf
-        rows, values = best(scores, min(k, len(scores)))
-        return self._listed(rows, values)
+        rows, values = best(scores[None], min(k, len(scores)))
+        return self._listed(rows[0], values[0])
 
     def _as_of(self, ask: Ask) -> float:
         if ask.as_of is not None:
