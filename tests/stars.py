@@ -6,15 +6,17 @@ import polars as pl
 from helpers import START
 
 SETTINGS = {
-    "model.width": 20,
+    "model.width": 40,
+    # With ReLU, a pattern that has no biases at all takes hundreds of updates to find.
+    "model.activation": "tanh",
     "model.embedding": 8,
     "model.dropout": 0.1,
     "model.node_dropout": 0.1,
     "data.valid_share": 0.1,
-    "train.epochs": 40,
+    "train.epochs": 30,
     "train.refit_epochs": 2,
     "train.learning_rate": 0.05,
-    "train.validate_every": 10,
+    "train.validate_every": 15,
     "evaluate.resamples": 50,
 }
 

@@ -71,7 +71,7 @@ def test_changing_held_out_ratings_changes_no_prediction_that_is_scored_on_them(
 @pytest.mark.parametrize(
     "settings",
     [
-        {"train.batch_size": 400, "model.neighbours": 8, "train.epochs": 15},
+        {"train.batch_size": 400, "model.neighbours": 8, "train.epochs": 10},
         {"model.sparse_tables": True, "model.accumulate": "sum", "model.ordinal": True},
         {"model.features": "instead", "data.item_table": "items.csv"},
     ],
@@ -123,7 +123,7 @@ def test_by_time_a_later_rating_of_a_pair_is_new_and_another_scale_is_held(train
     train(log, **settings)
     again = log.sort("time").head(100).with_columns(time=pl.col("time") + 10**6)
     second = train(pl.concat([log, again]), **settings)
-    assert second["train"]["start"]["warm"]
+    assert second["train"]["start"]["reason"] is None
     assert second["champion"]["examples"] == len(examples(second, "test"))
     inherited = pl.read_parquet(files_of("m@2").users() / "inherited.parquet")
     assert len(inherited) == 100 and inherited["time"].max() < START + 100

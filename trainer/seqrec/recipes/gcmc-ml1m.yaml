@@ -12,18 +12,19 @@ model:
   width: 500
   embedding: 75
   bases: 2
+  activation: tanh
   node_dropout: 0.7
   dropout: 0.5
   neighbours: null
 
 train:
   seed: 0
-  epochs: 600
+  epochs: 400
   refit_epochs: 0
   warm_start: false
   batch_size: 300000
   microbatches: 1
-  learning_rate: 0.03
+  learning_rate: 0.02
   schedule: plateau
   plateau_patience: 2
   min_learning_rate: 0.001

@@ -15,6 +15,7 @@ model:
   norm: left
   width: 500
   embedding: 75
+  activation: tanh
   node_dropout: 0.7
   dropout: 0.7
   blend: true
@@ -26,7 +27,7 @@ train:
   refit_epochs: auto
   batch_size: auto
   microbatches: 1
-  learning_rate: 0.01
+  learning_rate: 0.02
   schedule: plateau
   plateau_patience: 3
   min_learning_rate: 0.001

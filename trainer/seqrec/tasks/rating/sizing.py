@@ -10,7 +10,7 @@ _MOST_FOR_WHOLE_GRAPHS = 2_000_000
 _MOST_IN_A_BATCH = 250_000
 _LARGE_BATCH, _LARGE_NEIGHBOURS = 50_000, 50
 _MOST_DENSE_NODES = 2**16
-_UPDATES, _VALIDATIONS = 1000, 40
+_UPDATES, _VALIDATIONS = 600, 24
 
 
 def choose_sizes(ratings: int, nodes: Nodes, recipe: Recipe) -> Json:
