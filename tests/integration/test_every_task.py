@@ -18,7 +18,7 @@ from helpers import QUICK, save, walks
 from kfp_backend import PIPELINE
 from processes import SEQREC, Process
 from seqrec.launch.placement import write_pairs
-from seqrec.tasks import TASKS
+from seqrec.tasks import DEFAULT_TASK, TASKS
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,9 @@ class Case:
     recipe: str
     data: Callable
     settings: dict
-    """They use all that a checkpoint holds, for over 150 updates of two microbatches."""
+    """They use all that a checkpoint holds, and make two microbatches an update."""
+    updates: int
+    """The fit makes more than these."""
     night: Callable
     """From a seed to a night's data, with `users` users."""
     quick: dict
@@ -34,22 +36,22 @@ class Case:
 
 
 CASES = {
-    "next_item": Case("hstu", nightly.events, nightly.SETTINGS, walks, QUICK, 120),
+    "next_item": Case("hstu", nightly.events, nightly.SETTINGS, 150, walks, QUICK, 120),
     "rating": Case(
         "gcmc",
         stars.ratings,
         stars.SETTINGS
         | {
             "model.neighbours": 10,
-            "train.epochs": 20,
-            "train.batch_size": 150,
+            "train.epochs": 16,
+            "train.batch_size": 350,
             "train.microbatches": 2,
-            "train.learning_rate": 0.02,
             "train.validate_every": 1,
             "train.plateau_patience": 1,
             "train.patience": 20,
             "train.checkpoint_seconds": 0.1,
         },
+        50,
         stars.ratings,
         stars.SETTINGS,
         80,
@@ -100,11 +102,11 @@ def test_the_number_of_workers_changes_only_the_rounding(calm, workers):
 
 
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.lengthy)])
-def test_sigkill_and_then_the_same_command(start, new_night, calm, workers):
+def test_sigkill_and_then_the_same_command(start, case, new_night, calm, workers):
     rng, (night, command) = random.Random(workers), new_night(workers)
-    for update in (rng.randrange(10, 60), rng.randrange(90, 150)):
+    for share in (rng.uniform(0.05, 0.4), rng.uniform(0.6, 1)):
         process = start(*command)
-        night.reach(process, update)
+        night.reach(process, share * case.updates)
         time.sleep(rng.uniform(0, 0.1))
         process.kill_all()
     result = start(*command).result()
@@ -114,10 +116,14 @@ def test_sigkill_and_then_the_same_command(start, new_night, calm, workers):
 
 # The local runner warns that it has no use for images and resources.
 @pytest.mark.filterwarnings("ignore:Task .* have no effect", "ignore:You may be att")
-@pytest.mark.parametrize("nights", [1, pytest.param(2, marks=pytest.mark.lengthy)])
+@pytest.mark.parametrize(
+    "task, nights",
+    [(DEFAULT_TASK, 1), *(pytest.param(task, 2, marks=pytest.mark.lengthy) for task in TASKS)],
+)
 def test_the_committed_pipeline_registers_and_trains_again_on_new_data(
-    cli, s3, bucket, case, nights
+    cli, s3, bucket, task, nights
 ):
+    case = CASES[task]
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root="outputs")
     pipeline, store = components.load_component_from_file(PIPELINE), f"s3://{bucket}/store"
     for night in range(nights):

@@ -33,6 +33,7 @@ def cinema(tmp_path_factory):
         "data.item_table": pl.DataFrame(items, ["item", "tags"], orient="row"),
     }
     settings = SETTINGS | {key: str(save(t, folder / f"{key}.csv")) for key, t in tables.items()}
+    settings |= {"train.epochs": 70, "train.validate_every": 35}
     data, store = save(log, folder / "ratings.csv"), folder / "store"
     result = seqrec.run("gcmc", data, store=store, name="m", settings=settings, quiet=True)
     return {"store": store, "data": data, "ratings": log, "settings": settings, "result": result}

@@ -53,7 +53,7 @@ def _shrunk(nodes: Ints, rest: Floats, features: Matrix, shrinkage: float) -> tu
     sums, counts = (np.bincount(nodes, weights, len(features)) for weights in (rest, None))
     trust = counts / (counts + shrinkage)
     gram = features.T @ (features * trust[:, None]) + _RIDGE * np.eye(features.shape[1])
-    weights = np.linalg.solve(gram, features.T @ (sums / (counts + shrinkage)))
+    weights = np.linalg.solve(gram, features.T @ (sums / (counts + shrinkage))).astype(float)
     return (sums + shrinkage * (features @ weights)) / (counts + shrinkage), weights
 
 

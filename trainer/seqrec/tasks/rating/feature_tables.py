@@ -63,7 +63,7 @@ def read_features(
             rows = (
                 rows.explode("feature", empty_as_null=True).drop_nulls().unique(maintain_order=True)
             )
-            feature = pl.lit(f"{name}=") + as_ids(pl.col("feature"))
+            feature = pl.lit(f"{name}=") + as_ids(pl.col("feature").str.normalize("NFC"))
             frames.append(rows.select(role, feature=feature, value=1.0, number=False))
     features = pl.concat(frames)
     if features.is_empty():

@@ -55,11 +55,11 @@ def _facts(ratings: pl.DataFrame) -> Facts:
             "the latter has both its user and its item in training. Give more ratings, or change "
             "data.split, data.valid_share or data.valid."
         )
-    edges = (Edges.of(each, users, items) for each in (train, valid))
+    fitted, asked = (Edges.of(each, users, items) for each in (train, valid))
     times = ratings["time"]
     return Facts(
         levels=levels_of(train["rating"], "The training ratings"),
-        shrinkage=choose_shrinkage(*edges, sizes=(len(users), len(items))),
+        shrinkage=choose_shrinkage(fitted, asked, (len(users), len(items))),
         newest_event=None if times.has_nulls() else float(times.to_numpy().max()),
     )
 
