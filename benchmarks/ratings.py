@@ -49,7 +49,7 @@ def cpu_seconds() -> float:
 
 
 def run(name: str, benchmark: Benchmark, seed: int) -> tuple[float, float]:
-    """All five stages in a new store. Prints a row, and returns the model's and the biases' RMSE."""
+    """In a new store. Prints a row, and returns the model's and the biases' RMSE."""
     flags = [f"--set={each}" for each in (*benchmark.settings, f"train.seed={seed}")]
     began = cpu_seconds()
     with tempfile.TemporaryDirectory() as store:

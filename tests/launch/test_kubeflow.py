@@ -136,7 +136,7 @@ def test_no_endpoint_and_a_dead_one(cli):
 
 def test_doctor_passes_skips_and_fails(cli, api, log):
     checks = cli("doctor", "--data", log, "--json").json["checks"]
-    assert [each["result"] for each in checks] == ["ok", "ok", "ok", "skipped", "skipped", "ok"]
+    assert [each["result"] for each in checks] == [*["ok"] * 4, "skipped", "skipped", "ok"]
     api.token = "hunter2"
     sick = cli("doctor", "--store", log, "--data=lgo.csv", "--device=99", "--namespace=team")
     assert sick.code == 1 and sick.out.count("failed") == 4

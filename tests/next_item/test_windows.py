@@ -74,4 +74,5 @@ def test_log_q_is_the_chance_of_being_drawn(source):
     targets = np.repeat(np.arange(4), counts)
     negatives = Sampler(loss, counts).draw(targets, None, np.random.default_rng(0))
     shares = np.bincount(negatives.items.flatten()) / negatives.items.numel()
-    assert shares == pytest.approx(negatives.log_q.exp().numpy(), abs=0.01)
+    scored = np.concatenate([targets, negatives.items.flatten()])
+    assert np.abs(shares[scored] - negatives.log_q.exp().numpy()).max() < 0.01

@@ -5,6 +5,7 @@ data:
   split: leave_one_out
   repeats: false
   baskets: false
+  max_examples: null
 
 model:
   encoder: sasrec
@@ -18,6 +19,7 @@ model:
   temperature: 0.05
   blend: false
   surges: false
+  sparse_items: false
 
 loss:
   kind: sampled_softmax

@@ -4,7 +4,8 @@ import torch
 
 
 def operand_dtype(device: torch.device, dtype: torch.dtype) -> torch.dtype:
-    if dtype != torch.float64 and torch.is_autocast_enabled(device.type):
+    has_autocast = torch.amp.is_autocast_available(device.type)
+    if dtype != torch.float64 and has_autocast and torch.is_autocast_enabled(device.type):
         return torch.get_autocast_dtype(device.type)
     return dtype
 
