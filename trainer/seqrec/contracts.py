@@ -216,6 +216,9 @@ class Evaluation(Scoring, Protocol):
     def variants(self, folder: Path, device: device) -> Mapping[str, Any]:
         """Predictors that show what each part of the model adds."""
 
+    def legend(self, variants: Sequence[str]) -> str:
+        """What a reader of the report should be told of these variants, and of the metrics."""
+
     def served(self, folder: Path) -> Mapping[str, Any]:
         """Predictors on the served weights: `model`, and any of the variants."""
 
@@ -354,3 +357,11 @@ class RowPredictor(Protocol):
 
     def fault(self) -> str | None:
         """What goes wrong on a trial input. A server asks before it lets a version answer."""
+
+
+@runtime_checkable
+class Speller(Protocol):
+    """A `RowPredictor` whose files are text of its own kind, and no tables, is also this."""
+
+    def spelling(self, suffix: str | None) -> Callable[[pl.DataFrame], str]:
+        """What turns outputs into whole lines, for a file that ends so, or else for the screen."""

@@ -95,6 +95,8 @@ class TrainSettings(Section):
     """Passes over all the data that make the served weights. With 0 the scored ones are served."""
     warm_start: bool = True
     """Whether the fit starts from the champion's scored weights, where it can."""
+    start_from: str | None = None
+    """A registered model, like `first@1`, to go on from, with all epochs and the full rate."""
     warm_epochs: Annotated[PositiveInt, AUTO] = 1
     """The fit's passes after a warm start. `auto` is `train.epochs` if the recipe sets that."""
     warm_rate_scale: PositiveFloat = 0.3

@@ -19,11 +19,13 @@ def predict(
     model: ModelArgument,
     inputs: Annotated[
         str,
-        typer.Option("--input", metavar="URI", help="For ratings, a table of user and item."),
+        typer.Option(
+            "--input", metavar="URI", help="A file of the inputs that the model's task takes."
+        ),
     ],
     output: Annotated[
         str | None,
-        typer.Option(metavar="URI", help="Write a .csv, .parquet or .xlsx file. Default: print."),
+        typer.Option(metavar="URI", help="The file to write. Default: print."),
     ] = None,
     newest_histories: NewestHistoriesOption = False,
     store: StoreOption = None,
@@ -34,23 +36,22 @@ def predict(
     from seqrec.serving.predicting import Prediction
     from seqrec.serving.rule_files import StandingRules
     from seqrec.store.storage import open_storage
-    from seqrec.tables.writing import write_table
 
     storage = open_storage(store)
     target = find_target(storage, model, newest_histories)
     prediction = Prediction(Loaded.open(storage, target, StandingRules()))
-    frames = prediction.of_file(inputs)
     result: dict[str, object] = {"model": target.name, "model_version": target.version}
     if output is not None:
-        rows = write_table(frames, output)
-        result |= {"output": output_uri(output), "rows": rows}
+        prediction.write(inputs, output)
+        result |= {"output": output_uri(output), "rows": prediction.rows}
         if not as_json:
-            print(f"Wrote {rows:,} rows to {output}")
+            print(f"Wrote {prediction.rows:,} rows to {output}")
     elif as_json:
-        result["outputs"] = [row for frame in frames for row in frame.to_dicts()]
+        result["outputs"] = [
+            row for frame in prediction.of_file(inputs) for row in frame.to_dicts()
+        ]
     else:
-        for index, frame in enumerate(frames):
-            print(frame.write_csv(include_header=index == 0), end="")
+        sys.stdout.writelines(prediction.text(inputs))
     for note in prediction.notes():
         print(f"Note: {note}", file=sys.stderr)
     if as_json:

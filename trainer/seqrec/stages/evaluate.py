@@ -101,6 +101,7 @@ class _Scores:
             "protocol": evaluation.protocol,
             "baselines": baselines,
             "variants": list(self.variants),
+            "legend": evaluation.legend(list(self.variants)),
             "decided_on": self.decisive,
             "verdict": verdict(by_split[self.decisive], baselines, goal, self.decisive),
             **self._gate(resampled[self.decisive]),

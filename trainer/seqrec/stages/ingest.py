@@ -19,7 +19,7 @@ from seqrec.tables.columns import plain_name
 from seqrec.tables.files import File, LocalFile
 from seqrec.tables.markers import Marker
 from seqrec.tables.partitions import is_empty_shard
-from seqrec.tables.reader import DROPPED
+from seqrec.tables.reader import DROPPED, FileContext
 from seqrec.tables.sources import find_files
 from seqrec.tables.table import scan_parquet
 from seqrec.telemetry.console import printable
@@ -31,7 +31,9 @@ def ingest(run: Run) -> Artifact:
     """The summary that is returned also has this call's own facts: `parts` and `dropped_rows`."""
     finished = "ingest" in run.record.stages
     with run.storage.scratch() as scratch:
-        sources = [source_of(file, run.record.data) for file in _files(run, finished, scratch)]
+        sources = [
+            source_of(f, run.record.data, run.reader) for f in _files(run, finished, scratch)
+        ]
         if finished:
             _refuse_new_bytes(run, sources)
             parts = open_parts(run)
@@ -71,16 +73,17 @@ def open_parts(run: Run) -> list[Artifact]:
 
 def _files(run: Run, finished: bool, scratch: Path) -> list[File]:
     data, marker_uri = run.record.data, None
-    if awaited := run.reader.marker(run.recipe):
-        name, seconds = awaited
-        marker = Marker(name, data)
+    keys = run.recipe.spelled()
+    if keys.get("data.ready") is not None:
+        marker = Marker(keys["data.ready"], data)
         if not finished:
-            marker.wait(seconds)
+            marker.wait(keys["data.ready_timeout_seconds"])
         marker_uri = marker.locate()
     if data is None:
         log.info("ingest: no --data was given, so this run uses the synthetic demo")
-        return [LocalFile(run.reader.write_demo(scratch))]
-    found = find_files(data, exclude=map(run.storage.uri, STORE_FOLDERS))
+        demo = run.reader.write_demo(scratch)
+        return list(map(LocalFile, sorted(demo.iterdir()) if demo.is_dir() else [demo]))
+    found = find_files(data, map(run.storage.uri, STORE_FOLDERS), run.reader.OWN_NAMES)
     # If nothing else is there, reading these says that they are empty.
     return [f for f in found if str(f) != marker_uri and not is_empty_shard(f)] or found
 
@@ -100,9 +103,9 @@ def _by_path(run: Run, sources: list[Source]) -> dict[str, Source]:
 def _refuse_new_bytes(run: Run, sources: list[Source]) -> None:
     before = {file["path"]: file["sha256"] for file in run.record.files}
     now = {path: source.sha256 for path, source in _by_path(run, sources).items()}
-    # A new name is harmless, unless it is that of a partition.
+    # A new name is harmless, unless it is that of a partition or says what the file is.
     same_bytes = [source.sha256 for source in sources] == [f["sha256"] for f in run.record.files]
-    if before == now or (same_bytes and not any(source.context.partition for source in sources)):
+    if before == now or (same_bytes and all(each.context == FileContext() for each in sources)):
         return
     path = next(path for path in before | now if before.get(path) != now.get(path))
     change = "is new" if path not in before else "differs" if path in now else "is gone"

@@ -1,7 +1,9 @@
 """A part for each source file. It is keyed by the file's bytes, so a file is parsed only once."""
 
+import glob
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError, SeqrecError
@@ -12,9 +14,10 @@ from seqrec.store.checksums import checksum, fingerprint
 from seqrec.store.forgotten import Forgotten, read_forgotten
 from seqrec.tables.files import File, opened
 from seqrec.tables.partitions import partition_of
-from seqrec.tables.reader import FileContext
+from seqrec.tables.reader import FileContext, Reader
 from seqrec.tables.text import first_bytes
 from seqrec.tables.times import OpenDateOrder
+from seqrec.telemetry.console import printable
 
 # The whole summary of a file that cannot be read until others show the order of day and month.
 # It is stored like any part, so that a later night need not parse the file to learn that.
@@ -29,10 +32,19 @@ class Source:
     context: FileContext
 
 
-def source_of(file: File, data: str | None) -> Source:
+def source_of(file: File, data: str | None, reader: Reader | None = None) -> Source:
+    context = FileContext(partition_of(file, data) if data else {})
+    if reader and reader.OWN_NAMES:
+        context = replace(context, name=_name_under(file, data))
     with opened(file) as path:
         first_bytes(path)  # Explains a file that cannot be opened.
-        return Source(file, checksum(path), FileContext(partition_of(file, data) if data else {}))
+        return Source(file, checksum(path), context)
+
+
+def _name_under(file: File, data: str | None) -> str:
+    folder = takewhile(lambda part: not glob.has_magic(part), PurePosixPath(data or "").parts)
+    path, root = PurePosixPath(printable(str(file))), PurePosixPath(*folder)
+    return str(path.relative_to(root)) if data and root in path.parents else path.name
 
 
 def make_parts(run: Run, sources: list[Source]) -> list[Artifact]:

@@ -42,7 +42,8 @@ def _fetch(run: Run, side: Side) -> dict[str, Path]:
     if not side.is_data:
         source = source_of(file_at(side.uri), None)
         return {source.sha256: source.file.path}
-    sources = [source_of(file, side.uri) for file in find_files(side.uri)]
+    files = find_files(side.uri, own_names=run.reader.OWN_NAMES)
+    sources = [source_of(file, side.uri, run.reader) for file in files]
     return {f"{p.key} less {forgotten_rows([p])}": p.folder for p in make_parts(run, sources)}
 
 

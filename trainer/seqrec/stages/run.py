@@ -210,6 +210,7 @@ def open_run(request: Request, may_start: bool) -> Run:
     data = None if request.data is None else absolute(request.data)
     located = partial(_beside_data, data=data or (record.data if record else None))
     recipe = check_recipe(located(values), located(flatten(dict(request.settings))), source)
+    recipe = _with_start_pinned(recipe, storage)
     # A run that failed to read its data has nothing to keep, and can be started with other data.
     if record is None or (may_start and data not in (None, record.data) and not record.stages):
         name = default_name(source, data, recipe.task) if request.name is None else request.name
@@ -234,6 +235,16 @@ def _beside_data(values: Json, data: str | None) -> Json:
                 raise InputError(f"{key} names {name} beside the data. Give --data too.")
             located[key] = Marker(name, data).locate()
     return located
+
+
+def _with_start_pinned(recipe: Recipe, storage: Storage) -> Recipe:
+    """An alias may move while the run lasts."""
+    reference = recipe.train.start_from
+    if reference is None or reference.partition("@")[2].isdigit():
+        return recipe
+    found = Registry(storage).resolve(reference)
+    train = recipe.train.model_copy(update={"start_from": f"{found.name}@{found.number}"})
+    return recipe.model_copy(update={"train": train})
 
 
 def default_name(recipe: str | None, data: str | None, task: str = tasks.DEFAULT_TASK) -> str:

@@ -15,13 +15,15 @@ from seqrec.engine import loop
 from seqrec.engine.checkpoints import Checkpoints
 from seqrec.engine.hardware import native_precision
 from seqrec.engine.team import Team, torchrun_number
+from seqrec.errors import InputError
 from seqrec.recipes.loader import format_recipe
 from seqrec.settings import TrainSettings, nest
-from seqrec.stages.champion import parent_of, with_parent
+from seqrec.stages.champion import parent_of, registered, with_parent
 from seqrec.stages.profiling import traced
 from seqrec.stages.resources import Resources
 from seqrec.stages.run import Job, Run
 from seqrec.store.checkpoints import Claim
+from seqrec.store.registry import Registry
 from seqrec.store.runs import run_prefix
 from seqrec.telemetry.progress import ProgressObserver
 from seqrec.telemetry.prometheus import TrainingMetrics
@@ -44,7 +46,8 @@ _STOPS = {
 def job(run: Run) -> Job:
     config = run.config(lambda key: not key.startswith(("evaluate.", "gate.")))
     job = Job("train", {"preprocess": run.artifact("preprocess").key}, config)
-    return with_parent(run, job, matters=run.recipe.train.warm_start)
+    settings = run.recipe.train
+    return with_parent(run, job, matters=settings.warm_start and not settings.start_from)
 
 
 def train(run: Run, team: Team, resources: Resources) -> Json:
@@ -107,7 +110,10 @@ class _Trainer:
             team.device.type,
             torch.get_num_threads(),
         )
-        if self.start["warm"]:
+        from_champion = self.start["warm"] and not recipe.train.start_from
+        if recipe.train.start_from:
+            log.info("train: going on from %s", recipe.train.start_from)
+        elif from_champion:
             log.info("train: starting warm, from version %d", self.start["from_version"])
         else:
             log.info("train: starting cold, because %s", self.start["reason"])
@@ -115,7 +121,7 @@ class _Trainer:
             log.info("train: resuming from update %d", self.checkpoints.resumed_from)
         if not tensorboard_installed():
             log.info("train: the tensorboard extra is not installed, so no events are written")
-        settings = _fit_settings(_warmed(recipe.train) if self.start["warm"] else recipe.train)
+        settings = _fit_settings(_warmed(recipe.train) if from_champion else recipe.train)
         fit, refit = self._phase("fit", self.training.fit(recipe), settings), None
         if recipe.train.refit_epochs:
             settings = _refit_settings(recipe.train, minutes_spent=fit.position.seconds / 60)
@@ -172,6 +178,8 @@ class _Trainer:
 def _choose_start(run: Run, training: Training) -> Json:
     """`warm_runs` counts the warm starts since the line's last cold one."""
     settings = run.recipe.train
+    if settings.start_from:
+        return _go_on_from(run, training, settings.start_from)
     parent = parent_of(run) if settings.warm_start else None
     reason = "there is no champion" if settings.warm_start else "train.warm_start is off"
     if parent:
@@ -188,6 +196,16 @@ def _choose_start(run: Run, training: Training) -> Json:
                 "reason": None,
             }
     return {"warm": False, "from_version": None, "warm_runs": 0, "reason": reason}
+
+
+def _go_on_from(run: Run, training: Training, reference: str) -> Json:
+    registry = Registry(run.storage)
+    found = registry.resolve(reference)
+    task = registry.describe(found)["task"]
+    obstacle = f"its task is {task}" if task != run.recipe.task else None
+    if obstacle := obstacle or training.start_from(registered(run.storage, found.version)):
+        raise InputError(f"Training cannot go on from {reference} (train.start_from): {obstacle}.")
+    return {"warm": True, "from_version": found.number, "warm_runs": 0, "reason": None}
 
 
 def _shortened(settings: TrainSettings, epochs: int, rate_scale: float) -> TrainSettings:

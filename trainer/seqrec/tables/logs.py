@@ -24,10 +24,6 @@ SELECTION_KEYS = (
 )
 
 
-def marker_of(data: SourceSettings) -> tuple[str, float] | None:
-    return None if data.ready is None else (data.ready, data.ready_timeout_seconds)
-
-
 def reader_settings(data: SourceSettings, context: FileContext) -> ReaderSettings:
     return ReaderSettings(
         columns=data.columns.model_dump(),

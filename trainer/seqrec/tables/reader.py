@@ -1,5 +1,6 @@
 """What the ingest stage knows of a task: its `reader` module."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,6 +16,8 @@ class FileContext:
     partition: dict[str, str | None] = field(default_factory=dict)
     date_order: str | None = None
     """As the other files show it."""
+    name: str | None = None
+    """Its path under the data, if the reader has `OWN_NAMES`."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,11 @@ class Reader(Protocol):
     SELECTION_KEYS: tuple[str, ...]
     """The prefixes of those that only choose among the parts' rows."""
 
-    def write_demo(self, folder: Path) -> Path:
-        """Write the data that a run without `--data` uses."""
+    OWN_NAMES: re.Pattern[str] | None
+    """If files play parts by their names: those to read in a folder, beside the tables."""
 
-    def marker(self, recipe: Any) -> tuple[str, float] | None:
-        """The file that says that the data is complete, and the seconds to wait for it."""
+    def write_demo(self, folder: Path) -> Path:
+        """Write the file, or the folder, that a run without `--data` uses."""
 
     def read_file(
         self, source: Path, recipe: Any, context: FileContext, folder: Path

@@ -25,7 +25,16 @@ class Columns(Section):
     """The column of ratings, or `none`. Without `data.min_rating`, every rating is an event."""
 
 
-class SourceSettings(Section):
+class ReadySettings(Section):
+    """The part of `data` that every task has."""
+
+    ready: Annotated[str | None, OPERATIONAL] = None
+    """A file that ingest waits for, like `_SUCCESS`: beside the data, or a full path or URI."""
+    ready_timeout_seconds: Annotated[NonNegativeFloat, OPERATIONAL] = 3600.0
+    """How long ingest waits for `data.ready` before it fails."""
+
+
+class SourceSettings(ReadySettings):
     columns: Columns = Columns()
     layout: Annotated[Literal["table", "movielens", "sequences"] | None, AUTO] = None
     """A text file has a header, MovieLens' four columns, or a user and their items on each line."""
@@ -49,10 +58,6 @@ class SourceSettings(Section):
     """The latest event to keep: a time, a date with its whole day, or a duration like `7d`."""
     drop_duplicates: bool = False
     """Whether a row that equals an earlier one in every column is dropped."""
-    ready: Annotated[str | None, OPERATIONAL] = None
-    """A file that ingest waits for, like `_SUCCESS`: beside the data, or a full path or URI."""
-    ready_timeout_seconds: Annotated[NonNegativeFloat, OPERATIONAL] = 3600.0
-    """How long ingest waits for `data.ready` before it fails."""
 
     @field_validator("timezone")
     @classmethod

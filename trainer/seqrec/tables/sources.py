@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Names = re.Pattern[str] | None
+
 _PACKED = r"(\.(gz|bz2|xz|zip))?$"
 _TABLE_NAME = re.compile(
     r"\.(csv|tsv|tab|psv|txt|dat|data|inter|jsonl|ndjson|json|parquet|pq|xlsx|xlsm|xls|ods)"
@@ -30,15 +32,17 @@ _NO_DATA = (".", "_", "~$", "readme", "license")
 _MOVIELENS = {"ratings.dat": "movies.dat", "ratings.csv": "movies.csv", "u.data": "u.item"}
 
 
-def find_files(uri: str, exclude: Iterable[str] = ()) -> list[File]:
+def find_files(uri: str, exclude: Iterable[str] = (), own_names: Names = None) -> list[File]:
     """In the order of their names, which settles ties in time. Nothing under `exclude` is taken."""
     files: set[File]
     if in_s3(uri):
         bucket, key = open_bucket(uri)
-        files = set(_BucketSearch(bucket, tuple(f"{each}/" for each in exclude)).find(key))
+        files = set(
+            _BucketSearch(bucket, tuple(f"{each}/" for each in exclude), own_names).find(key)
+        )
     else:
         banned = {local_path(each).resolve() for each in exclude if not in_s3(each)}
-        files = set(map(LocalFile, _find_local(local_path(uri), banned)))
+        files = set(map(LocalFile, _find_local(local_path(uri), banned, own_names)))
     if not files:
         raise InputError(
             f"No data files were found at {uri}. Name a CSV, TSV, Parquet, JSON or Excel file, "
@@ -51,11 +55,13 @@ def has_table_extension(name: str) -> bool:
     return bool(_TABLE_NAME.search(name))
 
 
-def _holds_data(name: str) -> bool:
-    return has_table_extension(name) or bool(_NUMBERED_NAME.search(name))
+def _holds_data(name: str, own_names: Names) -> bool:
+    return any(each and each.search(name) for each in (_TABLE_NAME, _NUMBERED_NAME, own_names))
 
 
-def _choose(folder: str, files: list[str], folders: list[str]) -> tuple[list[str], list[str]]:
+def _choose(
+    folder: str, files: list[str], folders: list[str], own_names: Names
+) -> tuple[list[str], list[str]]:
     """Of the names in a folder, the files to read and the folders to look into."""
     spelt = {name.lower(): name for name in files}
     for ratings, beside in _MOVIELENS.items():
@@ -66,14 +72,14 @@ def _choose(folder: str, files: list[str], folders: list[str]) -> tuple[list[str
         [name for name in sorted(names) if not name.lower().startswith(_NO_DATA)]
         for names in (files, folders)
     )
-    if skipped := [name for name in files if not _holds_data(name)]:
+    if skipped := [name for name in files if not _holds_data(name, own_names)]:
         log.warning(
             "Skipped %d file(s) without a table's extension: %s/%s",
             len(skipped),
             folder,
             skipped[0],
         )
-    return list(filter(_holds_data, files)), folders
+    return [name for name in files if _holds_data(name, own_names)], folders
 
 
 def _missing(name: str, siblings: Iterable[object]) -> InputError:
@@ -81,7 +87,7 @@ def _missing(name: str, siblings: Iterable[object]) -> InputError:
     return InputError(f"{name} does not exist.{hint}")
 
 
-def _find_local(path: Path, banned: set[Path]) -> Iterator[Path]:
+def _find_local(path: Path, banned: set[Path], own_names: Names) -> Iterator[Path]:
     if path.exists():
         matches = [path]
     elif glob.has_magic(str(path)):
@@ -92,10 +98,10 @@ def _find_local(path: Path, banned: set[Path]) -> Iterator[Path]:
         raise _missing(str(path), path.parent.glob("*"))
     for match in matches:
         if banned.isdisjoint(match.resolve().parents):
-            yield from _walk(match, banned) if match.is_dir() else [match]
+            yield from _walk(match, banned, own_names) if match.is_dir() else [match]
 
 
-def _walk(folder: Path, banned: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, banned: set[Path], own_names: Names) -> Iterator[Path]:
     if folder.resolve() in banned:
         return
     inside = list(folder.iterdir())
@@ -103,18 +109,19 @@ def _walk(folder: Path, banned: set[Path]) -> Iterator[Path]:
         str(folder),
         [path.name for path in inside if not path.is_dir()],
         [path.name for path in inside if path.is_dir()],
+        own_names,
     )
     yield from (folder / name for name in files)
     for name in folders:
         # So that a link back to this folder is not followed for ever.
-        yield from _walk(folder / name, banned | {folder.resolve()})
+        yield from _walk(folder / name, banned | {folder.resolve()}, own_names)
 
 
 class _BucketSearch:
     """The same rules over keys. A folder is a prefix that is empty or ends in a slash."""
 
-    def __init__(self, bucket: "Bucket", banned: tuple[str, ...]) -> None:
-        self._bucket, self._banned = bucket, banned
+    def __init__(self, bucket: "Bucket", banned: tuple[str, ...], own_names: Names) -> None:
+        self._bucket, self._banned, self._own_names = bucket, banned, own_names
 
     def find(self, key: str) -> Iterable[S3File]:
         key = key.rstrip("/")
@@ -145,7 +152,9 @@ class _BucketSearch:
 
     def _walk(self, folder: str) -> Iterator[S3File]:
         files, folders = self._names(folder)
-        chosen, folders = _choose(self._bucket.uri(folder[:-1]), list(files), folders)
+        chosen, folders = _choose(
+            self._bucket.uri(folder[:-1]), list(files), folders, self._own_names
+        )
         yield from (files[name] for name in chosen)
         for name in folders:
             yield from self._walk(f"{folder}{name}/")

@@ -1,8 +1,8 @@
-"""Writing a result as CSV, Parquet or a workbook."""
+"""Writing a result as CSV, Parquet, a workbook or plain text."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -27,12 +27,23 @@ def write_table(frames: Iterable[pl.DataFrame], uri: str) -> int:
     """Stream frames to a file that appears whole or not at all, and count the rows."""
     check_output(uri)
     kind = Path(uri).suffix.lower()
-    with _uploaded(uri) if in_s3(uri) else _renamed(local_path(uri)) as draft:
+    with _whole(uri) as draft:
         if kind == ".xlsx":
             return _write_workbook(frames, draft)
         rows = spool(frames, draft.parent)
         (rows.sink_csv if kind == ".csv" else rows.sink_parquet)(draft)
         return int(rows.select(pl.len()).collect().item())
+
+
+def write_text(pieces: Iterable[str], uri: str) -> None:
+    if not in_s3(uri) and local_path(uri).is_dir():
+        raise InputError(f"{uri} is a folder. Name a file.")
+    with _whole(uri) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(pieces)
+
+
+def _whole(uri: str) -> AbstractContextManager[Path]:
+    return _uploaded(uri) if in_s3(uri) else _renamed(local_path(uri))
 
 
 def _write_workbook(frames: Iterable[pl.DataFrame], path: Path) -> int:

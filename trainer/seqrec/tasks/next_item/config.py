@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, PositiveInt, field_validator, model_validato
 
 from seqrec import settings
 from seqrec.settings import AUTO, Duration, Section, Share, duration_seconds
-from seqrec.tasks.next_item.source import SourceSettings
+from seqrec.tables.source import SourceSettings
 
 HOLDOUT = "holdout"
 _TAKEN_NAMES = ("valid", "test", "train", "refit", "split", "repeats", "baskets")
@@ -20,6 +20,8 @@ class DataSettings(SourceSettings):
     """The test window, and the validation window before it: a share of events, or like `14d`."""
     validation_sets: str = HOLDOUT
     """Names like `holdout, app=app.csv`: the split's own window, and logs. The first decides."""
+    max_examples: Annotated[PositiveInt | None, AUTO] = None
+    """The most users in a validation or test set. `auto` is 5 billion / items, 5,000 at least."""
     repeats: Annotated[bool | None, AUTO] = None
     """Whether an item that the user has had can be recommended and can be a target."""
     baskets: Annotated[bool | None, AUTO] = None

@@ -1,5 +1,6 @@
 """The task as the evaluate stage sees it."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -63,6 +64,14 @@ class Evaluation(Scoring):
         blends = {"network_alone": None, "blend_without_network": description.blend_without_network}
         place = Place(folder, "scored", device)
         return {name: self._shelf.ranker(place, b) for name, b in blends.items()}
+
+    def legend(self, variants: Sequence[str]) -> str:
+        blended = (
+            "The model blends the network with simpler scorers, by weights that were fitted on "
+            "validation. Beside it stand its parts. "
+        )
+        new = "The figures named new are among the items that the user has never had."
+        return blended * bool(variants) + new * self._facts.repeats
 
     def served(self, folder: Path) -> dict[str, Ranker]:
         """The network is tried alone too, because the rest of a blend could hide its ruin."""

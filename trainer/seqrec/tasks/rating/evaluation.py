@@ -1,6 +1,6 @@
 """The task as the evaluate stage sees it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -52,6 +52,10 @@ class Evaluation(Scoring):
 
     def variants(self, folder: Path, device: torch.device) -> dict[str, Predictor]:
         return self._parts(folder, "scored", device)
+
+    def legend(self, variants: Sequence[str]) -> str:
+        blended = "The model blends the network with the biases, by a share fitted on validation."
+        return blended if variants else ""
 
     def served(self, folder: Path) -> dict[str, Predictor]:
         """The network is tried alone too, because a blend could hide its ruin."""

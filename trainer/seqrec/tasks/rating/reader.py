@@ -19,11 +19,8 @@ from seqrec.tasks.rating.splits import PAIR
 
 __all__ = ["READER_KEYS", "drop_users", "write_demo"]
 
+OWN_NAMES = None
 SELECTION_KEYS = (*logs.SELECTION_KEYS, "data.rating_step")
-
-
-def marker(recipe: Recipe) -> tuple[str, float] | None:
-    return logs.marker_of(recipe.data)
 
 
 def read_file(source: Path, recipe: Recipe, context: FileContext, folder: Path) -> FileReport:

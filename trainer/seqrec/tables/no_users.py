@@ -1,0 +1,11 @@
+"""The part of a `Reader` for a task whose data names no users."""
+
+from pathlib import Path
+
+
+def drop_users(part: Path, users: list[str]) -> int:
+    return 0
+
+
+def copy_users(source: Path, without: list[str], folder: Path) -> None:
+    """There is nobody to copy."""
