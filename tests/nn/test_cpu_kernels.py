@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from helpers import recipe_of, sequences_of
 from seqrec.nn import reference
-from seqrec.nn.cpu import library
+from seqrec.nn.cpu import library, narrow
 from seqrec.nn.cpu.hstu import time_buckets
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.hstu import Hstu, HstuBlock
@@ -185,3 +185,18 @@ def test_the_kernels_bits_do_not_depend_on_their_threads(monkeypatch):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         found.append(results(network, lambda network: batch_loss(network, batch, settings).total))
     torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+@given(st.integers(0, 1500), st.integers(1, 70), st.integers(1, 210))
+@example(0, 3, 5)
+@example(1, 1, 1)
+@example(1088, 64, 256)
+def test_a_narrow_product(rows, inner, columns):
+    torch.manual_seed(rows)
+    pair = torch.nn.ParameterList([torch.randn(rows, inner), torch.randn(columns, inner)])
+
+    def compute(pair):
+        multiply = narrow.times if pair[0].dtype == torch.float32 else torch.matmul
+        return multiply(pair[0], pair[1].T)
+
+    assert_same_as_float64(pair, compute)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqrec.nn.cpu import hstu as fused
-from seqrec.nn.cpu import library
+from seqrec.nn.cpu import library, narrow
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.hstu_attention import TIME_BUCKETS, time_buckets
 from seqrec.nn.hstu_layout import Layout
@@ -38,7 +38,8 @@ class HstuBlock(nn.Module):
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         normed = layer_norm(x, NORM_EPS)
         if library.handles(x):
-            return x + self.output(self._fused(normed @ self.uvqk, layout))
+            gated = self._fused(narrow.times(normed, self.uvqk), layout)
+            return (x + self.output.bias).add_(narrow.times(gated, self.output.weight.T))
         # Two products, so that U and the rest are each contiguous.
         u = F.silu(normed @ self.uvqk[:, : self.inner])
         vqk = F.silu(normed @ self.uvqk[:, self.inner :]).unflatten(1, (3, self.heads, -1))
