@@ -19,7 +19,8 @@ class Measured:
     result: dict[str, Any]
     seconds: float
     peak_gb: float
-    log: str
+    log: list[tuple[float, str]]
+    """Each line, with the seconds since the start."""
 
 
 def public_data(name: str) -> Path:
@@ -48,7 +49,7 @@ def measure(*command: object, **environment: str) -> Measured:
     ):
         assert process.stderr is not None
         for line in process.stderr:
-            log.append(line)
+            log.append((time.monotonic() - began, line))
             sys.stderr.write(line)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - began
@@ -56,7 +57,7 @@ def measure(*command: object, **environment: str) -> Measured:
             sys.exit(f"This failed: {' '.join(map(str, command))}")
         output.seek(0)
         unit = 1 if sys.platform == "darwin" else 1024
-        return Measured(json.load(output), seconds, usage.ru_maxrss * unit / 1e9, "".join(log))
+        return Measured(json.load(output), seconds, usage.ru_maxrss * unit / 1e9, log)
 
 
 def run_seqrec(

@@ -1,11 +1,13 @@
-"""Training beside RecTools' HSTUModel, on MovieLens-1M. Use a quiet machine."""
+"""Training beside RecTools' HSTUModel, on MovieLens-1M. `goal` runs only the race to it."""
 
 import re
 import subprocess
 import sys
 import time
+from itertools import takewhile
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import polars as pl
 import torch
@@ -32,13 +34,21 @@ def epoch_seconds(run: Measured) -> float:
     return median(run.result["train"]["epoch_seconds"])
 
 
+class Point(NamedTuple):
+    seconds: float
+    epoch: int
+    ndcg: float
+
+
+def curve(run: Measured) -> list[Point]:
+    found = ((at, re.search(r"fit epoch (\d+)/.*ndcg@10 ([\d.]+)", line)) for at, line in run.log)
+    return [Point(at, int(match[1]), float(match[2])) for at, match in found if match]
+
+
 def epochs_short_of_the_goal(run: Measured) -> int:
     """The last validated epoch before the first that reaches it."""
-    curve = [
-        (int(e), float(n)) for e, n in re.findall(r"fit epoch (\d+)/.*ndcg@10 ([\d.]+)", run.log)
-    ]
-    reached = next(place for place, (_, ndcg) in enumerate(curve) if ndcg >= GOAL)
-    return curve[reached - 1][0] if reached else 0
+    short = takewhile(lambda point: point.ndcg < GOAL, curve(run))
+    return max((point.epoch for point in short), default=0)
 
 
 def epoch_arithmetic(recipe: dict) -> float:
@@ -81,11 +91,12 @@ def compare_epochs(runs: dict[str, Measured], ours: Measured, peer: Measured) ->
 
 def compare_time_to_goal(quick: Measured, paper: Measured, peer: Measured) -> None:
     """RecTools would take hours, so its epochs are read off our curve of the same model."""
-    valid, epochs = quick.result["metrics"]["valid"]["ndcg@10"], epochs_short_of_the_goal(paper)
-    speed_up = epochs * epoch_seconds(peer) / quick.seconds
+    (seconds, _, valid), epochs = curve(quick)[-1], epochs_short_of_the_goal(paper)
+    speed_up = epochs * epoch_seconds(peer) / seconds
     print(
-        f"\nValidation NDCG@10 {valid:.4f} in {quick.seconds:.1f} s. The published settings are "
-        f"short of {GOAL} after {epochs} epochs, which take RecTools {speed_up:.0f} times as long: "
+        f"\nValidation NDCG@10 {valid:.4f} after {seconds:.1f} s, and a registered model after "
+        f"{quick.seconds:.1f} s. The published settings are short of {GOAL} after {epochs} epochs "
+        f"of {epoch_seconds(peer):.0f} s, which is {speed_up:.0f} times as long: "
         f"{verdict(valid >= GOAL and speed_up >= LEAST_SPEED_UP_TO_GOAL)}"
     )
 
@@ -101,14 +112,20 @@ def show_arithmetic(ours: Measured, profiled: Measured, speed: float) -> None:
         print(f"{seconds / updates['seconds']:4.0%} {name}")
 
 
+def run_peer(loss: str) -> Measured:
+    return measure(peer_python(), ROOT / "benchmarks" / "rectools_epochs.py", ml1m(), loss)
+
+
+def only_the_goal() -> None:
+    """A constant rate makes these epochs the start of the whole run."""
+    paper = run_seqrec("hstu-paper", "train.epochs=30")
+    compare_time_to_goal(run_seqrec(*QUICK_RECIPE), paper, run_peer("sampled_softmax"))
+
+
 def main() -> None:
-    python, script = peer_python(), ROOT / "benchmarks" / "rectools_epochs.py"
     # First, so that no other run pays for compiling the kernels.
     profiled = run_seqrec("hstu-paper", "train.epochs=1", flags=["--profile"])
-    peers = {
-        f"RecTools, {loss}": measure(python, script, ml1m(), loss)
-        for loss in ("softmax", "sampled_softmax")
-    }
+    peers = {f"RecTools, {loss}": run_peer(loss) for loss in ("softmax", "sampled_softmax")}
     speed, ours, quick = matrix_speed(), run_seqrec("hstu-paper"), run_seqrec(*QUICK_RECIPE)
     plain = run_seqrec("hstu-paper", "train.epochs=2", SEQREC_KERNELS="plain")
     faster = min(peers.values(), key=epoch_seconds)
@@ -118,4 +135,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    only_the_goal() if sys.argv[1:] == ["goal"] else main()
