@@ -53,9 +53,11 @@ lint: setup
 
 bench: setup
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/compiled.py
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/ratings.py
+	$(BIN)/python benchmarks/reranking.py
 	$(BIN)/python benchmarks/elastic.py
 	$(BIN)/python benchmarks/shop.py
 	$(BIN)/python benchmarks/nights.py

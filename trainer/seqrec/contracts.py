@@ -260,6 +260,14 @@ class Plotting(Protocol):
         """From each predictor's rows of one set. The model's are first."""
 
 
+@runtime_checkable
+class Exporting(Protocol):
+    """An `Evaluation` may also be this."""
+
+    def export(self, split: str, rows: Mapping[str, pl.DataFrame], folder: Path) -> None:
+        """Write files for other tools beside the report. They are registered with the model."""
+
+
 @dataclass(frozen=True)
 class Side:
     """A further input that a recipe names."""

@@ -42,3 +42,11 @@ def _mapped(batch: T, change: Callable[[Tensor], Tensor]) -> T:
     changed = copy.copy(batch)
     vars(changed).update({name: _mapped(value, change) for name, value in vars(batch).items()})
     return changed
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """As instructions of its own: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from seqrec.contracts import Json, Plotting, Scoring
+from seqrec.contracts import Exporting, Json, Plotting, Scoring
 from seqrec.engine.team import Team
 from seqrec.stages import gate
 from seqrec.stages.bootstrap import Bootstrap
@@ -111,6 +111,9 @@ class _Scores:
         }
         (folder / METRICS).write_text(json.dumps(results, indent=2))
         self._kept_rows().write_parquet(folder / EXAMPLES)
+        if isinstance(evaluation, Exporting):
+            for split, rows in self.rows.items():
+                evaluation.export(split, rows, folder)
         shown = [
             asdict(each) for each in evaluation.examples(self.predictors[MODEL], self.decisive)
         ]

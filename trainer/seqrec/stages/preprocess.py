@@ -1,6 +1,7 @@
 """Preprocess: from the parts to what training and evaluation read."""
 
 import logging
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from seqrec.stages.ingest import open_parts
 from seqrec.stages.parts import forgotten_rows, make_parts, source_of
 from seqrec.stages.run import Job, Run
 from seqrec.store.artifacts import Artifact
+from seqrec.store.checksums import checksum
 from seqrec.tables.files import file_at, opened
 from seqrec.tables.sources import find_files
+from seqrec.tables.text import first_bytes
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +43,10 @@ def preprocess(run: Run) -> Artifact:
 def _fetch(run: Run, side: Side) -> dict[str, Path]:
     """Its parts, or its one file, by what stands for their bytes."""
     if not side.is_data:
-        source = source_of(file_at(side.uri), None)
-        return {source.sha256: source.file.path}
+        with opened(file_at(side.uri)) as path:
+            if not (path.is_file() and os.access(path, os.R_OK)):
+                first_bytes(path)  # Explains why.
+            return {checksum(path): path}
     files = find_files(side.uri, own_names=run.reader.OWN_NAMES)
     sources = [source_of(file, side.uri, run.reader) for file in files]
     return {f"{p.key} less {forgotten_rows([p])}": p.folder for p in make_parts(run, sources)}

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
+from seqrec.errors import InputError
 from seqrec.tables import limits
 from seqrec.tables.nested import TooDeep, flat_rows
 from seqrec.tables.table import FAULT, LINE, HeaderTest, Table, batched, spool
@@ -28,13 +29,41 @@ def is_json(start: str) -> bool:
 
 def read_json(path: Path, start: str, is_header: HeaderTest, scratch: Path) -> Table:
     """`start` is the file's first text."""
-    # An indented object opens with a line that ends in a bracket or a comma.
-    by_line = not re.match(rf"{_LEAD}(\[|\{{([^\r\n]*[,\[{{])?[ \t]*[\r\n])", start)
+    by_line = _is_by_line(start)
     with open_text(path) as file:
         values = _lines(path, file) if by_line else _stream(path, file)
         batches = batched(_rows(values, is_header))
         rows = spool((_frame(path, batch) for batch in batches), scratch)
     return Table(path, "JSON Lines" if by_line else "JSON", rows)
+
+
+def is_json_file(path: Path) -> bool:
+    try:
+        return is_json(_start(path))
+    except InputError:
+        return False
+
+
+def json_values(path: Path) -> Generator[tuple[int, Any], None, None]:
+    """Each line's number and value, whole and with numbers as text. What is no JSON is None."""
+    by_line = _is_by_line(_start(path))
+    try:
+        with open_text(path) as file:
+            yield from (
+                _lines(path, file, limits.LIST_CHARACTERS) if by_line else _stream(path, file)
+            )
+    except TooDeep:
+        raise limits.too_large(path, "its nesting", limits.NESTING, "levels") from None
+
+
+def _start(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read(limits.LINE_CHARACTERS)
+
+
+def _is_by_line(start: str) -> bool:
+    # An indented object opens with a line that ends in a bracket or a comma.
+    return not re.match(rf"{_LEAD}(\[|\{{([^\r\n]*[,\[{{])?[ \t]*[\r\n])", start)
 
 
 def _decode(text: str, start: int = 0) -> tuple[Any, int | None]:
@@ -47,9 +76,11 @@ def _decode(text: str, start: int = 0) -> tuple[Any, int | None]:
         raise TooDeep from None
 
 
-def _lines(path: Path, file: IO[str]) -> Iterator[tuple[int, Any]]:
+def _lines(
+    path: Path, file: IO[str], longest: int = limits.LINE_CHARACTERS
+) -> Iterator[tuple[int, Any]]:
     number, value = 0, None
-    for line_number, line in numbered_lines(path, file):
+    for line_number, line in numbered_lines(path, file, longest):
         if (line := line.strip(BLANK)) and not line.startswith(("#", "//")):
             value, end = _decode(line)
             number, value = line_number, value if end == len(line.removesuffix(",")) else None

@@ -5,6 +5,8 @@ from pathlib import Path
 from seqrec.errors import InputError
 
 LINE_CHARACTERS = 2**20
+# Of a line that holds a whole list, such as a query with a thousand documents.
+LIST_CHARACTERS = 2**26
 # The standard library's own limit for a field of delimited text.
 FIELD_CHARACTERS = 2**17
 COLUMNS = 2_000

@@ -16,6 +16,7 @@ from seqrec.tables.text import BLANK, first_bytes, numbered_lines, open_bytes, o
 
 # All that a spreadsheet writes for a sheet of empty cells.
 _NO_CONTENT = BLANK + ',;|:"'
+_PARQUET = b"PAR1"
 
 
 def read_table(
@@ -24,13 +25,17 @@ def read_table(
     """The table is lazy, and needs `scratch` for as long as it is used."""
     head = first_bytes(path)
     try:
-        if head.startswith(b"PAR1"):
+        if head.startswith(_PARQUET):
             return _read_parquet(path, is_header, scratch)
         if head.startswith(workbooks.SIGNATURES):
             return workbooks.read_workbook(path, is_header, sheet, scratch)
         return _read_text(path, is_header, layout, scratch)
     except TooDeep:
         raise limits.too_large(path, "its nesting", limits.NESTING, "levels") from None
+
+
+def is_binary_table(path: Path) -> bool:
+    return first_bytes(path).startswith((_PARQUET, *workbooks.SIGNATURES))
 
 
 def _read_text(path: Path, is_header: HeaderTest, layout: str | None, scratch: Path) -> Table:

@@ -111,11 +111,13 @@ def open_text(path: Path) -> Iterator[IO[str]]:
             raise torn(path, f"its {encoding} text is broken") from error
 
 
-def numbered_lines(path: Path, file: IO[str]) -> Iterator[tuple[int, str]]:
+def numbered_lines(
+    path: Path, file: IO[str], longest: int = limits.LINE_CHARACTERS
+) -> Iterator[tuple[int, str]]:
     """A line that is too long is refused without being read."""
-    for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS + 1), ""), 1):
-        if len(line) > limits.LINE_CHARACTERS:
-            raise limits.too_large(path, f"line {number}", limits.LINE_CHARACTERS, "characters")
+    for number, line in enumerate(iter(partial(file.readline, longest + 1), ""), 1):
+        if len(line) > longest:
+            raise limits.too_large(path, f"line {number}", longest, "characters")
         yield number, line
 
 

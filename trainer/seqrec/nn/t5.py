@@ -1,0 +1,186 @@
+"""T5 (Raffel et al. 2020) for scoring: a jagged encoder, and the decoder's first step.
+
+Only attention is padded. A chunk has T tokens of width D in B sequences, the longest of L.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from seqrec.nn.dropout import Dropout
+from seqrec.nn.jagged import Jagged
+
+ACTIVATIONS = {
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_new": partial(F.gelu, approximate="tanh"),
+    "silu": F.silu,
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    vocabulary: int
+    width: int
+    heads: int
+    head_width: int
+    hidden: int
+    encoder_blocks: int
+    decoder_blocks: int
+    activation: str
+    gated: bool
+    buckets: int
+    max_distance: int
+    epsilon: float
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    return nn.Linear(inputs, outputs, bias=False)
+
+
+class Positions(nn.Module):
+    """Each head's bias for the distance between two tokens."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.zeros(shape.buckets, shape.heads))
+        self._max_distance = shape.max_distance
+
+    def forward(self, length: int) -> Tensor:
+        """[1, H, L, L]"""
+        each_way, device = len(self.table) // 2, self.table.device
+        offsets, exact = torch.arange(1 - length, length, device=device), each_way // 2
+        distances = offsets.abs()
+        steps = (distances.clamp(min=1) / exact).log() / math.log(self._max_distance / exact)
+        far = (exact + (steps * (each_way - exact)).long()).clamp(max=each_way - 1)
+        buckets = torch.where(distances < exact, distances, far) + each_way * (offsets > 0)
+        bias = self.table[buckets].T.contiguous()
+        if torch.is_autocast_enabled(device.type):
+            bias = bias.to(torch.get_autocast_dtype(device.type))
+        return bias.unfold(1, length, 1).flip(1)[None]
+
+
+class FeedForward(nn.Module):
+    def __init__(self, shape: Shape, dropout: float) -> None:
+        super().__init__()
+        self.norm = nn.RMSNorm(shape.width, shape.epsilon)
+        self.up = _linear(shape.width, shape.hidden * (1 + shape.gated))
+        self.down = _linear(shape.hidden, shape.width)
+        self.dropout = Dropout(dropout)
+        self._activation, self._pieces = ACTIVATIONS[shape.activation], 1 + shape.gated
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, *gate = self.up(self.norm(x)).chunk(self._pieces, -1)
+        hidden = self._activation(first.contiguous())
+        if hidden.dtype != torch.float16:
+            return x + self.dropout(self.down(hidden * gate[0] if gate else hidden))
+        # Pretrained T5s have values here that are beyond float16's range.
+        with torch.autocast(x.device.type, enabled=False):
+            return x + self.dropout(self.down(hidden.float() * (gate[0] if gate else 1)))
+
+
+class EncoderBlock(nn.Module):
+    def __init__(self, shape: Shape, dropout: float) -> None:
+        super().__init__()
+        inner, self._heads = shape.heads * shape.head_width, shape.heads
+        self.norm = nn.RMSNorm(shape.width, shape.epsilon)
+        self.qkv, self.out = _linear(shape.width, 3 * inner), _linear(inner, shape.width)
+        self.dropout = Dropout(dropout)
+        self.feed_forward = FeedForward(shape, dropout)
+
+    def forward(self, x: Tensor, jagged: Jagged, bias: Tensor) -> Tensor:
+        """`bias` is from `masked`."""
+        qkv = jagged.pad(self.qkv(self.norm(x))).unflatten(-1, (3, self._heads, -1))
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)
+        if q.is_cpu and q.dtype == torch.bfloat16:
+            # Torch's fused kernel takes up to three times as long here.
+            mixed = (q @ k.mT).add_(bias).softmax(-1) @ v
+        else:
+            mixed = F.scaled_dot_product_attention(q, k, v, bias, scale=1.0)
+        x = x + self.dropout(self.out(jagged.unpad(mixed.transpose(1, 2).flatten(2))))
+        return self.feed_forward(x)
+
+
+def masked(bias: Tensor, jagged: Jagged) -> Tensor:
+    """A bias of [1, H, n, n] for sequences of at most n tokens, with the padding shut out."""
+    bias = bias[..., : jagged.longest, : jagged.longest]
+    if jagged.tokens == jagged.count * jagged.longest:
+        return bias.contiguous()
+    return bias + padding_bias(jagged).to(bias.dtype)[:, None, None]
+
+
+def padding_bias(jagged: Jagged) -> Tensor:
+    """[B, L] Zero at a token, and minus infinity after the last."""
+    places = torch.arange(jagged.longest, device=jagged.lengths.device)
+    return torch.where(places < jagged.lengths[:, None], 0.0, -math.inf)
+
+
+class FirstStepBlock(nn.Module):
+    """A decoder block at its first position, which can attend only to itself."""
+
+    def __init__(self, shape: Shape, dropout: float) -> None:
+        super().__init__()
+        inner, self._heads = shape.heads * shape.head_width, shape.heads
+        self.own_norm, self.norm = (nn.RMSNorm(shape.width, shape.epsilon) for _ in range(2))
+        self.own_value, self.query, self.key, self.value = (
+            _linear(shape.width, inner) for _ in range(4)
+        )
+        self.own_out, self.out = _linear(inner, shape.width), _linear(inner, shape.width)
+        self.dropout = Dropout(dropout)
+        self.feed_forward = FeedForward(shape, dropout)
+
+    def forward(self, x: Tensor, encoded: Tensor, padding: Tensor) -> Tensor:
+        """x is [B, D], and `encoded` [B, L, D].
+
+        With one query, it is cheaper to move the key's and the value's matrices to its side than
+        to multiply all L tokens by them.
+        """
+        x = x + self.dropout(self.own_out(self.own_value(self.own_norm(x))))
+        key, value = (m.weight.unflatten(0, (self._heads, -1)) for m in (self.key, self.value))
+        query = self.query(self.norm(x)).unflatten(-1, (self._heads, -1))
+        probes = torch.einsum("bhk,hkd->bhd", query, key)
+        attention = (probes @ encoded.mT + padding[:, None]).softmax(-1)
+        mixed = torch.einsum("bhd,hkd->bhk", attention @ encoded, value)
+        return self.feed_forward(x + self.dropout(self.out(mixed.flatten(1))))
+
+
+class T5(nn.Module):
+    """`head` has a row for each token whose logit is wanted."""
+
+    def __init__(self, shape: Shape, outputs: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.embedding = nn.Parameter(torch.empty(shape.vocabulary, shape.width))
+        self.positions = Positions(shape)
+        self.encoder = nn.ModuleList(
+            EncoderBlock(shape, dropout) for _ in range(shape.encoder_blocks)
+        )
+        self.encoder_norm = nn.RMSNorm(shape.width, shape.epsilon)
+        self.start = nn.Parameter(torch.empty(shape.width))
+        self.decoder = nn.ModuleList(
+            FirstStepBlock(shape, dropout) for _ in range(shape.decoder_blocks)
+        )
+        self.decoder_norm = nn.RMSNorm(shape.width, shape.epsilon)
+        self.head = _linear(shape.width, outputs)
+
+    def encode(self, tokens: Tensor, jagged: Jagged) -> Tensor:
+        x, bias = (
+            F.embedding(tokens, self.embedding),
+            masked(self.positions(jagged.longest), jagged),
+        )
+        for block in self.encoder:
+            x = block(x, jagged, bias)
+        return x
+
+    def first_logits(self, x: Tensor, jagged: Jagged) -> Tensor:
+        """[B, outputs], from the last encoder block's [T, D]."""
+        # So few rows gain nothing from a lower precision, in which close scores would tie.
+        with torch.autocast(x.device.type, enabled=False):
+            encoded, padding = jagged.pad(self.encoder_norm(x)), padding_bias(jagged)
+            state = self.start.expand(jagged.count, -1)
+            for block in self.decoder:
+                state = block(state, encoded, padding)
+            return self.head(self.decoder_norm(state))

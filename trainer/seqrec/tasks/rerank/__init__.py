@@ -1,0 +1,1 @@
+"""In which order should these candidates stand? Fusion-in-T5."""

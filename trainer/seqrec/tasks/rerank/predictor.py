@@ -1,0 +1,132 @@
+"""Re-ranking the lists that a client brings."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from seqrec.errors import InputError
+from seqrec.tables.json_records import is_json_file, json_values
+from seqrec.tables.text import BLANK, open_text
+from seqrec.tasks.rerank.lists import Candidates, trec_order, with_tail
+from seqrec.tasks.rerank.objects import Candidate, Query, Unreadable, read_object
+from seqrec.tasks.rerank.runs import run_lines
+from seqrec.tasks.rerank.saved import Scorer
+
+_CHUNK_QUERIES = 64
+_RANKED = pl.Struct({"did": pl.String, "rank": pl.Int64, "score": pl.Float64})
+_OUTPUTS = pl.Schema({"qid": pl.String, "candidates": pl.List(_RANKED), "repeats": pl.Int64})
+_FORM = "Each needs a qid, a query and candidates, and each of those a did, a doc and a score."
+
+
+class Predictor:
+    """A `contracts.RowPredictor` and a `contracts.Speller`."""
+
+    def __init__(self, model: Path) -> None:
+        self._scorer = Scorer.open(model)
+
+    def read_file(self, path: Path) -> Iterator[pl.DataFrame]:
+        # All of it first, so that a bad last line costs no scoring.
+        qids = set()
+        for line, query in _queries_in(path):
+            if query.qid in qids:
+                raise InputError(
+                    f"Line {line} of {path} repeats the qid {query.qid!r}. Give a query one line."
+                )
+            qids.add(query.qid)
+        queries = (query for _, query in _queries_in(path))
+        for _ in range(0, max(1, len(qids)), _CHUNK_QUERIES):
+            yield _frame(islice(queries, _CHUNK_QUERIES))
+
+    def read_rows(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+        return _frame(_read(row, f"Input {number}") for number, row in enumerate(rows, 1))
+
+    def predict(self, inputs: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame(list(map(self._ranked, inputs["query"])), _OUTPUTS)
+
+    def caveats(self, outputs: pl.DataFrame) -> dict[str, int]:
+        empty = outputs["candidates"].list.len() == 0
+        return {
+            "repeated candidate(s) stand once, by their best score": int(outputs["repeats"].sum()),
+            "query(s) have no candidates": int(empty.sum()),
+        }
+
+    def fault(self) -> str | None:
+        trial = Candidates("a trial", ["", ""], ["A trial.", "Another."], np.array([1.0, 0.0]))
+        finite = all(each.isfinite().all() for each in self._scorer.network.parameters())
+        if finite and np.isfinite(self._scorer.scores(trial)).all():
+            return None
+        return "Some of the served weights, or their scores, are not finite."
+
+    def spelling(self, suffix: str | None) -> Callable[[pl.DataFrame], str]:
+        if suffix == ".trec":
+            return _as_run
+        if suffix in (None, ".jsonl", ".ndjson"):
+            return _as_json_lines
+        raise InputError("A re-ranker writes a file that ends in .trec or .jsonl. Name one.")
+
+    def _ranked(self, query: Query) -> dict[str, Any]:
+        best: dict[str, Candidate] = {}
+        for each in sorted(query.candidates, key=lambda each: -(each.score or 0.0)):
+            best.setdefault(each.did, each)
+        dids, ranked = list(best), []
+        if best:
+            described = self._scorer.description
+            top = list(best.values())[: described.model.depth]
+            given = np.array([each.score for each in top])
+            own = self._scorer.scores(
+                Candidates(query.query, [c.title for c in top], [c.doc for c in top], given)
+            )
+            scores = with_tail(described.mix.of(own, given), len(dids))
+            ranked = [
+                {"did": dids[place], "rank": rank, "score": float(scores[place])}
+                for rank, place in enumerate(trec_order(dids, scores), 1)
+            ]
+        return {
+            "qid": query.qid,
+            "candidates": ranked,
+            "repeats": len(query.candidates) - len(best),
+        }
+
+
+def _queries_in(path: Path) -> Iterator[tuple[int, Query]]:
+    if not is_json_file(path):
+        with open_text(path) as file:
+            if file.read(4096).strip(BLANK):
+                raise InputError(f"{path} is not JSON Lines. Put a query on each line. {_FORM}")
+        return
+    for line, value in json_values(path):
+        yield line, _read(value, f"Line {line} of {path}")
+
+
+def _read(value: object, place: str) -> Query:
+    try:
+        query = read_object(value)
+        if any(each.score is None for each in query.candidates):
+            raise Unreadable("a candidate with no score")
+    except Unreadable as fault:
+        raise InputError(f"{place} has {fault}. {_FORM}") from None
+    return query
+
+
+def _frame(queries: Iterable[Query]) -> pl.DataFrame:
+    return pl.DataFrame([pl.Series("query", list(queries), dtype=pl.Object)])
+
+
+def _as_run(outputs: pl.DataFrame) -> str:
+    return "".join(
+        run_lines(qid, ((each["did"], each["score"]) for each in ranked), f"seqrec-{version}")
+        for qid, ranked, version in outputs.select("qid", "candidates", "model_version").rows()
+    )
+
+
+def _as_json_lines(outputs: pl.DataFrame) -> str:
+    return "".join(f"{json.dumps(row)}\n" for row in outputs.to_dicts())
+
+
+def load(model: Path, users: Callable[[], Path], weights: str = "served") -> Predictor:
+    return Predictor(model)
