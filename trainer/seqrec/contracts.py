@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,23 @@ class Goal:
 
 
 @dataclass(frozen=True)
+class Logits:
+    """The choices behind a loss, in the same rows and columns for any model on that batch.
+
+    The targets' weighted cross-entropy is the loss, without smoothing and without its `rest`.
+    """
+
+    values: Tensor
+    """[rows, columns]. A column that is out of a row's contest is -inf, or very low."""
+    targets: Tensor
+    """[targets] The right column of each."""
+    weights: Tensor | None = None
+    """[targets] None is 1 for each."""
+    rows: Tensor | None = None
+    """[targets] The row of each. None is one target a row, in order."""
+
+
+@dataclass(frozen=True)
 class Loss:
     """A sum and its weight. The engine divides by the weight of the whole update."""
 
@@ -47,6 +64,10 @@ class Loss:
     weight: float
     statistics: Mapping[str, Tensor] = field(default_factory=dict)
     """Further sums to watch, which are divided by the same weight."""
+    logits: Callable[[], Logits] | None = None
+    """Only distillation calls it: once, before the next loss is asked for."""
+    rest: Tensor | None = None
+    """The part of `total` that is not about the logits. Distillation keeps it as it is."""
 
 
 class Dataset(Protocol):
@@ -85,6 +106,31 @@ class Trainable(Protocol):
     def summarize(self, rows: pl.DataFrame) -> Metrics: ...
 
 
+@runtime_checkable
+class Criteria(Protocol):
+    """A `Trainable` is also this if `train.stop_on` may name more than its goal."""
+
+    @property
+    def criteria(self) -> Sequence[Goal]:
+        """Metrics that its `summarize` gives."""
+
+
+Split = Literal["outputs", "inputs"] | int
+
+
+@runtime_checkable
+class Splittable(Protocol):
+    """A model is also this if `train.tensor_parallel` can split it between workers."""
+
+    def splits(self, ways: int) -> Mapping[str, Split]:
+        """By a module's name, how it is split. Raises `InputError` if `ways` does not suit it.
+
+        A linear layer that is split by `outputs` gives each worker a slice of them, and one that
+        is split by `inputs` takes those slices and gives everyone the whole result. A `Dropout`
+        between the two has the axis along which its input is sliced.
+        """
+
+
 @dataclass(frozen=True)
 class Update:
     """What one update did, over all workers. `epoch` and `step` start at 1."""
@@ -106,11 +152,24 @@ class Update:
     seconds: float
     data_seconds: float
     """What this worker spent on making batches."""
+    teacher: int | None = None
+    """Counted from 1, if a teacher made the update. `step` is still the student's."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`valid` decides; `full_valid` is all examples, beside a sample."""
+
+    epoch: int
+    step: int
+    valid: Metrics
+    full_valid: Metrics | None = None
+    patience_left: int | None = None
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """What one epoch did. `valid` decides; `full_valid` is all examples, beside a sample."""
+    """What one epoch did, with the figures of its last validation, if it had one."""
 
     epoch: int
     step: int
@@ -128,6 +187,8 @@ class Observer(Protocol):
         """`done` of the updates were made before a resume."""
 
     def updated(self, update: Update) -> None: ...
+
+    def validated(self, validation: Validation) -> None: ...
 
     def finished_epoch(self, epoch: Epoch) -> None: ...
 

@@ -1,7 +1,7 @@
 """The parts of a recipe that every task shares. A task adds its own sections."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -42,6 +42,40 @@ def _check_duration(text: str) -> str:
 
 
 Duration = Annotated[str, AfterValidator(_check_duration)]
+
+
+def words(text: str | None) -> list[str]:
+    """A list in a recipe is text, so that it is written the same in a file and in `--set`."""
+    return (text or "").replace(",", " ").split()
+
+
+def changes(schedule: str | None) -> dict[int, float]:
+    """`2 4@1000` as `{0: 2, 1000: 4}`: each value by the updates after which it holds."""
+    entries = (word.partition("@") for word in words(schedule))
+    return {int(after) if at else 0: float(value) for value, at, after in entries}
+
+
+def _check_schedule(text: str, valid: Callable[[float], bool], example: str) -> str:
+    try:
+        found = changes(text)
+    except ValueError:
+        found = {}
+    in_order = list(found) == sorted(found) and len(found) == len(words(text))
+    if not (found and in_order and min(found) >= 0 and all(map(valid, found.values()))):
+        raise ValueError(f"should be {example}, with the updates after the @ in rising order")
+    return text
+
+
+def _check_counts(text: str) -> str:
+    return _check_schedule(text, lambda n: n >= 1 and n.is_integer(), "counts like '2 4@1000'")
+
+
+def _check_rates(text: str) -> str:
+    return _check_schedule(text, lambda rate: 0 <= rate < 1, "rates below 1 like '0.3 0.1@1000'")
+
+
+CountSchedule = Annotated[str, AfterValidator(_check_counts)]
+RateSchedule = Annotated[str, AfterValidator(_check_rates)]
 
 
 class Section(BaseModel):
@@ -86,6 +120,13 @@ class Section(BaseModel):
         return self.model_validate(nest(values | chosen))
 
 
+class DistillSettings(Section):
+    teachers: NonNegativeInt = 0
+    """Copies of the model that train on the rest of each epoch and teach it (COKD). 0 is off."""
+    alpha: Fraction = 0.95
+    """The teachers' share in the student's loss. The true targets have the rest."""
+
+
 class TrainSettings(Section):
     seed: NonNegativeInt = 0
     """Seeds the weights, the order of the examples, the negatives and dropout."""
@@ -105,38 +146,73 @@ class TrainSettings(Section):
     """Of this many champions in a line, one starts cold, so that drift cannot pile up."""
     max_minutes: PositiveFloat | None = None
     """Stops training after this long. It does not shorten the schedule."""
+    max_updates: PositiveInt | None = None
+    """Ends a phase after this many updates, if its epochs last longer. The schedule ends there."""
+    max_examples: PositiveInt | None = None
+    """Trains on a fixed random sample of this many examples."""
+    shards: PositiveInt = 1
+    """Cuts the examples into this many fixed random parts. Each epoch of the fit takes the next."""
+    unshuffled_epochs: NonNegativeInt = 0
+    """The fit's first epochs, which take the examples in the data's own order."""
     batch_size: Annotated[PositiveInt, AUTO] = 128
-    """Examples in an update."""
+    """Examples in a batch, or with `train.batch_tokens` the most that it may have."""
+    batch_tokens: PositiveInt | None = None
+    """Fills each batch up to this many padded tokens, from microbatches of similar length."""
+    accumulation_schedule: CountSchedule | None = None
+    """Batches in an update, which is otherwise one. `2 4@1000` is 2, and 4 after 1,000 updates."""
+    normalize_by: Literal["tokens", "examples"] = "tokens"
+    """Whether an update's summed loss is divided by its targets, or by its examples (sentences)."""
     microbatch_tokens: Annotated[PositiveInt, AUTO] = 4096
     """An update accumulates gradients over microbatches of at most this many padded tokens."""
     microbatches: PositiveInt | None = None
-    """Cuts each update into this many microbatches, whatever `train.microbatch_tokens` says."""
+    """Cuts each batch into this many microbatches, whatever `train.microbatch_tokens` says."""
+    optimizer: Literal["adamw", "adafactor", "sgd"] = "adamw"
+    """For all but large tables. Adafactor's rate is relative to the size of each tensor."""
     learning_rate: Annotated[PositiveFloat, AUTO] = 1e-3
-    """AdamW's peak rate."""
+    """The peak rate. Under `noam` it is a factor, such as 2."""
     row_rate_scale: PositiveFloat = 20.0
-    """Row-wise Adagrad's rate for large tables, as a multiple of AdamW's."""
+    """Row-wise Adagrad's rate for large tables, as a multiple of the others'."""
     refit_rate_scale: PositiveFloat = 0.5
     """The refit's peak rate, as a multiple of the fit's."""
-    schedule: Literal["constant", "linear", "plateau"] = "linear"
-    """After the warm-up the rate stays, falls to zero at the last update, or falls on a plateau."""
+    schedule: Literal["constant", "linear", "plateau", "inverse_sqrt", "noam", "step"] = "linear"
+    """How the rate goes on after the warm-up. `linear` falls to zero at the last update."""
+    noam_width: PositiveInt | None = None
+    """The model's width, by whose square root `noam` divides the rate."""
+    decay_start: NonNegativeInt = 50000
+    """The update at which `step` first lowers the rate."""
+    decay_every: PositiveInt = 10000
+    """Updates from one such step to the next."""
+    decay_factor: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """What such a step multiplies the rate by."""
     plateau_patience: PositiveInt = 3
     """A plateau is this many validations without a gain, since the best one or the last fall."""
     plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.5
     """What a plateau multiplies the rate by."""
     min_learning_rate: NonNegativeFloat = 0.0
     """The floor, below which no plateau takes the rate."""
+    stop_learning_rate: PositiveFloat | None = None
+    """Stops the fit when, after the warm-up, the rate would fall below this."""
     warmup_updates: Annotated[NonNegativeInt, AUTO] = 0
     """Updates over which the rate rises from zero."""
     beta1: Share = 0.9
-    """AdamW's decay of the mean gradient."""
+    """AdamW's decay of the mean gradient, and SGD's momentum."""
     beta2: Share = 0.98
     """AdamW's decay of the squared gradient."""
     weight_decay: NonNegativeFloat = 0.0
     """Decoupled decay of matrices and tables. A large table's row decays when it is read."""
     clip_norm: PositiveFloat | None = None
     """The longest gradient that is applied as it is."""
+    dropout_schedule: RateSchedule | None = None
+    """Replaces the model's dropout: `0.1@5000` after 5,000 updates, and `0.3 0.1@5000` always."""
+    attention_dropout_schedule: RateSchedule | None = None
+    """The same for the dropout of attention weights, in a model that has it."""
     average_rate: Share = 0.0
     """Each update's share in a running average of the weights, which is then used. 0 is off."""
+    average_every: PositiveInt = 1
+    """Only every so many updates join that average."""
+    average_last: PositiveInt = 1
+    """The fit ends on the mean weights of its last so many validations, unless that is worse."""
+    distill: DistillSettings = DistillSettings()
     precision: Annotated[Literal["float32", "bfloat16", "float16"], AUTO] = "float32"
     """The type of matrix products. `auto` is bfloat16 where the device has it."""
     tf32: bool = False
@@ -145,22 +221,46 @@ class TrainSettings(Section):
     """Computes each block again in the backward pass, to save memory."""
     tables_on_host: Annotated[bool, OPERATIONAL] = False
     """Keeps large tables in the host's memory, and sends a GPU only the rows that it reads."""
+    tensor_parallel: Annotated[PositiveInt, OPERATIONAL] = 1
+    """Splits the model's matrices between this many workers. It must divide their number."""
+    detect_anomaly: Annotated[bool, OPERATIONAL] = False
+    """Stops at the first gradient that is not a number, and names its operation. It is slow."""
+    validation: bool = True
+    """Whether the fit validates. Without it the last weights are kept."""
     validate_every: Annotated[PositiveInt, AUTO] = 1
     """Epochs between validations. The last epoch is always validated."""
+    validate_every_updates: PositiveInt | None = None
+    """Updates between validations, in place of `train.validate_every`."""
     patience: PositiveInt | None = None
     """Stops after this many validations without a gain."""
+    stop_on: str | None = None
+    """Metrics, like `ndcg@10 mrr`, of which any one's gain renews the patience."""
     validation_sample: PositiveInt | None = None
     """Validates on a fixed sample of this many examples."""
     full_validation_every: PositiveInt | None = None
     """With a sample, every so many validations also score all examples, for the curves."""
     checkpoint_seconds: Annotated[NonNegativeFloat, OPERATIONAL] = 30.0
     """The time between checkpoints. It grows in proportion for those above 128 MB."""
+    checkpoint_every_updates: Annotated[PositiveInt | None, OPERATIONAL] = None
+    """Also takes a checkpoint after every so many updates."""
     keep_checkpoints: Annotated[int, Field(ge=2), OPERATIONAL] = 3
     """How many of the newest checkpoints stay, beside the best and the snapshots."""
     snapshot_every: Annotated[PositiveInt | None, OPERATIONAL] = None
     """Epochs between checkpoints that are kept for good."""
     timeout_seconds: Annotated[float, Field(ge=1, le=86400), OPERATIONAL] = 120.0
     """A worker that keeps the others waiting this long is taken for hung."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.schedule == "noam" and self.noam_width is None:
+            raise ValueError("train.schedule=noam needs the model's width as train.noam_width")
+        if self.schedule == "plateau" and not self.validation:
+            raise ValueError("train.schedule=plateau needs train.validation")
+        if self.stop_on and self.patience is None:
+            raise ValueError("train.stop_on needs a train.patience")
+        if self.optimizer == "adafactor" and self.tensor_parallel > 1:
+            raise ValueError("Adafactor needs whole matrices, which train.tensor_parallel splits")
+        return self
 
 
 class EvaluateSettings(Section):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from seqrec.engine.adagrad import RowwiseAdagrad
 from seqrec.engine.average import Average
 from seqrec.engine.gradients import Gradients
-from seqrec.engine.optimizer import AdamW
+from seqrec.engine.optimizer import OPTIMIZERS
 from seqrec.engine.state import State, prefixed, under
 from seqrec.errors import Diverged
 from seqrec.nn.rows import RowParameter
@@ -55,7 +55,8 @@ class Learner:
         tables = {name: p for name, p in self._parameters.items() if isinstance(p, RowParameter)}
         dense = {name: p for name, p in self._parameters.items() if name not in tables}
         self.gradients = Gradients(list(dense.values()), tables)
-        self._adamw, self._adagrad = AdamW(dense, settings), RowwiseAdagrad(tables, settings)
+        self._optimizer = OPTIMIZERS[settings.optimizer](dense, settings)
+        self._adagrad = RowwiseAdagrad(tables, settings)
 
     @property
     def result(self) -> nn.Module:
@@ -98,7 +99,7 @@ class Learner:
         tensors = prefixed("weights", self.model.state_dict())
         if self._average is not None:
             tensors |= self._average.state()
-        tensors |= prefixed("optimizer", self._adamw.state | self._adagrad.state)
+        tensors |= prefixed("optimizer", self._optimizer.state | self._adagrad.state)
         facts = {"step": self.step, "loss_scale": self.loss_scale, "calm": self._calm_updates}
         return State(tensors, facts)
 
@@ -106,7 +107,7 @@ class Learner:
         self.model.load_state_dict(under("weights", state.tensors))
         if self._average is not None:
             self._average.restore(state.tensors)
-        for name, tensor in (self._adamw.state | self._adagrad.state).items():
+        for name, tensor in (self._optimizer.state | self._adagrad.state).items():
             tensor.copy_(state.tensors[f"optimizer/{name}"])
         self.step, self.loss_scale = state.facts["step"], state.facts["loss_scale"]
         self._calm_updates = state.facts["calm"]
@@ -114,7 +115,7 @@ class Learner:
     def _apply(self, rate: float) -> None:
         if self._average is not None:
             self._average.before_step(self.gradients.of_tables)
-        self._adamw.step(rate)
+        self._optimizer.step(rate)
         self._adagrad.step(self.gradients.of_tables, rate)
         self.step += 1
         if self._average is not None:

@@ -1,41 +1,122 @@
-"""AdamW on torch's fused kernel, with its state by parameter name.
+"""The optimisers of dense parameters, on torch's functions and with their state by name.
 
-`torch.optim.AdamW` would import the compiler, which adds seconds to every restart.
+The classes in `torch.optim` would import the compiler, which adds seconds to every restart.
 """
+
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
+from torch.optim._adafactor import adafactor
 from torch.optim.adamw import adamw
 
 from seqrec.settings import TrainSettings
 
+Parameters = dict[str, nn.Parameter]
 
-class AdamW:
-    def __init__(self, parameters: dict[str, nn.Parameter], settings: TrainSettings) -> None:
+
+class Optimizer(ABC):
+    def __init__(self, parameters: Parameters, settings: TrainSettings) -> None:
         self._parameters, self._settings = parameters, settings
-        self.state: dict[str, Tensor] = {}
-        for name, parameter in parameters.items():
-            self.state[f"{name}/exp_avg"] = torch.zeros_like(parameter)
-            self.state[f"{name}/exp_avg_sq"] = torch.zeros_like(parameter)
-            self.state[f"{name}/step"] = parameter.new_zeros((), dtype=torch.float32)
+        self.state = {
+            f"{name}/{part}": tensor
+            for name, parameter in parameters.items()
+            for part, tensor in self._first_state(parameter).items()
+        }
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
         for decays in (True, False):
             group = {name: p for name, p in self._parameters.items() if (p.ndim > 1) == decays}
-            adamw(
-                list(group.values()),
-                [p.grad for p in group.values() if p.grad is not None],
-                exp_avgs=[self.state[f"{name}/exp_avg"] for name in group],
-                exp_avg_sqs=[self.state[f"{name}/exp_avg_sq"] for name in group],
-                max_exp_avg_sqs=[],
-                state_steps=[self.state[f"{name}/step"] for name in group],
-                fused=True,
-                amsgrad=False,
-                beta1=self._settings.beta1,
-                beta2=self._settings.beta2,
-                lr=rate,
-                weight_decay=self._settings.weight_decay if decays else 0.0,
-                eps=1e-8,
-                maximize=False,
-            )
+            gradients = [p.grad for p in group.values() if p.grad is not None]
+            self._step(group, gradients, rate, self._settings.weight_decay if decays else 0.0)
+
+    def _states(self, group: Parameters, part: str) -> list[Tensor]:
+        return [self.state[f"{name}/{part}"] for name in group]
+
+    @abstractmethod
+    def _first_state(self, parameter: Tensor) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def _step(
+        self, group: Parameters, gradients: list[Tensor], rate: float, decay: float
+    ) -> None: ...
+
+
+class AdamW(Optimizer):
+    def _first_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        return {
+            "exp_avg": torch.zeros_like(parameter),
+            "exp_avg_sq": torch.zeros_like(parameter),
+            "step": parameter.new_zeros((), dtype=torch.float32),
+        }
+
+    def _step(self, group: Parameters, gradients: list[Tensor], rate: float, decay: float) -> None:
+        adamw(
+            list(group.values()),
+            gradients,
+            exp_avgs=self._states(group, "exp_avg"),
+            exp_avg_sqs=self._states(group, "exp_avg_sq"),
+            max_exp_avg_sqs=[],
+            state_steps=self._states(group, "step"),
+            fused=True,
+            amsgrad=False,
+            beta1=self._settings.beta1,
+            beta2=self._settings.beta2,
+            lr=rate,
+            weight_decay=decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
+
+class Adafactor(Optimizer):
+    """Shazeer and Stern 2018. A matrix keeps one number for each row and each column."""
+
+    def _first_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        step = {"step": torch.zeros((), dtype=torch.float32)}
+        if parameter.ndim < 2:
+            return step | {"variance": torch.zeros_like(parameter)}
+        *leading, rows, columns = parameter.shape
+        return step | {
+            "rows": parameter.new_zeros(*leading, rows, 1),
+            "columns": parameter.new_zeros(*leading, 1, columns),
+        }
+
+    def _step(self, group: Parameters, gradients: list[Tensor], rate: float, decay: float) -> None:
+        for (name, parameter), gradient in zip(group.items(), gradients, strict=True):
+            if parameter.numel():
+                adafactor(
+                    [parameter],
+                    [gradient],
+                    row_vars=[self.state.get(f"{name}/rows")],
+                    col_vars=[self.state.get(f"{name}/columns")],
+                    variances=[self.state.get(f"{name}/variance")],
+                    state_steps=[self.state[f"{name}/step"]],
+                    d=1.0,
+                    lr=rate,
+                    beta2_decay=-0.8,
+                    weight_decay=decay,
+                    # Torch's default is larger than many a mean squared gradient, and distorts it.
+                    eps1=1e-15,
+                    eps2=1e-3,
+                    maximize=False,
+                )
+
+
+class Sgd(Optimizer):
+    """v ← β₁·v + g; θ ← (1 - rate·decay)·θ - rate·v."""
+
+    def _first_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        return {"velocity": torch.zeros_like(parameter)} if self._settings.beta1 else {}
+
+    def _step(self, group: Parameters, gradients: list[Tensor], rate: float, decay: float) -> None:
+        for (name, parameter), move in zip(group.items(), gradients, strict=True):
+            if momentum := self._settings.beta1:
+                move = self.state[f"{name}/velocity"].mul_(momentum).add_(move)
+            if decay:
+                parameter.mul_(1 - rate * decay)
+            parameter.sub_(move, alpha=rate)
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {"adamw": AdamW, "adafactor": Adafactor, "sgd": Sgd}

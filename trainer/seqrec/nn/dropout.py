@@ -16,12 +16,16 @@ class Dropout(nn.Module):
     """On a CPU `torch.nn.Dropout` spends most of its time drawing a float for each element.
 
     The bits follow from torch's default generator, and are the same with or without kernels. The
-    rate is rounded to 1 / 65536.
+    rate is rounded to 1 / 65536. `train.dropout_schedule` changes it during training.
     """
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.dropped_levels = min(round(rate * _LEVELS), _LEVELS - 1)
+        self.rate = rate
+
+    @property
+    def dropped_levels(self) -> int:
+        return min(round(self.rate * _LEVELS), _LEVELS - 1)
 
     @property
     def least_draw(self) -> int:
@@ -49,3 +53,7 @@ class Dropout(nn.Module):
         # An in-place comparison of floats is vectorised; one that returns booleans is not.
         kept = draws[: x.numel()].view(x.shape).float().ge_(self.least_draw).to(x.dtype)
         return x * kept.mul_(_LEVELS / (_LEVELS - self.dropped_levels))
+
+
+class AttentionDropout(Dropout):
+    """Of attention weights, which `train.attention_dropout_schedule` changes instead."""
