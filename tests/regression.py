@@ -60,7 +60,7 @@ class Recorder:
     """An observer that keeps the updates, and calls `then` after each."""
 
     def __init__(self, then=lambda update: None):
-        self.updates, self.then = [], then
+        self.updates, self.validations, self.then = [], [], then
 
     def started(self, model, epochs, updates, done):
         pass
@@ -68,6 +68,9 @@ class Recorder:
     def updated(self, update):
         self.updates.append(update)
         self.then(update)
+
+    def validated(self, validation):
+        self.validations.append(validation)
 
     def finished_epoch(self, epoch):
         pass

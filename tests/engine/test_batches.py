@@ -10,6 +10,7 @@ from helpers import prepare, recipe_of, walks
 from regression import Regression, fit
 from seqrec.engine import accumulation, batches
 from seqrec.engine.accumulation import Accumulator
+from seqrec.engine.layout import Layout
 from seqrec.engine.learner import Learner
 from seqrec.engine.plan import Seeds
 from seqrec.engine.team import Team
@@ -49,5 +50,6 @@ def test_no_microbatch_reads_a_value_back_from_the_device(tmp_path, kind):
     task = Training(prepared, recipe).fit(recipe)
     learner = Learner(task.build().to("meta"), recipe.train, 1)
     dataset, update = task.training_set(np.random.default_rng(0)), [np.arange(5), np.arange(5, 9)]
-    tally = Accumulator(task, learner, Seeds(0, "fit"), Team()).run(dataset, update, (1, 0))
+    accumulator = Accumulator(task, Seeds(0, "fit"), Layout(Team(), 1))
+    tally = accumulator.run(learner, dataset, update, (1, 0))
     assert tally.total.is_meta and tally.weight == dataset.costs[:9].sum()

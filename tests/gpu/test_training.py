@@ -81,12 +81,12 @@ def test_the_microbatches_use_the_kernels_and_never_wait_for_the_gpu(
 ):
     run, places = Accumulator.run, []
 
-    def watched(self, dataset, update, place):
+    def watched(self, learner, dataset, update, place, teachers):
         # The first update checks the kernels, which has to wait for them.
         torch.cuda.set_sync_debug_mode("error" if places else "default")
         places.append(place)
         try:
-            return run(self, dataset, update, place)
+            return run(self, learner, dataset, update, place, teachers)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 

@@ -65,7 +65,10 @@ class Loss:
     statistics: Mapping[str, Tensor] = field(default_factory=dict)
     """Further sums to watch, which are divided by the same weight."""
     logits: Callable[[], Logits] | None = None
-    """Only distillation calls it: once, before the next loss is asked for."""
+    """Only distillation calls it: once, before the next loss is asked for.
+
+    Of a frozen teacher's loss, which is asked for without gradients, nothing else is read.
+    """
     rest: Tensor | None = None
     """The part of `total` that is not about the logits. Distillation keeps it as it is."""
 

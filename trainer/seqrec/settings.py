@@ -178,7 +178,7 @@ class TrainSettings(Section):
     """How the rate goes on after the warm-up. `linear` falls to zero at the last update."""
     noam_width: PositiveInt | None = None
     """The model's width, by whose square root `noam` divides the rate."""
-    decay_start: NonNegativeInt = 50000
+    decay_start: PositiveInt = 50000
     """The update at which `step` first lowers the rate."""
     decay_every: PositiveInt = 10000
     """Updates from one such step to the next."""

@@ -3,23 +3,29 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from seqrec.contracts import Dataset, Loss, Trainable
 from seqrec.engine.batches import Batches, Place
+from seqrec.engine.distillation import require_logits, taught
 from seqrec.engine.hardware import seed_torch
+from seqrec.engine.layout import Layout
 from seqrec.engine.learner import Learner
 from seqrec.engine.memory import is_out_of_memory
 from seqrec.engine.plan import Ids, Seeds, deal, padded_tokens
-from seqrec.engine.team import Team
+from seqrec.errors import Diverged, InputError
 
 log = logging.getLogger(__name__)
+
+# The statistic that the student descends. Its reported loss stays the task's, like its teachers'.
+DISTILLED = "distillation_loss"
 
 
 @dataclass
@@ -34,9 +40,9 @@ class Tally:
 
 
 class Accumulator:
-    def __init__(self, task: Trainable, learner: Learner, seeds: Seeds, team: Team) -> None:
-        self._task, self._learner, self._team = task, learner, team
-        self._batches = Batches(seeds, team.device)
+    def __init__(self, task: Trainable, seeds: Seeds, layout: Layout) -> None:
+        self._task, self._team, self._is_split = task, layout.copies, layout.is_split
+        self._batches = Batches(seeds, self._team.device)
         self._too_large = math.inf
 
     def expect(self, dataset: Dataset, update: list[Ids], place: Place) -> None:
@@ -44,16 +50,33 @@ class Accumulator:
         for ids, where in self._own_pieces(dataset, update, place):
             self._batches.order(dataset, ids, where)
 
-    def run(self, dataset: Dataset, update: list[Ids], place: Place) -> Tally:
+    def run(
+        self,
+        learner: Learner,
+        dataset: Dataset,
+        update: list[Ids],
+        place: Place,
+        teachers: Sequence[nn.Module] = (),
+    ) -> Tally:
         """Leave this worker's gradients in the learner."""
         own = len(self._own(dataset, update))
-        self._learner.model.train()
+        names = (*self._task.statistics, DISTILLED) if teachers else self._task.statistics
         while True:
             # A backward pass that failed has left part of its gradient, so all start again.
-            self._learner.gradients.zero_()
+            learner.begin_update()
             pieces = list(self._own_pieces(dataset, update, place))
-            tally = Tally(dict.fromkeys(self._task.statistics, 0.0), splits=len(pieces) - own)
-            if all(self._fits(dataset, ids, where, tally) for ids, where in pieces):
+            tally = Tally(dict.fromkeys(names, 0.0), splits=len(pieces) - own)
+            for ids, where in pieces:
+                try:
+                    batch = self._take(dataset, ids, where, tally)
+                    self._add(learner, teachers, batch, tally)
+                except (MemoryError, RuntimeError) as error:
+                    # The other slices of a split model would not know to start again.
+                    if not is_out_of_memory(error) or len(ids) == 1 or self._is_split:
+                        raise
+                    self._split_from(padded_tokens(ids, dataset.costs))
+                    break
+            else:
                 self._batches.forget(place)
                 return tally
 
@@ -73,41 +96,74 @@ class Accumulator:
             for number, half in enumerate(np.array_split(ids, 2)):
                 yield from self._pieces(half, costs, (*place, number))
 
-    def _fits(self, dataset: Dataset, ids: Ids, place: Place, tally: Tally) -> bool:
-        try:
-            self._add(dataset, ids, place, tally)
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error) or len(ids) == 1:
-                raise
-            self._too_large = padded_tokens(ids, dataset.costs)
-            log.warning(
-                "A microbatch of %d tokens ran out of memory. All that large are now split, so "
-                "another run may end on other weights. To avoid it, lower train.microbatch_tokens.",
-                self._too_large,
-            )
-            return False
-        return True
+    def _split_from(self, tokens: int) -> None:
+        self._too_large = tokens
+        log.warning(
+            "A microbatch of %d tokens ran out of memory. All that large are now split, so "
+            "another run may end on other weights. To avoid it, lower train.microbatch_tokens.",
+            tokens,
+        )
 
-    def _add(self, dataset: Dataset, ids: Ids, place: Place, tally: Tally) -> None:
+    def _take(self, dataset: Dataset, ids: Ids, place: Place, tally: Tally) -> Any:
         began = time.monotonic()
         seed, batch = self._batches.take(dataset, ids, place)
         tally.data_seconds += time.monotonic() - began
         seed_torch(seed, self._team.device)
-        for loss in self._losses(batch):
-            self._learner.backward(loss.total)
-            tally.total += loss.total.detach().double()
-            tally.weight += loss.weight
-            for name, value in loss.statistics.items():
-                tally.statistics[name] += value.detach().double()
+        return batch
 
-    def _losses(self, batch: Any) -> Iterator[Loss]:
-        precision = self._learner.settings.precision
-        reduced = None if precision == "float32" else getattr(torch, precision)
-        losses = self._task.losses(self._learner.model, batch, self._learner.step)
+    def _add(
+        self, learner: Learner, teachers: Sequence[nn.Module], batch: Any, tally: Tally
+    ) -> None:
+        anomalies = _anomalies(learner) if learner.settings.detect_anomaly else nullcontext()
+        with self._team.watching(), anomalies:
+            for loss, objective in self._losses(learner, teachers, batch):
+                learner.backward(objective)
+                tally.total += loss.total.detach().double()
+                tally.weight += loss.weight
+                for name, value in loss.statistics.items():
+                    tally.statistics[name] += value.detach().double()
+                if teachers:
+                    tally.statistics[DISTILLED] += objective.detach().double()
+
+    def _losses(
+        self, learner: Learner, teachers: Sequence[nn.Module], batch: Any
+    ) -> Iterator[tuple[Loss, Tensor]]:
+        """Each of the task's losses, and what to descend for it. The teachers keep in step."""
+        distill = learner.settings.distill
+        losses = self._task.losses(learner.model, batch, learner.step)
+        theirs = [self._task.losses(each.eval(), batch, learner.step) for each in teachers]
         while True:
             # Autocast has to end before each yield: it must not cover the backward pass.
-            with torch.autocast(self._team.device.type, reduced, enabled=reduced is not None):
-                loss = next(losses, None)
-            if loss is None:
-                return
-            yield loss
+            with self._autocast(learner.settings.precision):
+                if (loss := next(losses, None)) is None:
+                    return
+                if distill.teachers:
+                    # Already in a teacher's first update, which comes long before the student's.
+                    require_logits(loss)
+                with torch.no_grad():
+                    lessons = [next(each) for each in theirs]
+                objective = taught(loss, lessons, distill.alpha) if teachers else loss.total
+            yield loss, objective
+
+    def _autocast(self, precision: str) -> AbstractContextManager[object]:
+        reduced = None if precision == "float32" else getattr(torch, precision)
+        return torch.autocast(self._team.device.type, reduced, enabled=reduced is not None)
+
+
+@contextmanager
+def _anomalies(learner: Learner) -> Iterator[None]:
+    """Torch also warns, with the lines of the forward pass that made the operation."""
+    if learner.settings.precision == "float16":
+        raise InputError(
+            "float16 overflows by design, which train.detect_anomaly would take for a fault. "
+            "Use another train.precision."
+        )
+    try:
+        with torch.autograd.set_detect_anomaly(True):
+            yield
+    except RuntimeError as error:
+        if "returned nan" not in str(error):
+            raise
+        raise Diverged(
+            f"Update {learner.step + 1} has an anomaly, so no model was saved: {error}"
+        ) from error

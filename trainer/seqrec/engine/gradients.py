@@ -1,5 +1,6 @@
 """An update's gradients: dense ones in one buffer, and of large tables the rows that were read."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import torch
@@ -18,12 +19,12 @@ class Rows:
 
 
 class Gradients:
-    def __init__(self, dense: list[nn.Parameter], tables: dict[str, RowParameter]) -> None:
+    def __init__(self, dense: dict[str, nn.Parameter], tables: dict[str, RowParameter]) -> None:
         self._dense, self._tables = dense, tables
         # One buffer, so that the workers add it up in one call.
-        sizes = [parameter.numel() for parameter in dense]
-        self._flat = dense[0].new_zeros(sum(sizes))
-        for parameter, piece in zip(dense, self._flat.split(sizes), strict=True):
+        sizes = [parameter.numel() for parameter in dense.values()]
+        self._flat = next(iter(dense.values())).new_zeros(sum(sizes))
+        for parameter, piece in zip(dense.values(), self._flat.split(sizes), strict=True):
             parameter.grad = piece.view_as(parameter)
         self.of_tables: dict[str, Rows] = {}
 
@@ -48,9 +49,11 @@ class Gradients:
                 summed = _coalesced(list(zip(rows, gradients, strict=True)))
             self.of_tables[name] = summed
 
-    def norm(self) -> Tensor:
-        dense = [parameter.grad for parameter in self._dense if parameter.grad is not None]
-        return nn.utils.get_total_norm(dense + [each.gradients for each in self.of_tables.values()])
+    def norm(self, only: Container[str] | None = None) -> Tensor:
+        """Of all parameters, or of those with these names."""
+        named = {name: p.grad for name, p in self._dense.items() if p.grad is not None}
+        named |= {name: each.gradients for name, each in self.of_tables.items()}
+        return nn.utils.get_total_norm([g for n, g in named.items() if only is None or n in only])
 
     def mul_(self, factor: float) -> None:
         self._flat.mul_(factor)

@@ -1,6 +1,7 @@
 """A model with its gradients, its optimisers, its schedule, its loss scale and its average."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,7 @@ from seqrec.engine.adagrad import RowwiseAdagrad
 from seqrec.engine.average import Average
 from seqrec.engine.gradients import Gradients
 from seqrec.engine.optimizer import OPTIMIZERS
+from seqrec.engine.schedules import DropoutSchedule, learning_rate
 from seqrec.engine.state import State, prefixed, under
 from seqrec.errors import Diverged
 from seqrec.nn.rows import RowParameter
@@ -29,18 +31,6 @@ class Step:
     skipped: bool = False
 
 
-def learning_rate(settings: TrainSettings, step: int, total: int, plateaus: int = 0) -> float:
-    """The rate of update number `step`, counted from 0, of `total`."""
-    if step < settings.warmup_updates:
-        return settings.learning_rate * (step + 1) / settings.warmup_updates
-    if settings.schedule == "constant":
-        return settings.learning_rate
-    if settings.schedule == "plateau":
-        floor = min(settings.min_learning_rate, settings.learning_rate)
-        return max(floor, settings.learning_rate * settings.plateau_factor**plateaus)
-    return settings.learning_rate * (total - step) / (total - settings.warmup_updates)
-
-
 class Learner:
     def __init__(self, model: nn.Module, settings: TrainSettings, total_updates: int) -> None:
         self.model = model
@@ -50,11 +40,12 @@ class Learner:
         self._scales_loss = settings.precision == "float16"
         self.loss_scale = _FIRST_SCALE if self._scales_loss else 1.0
         self._calm_updates = 0
+        self._dropout = DropoutSchedule(model, settings)
         self._average = Average(model, settings.average_rate) if settings.average_rate else None
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         tables = {name: p for name, p in self._parameters.items() if isinstance(p, RowParameter)}
         dense = {name: p for name, p in self._parameters.items() if name not in tables}
-        self.gradients = Gradients(list(dense.values()), tables)
+        self.gradients = Gradients(dense, tables)
         self._optimizer = OPTIMIZERS[settings.optimizer](dense, settings)
         self._adagrad = RowwiseAdagrad(tables, settings)
 
@@ -63,11 +54,23 @@ class Learner:
         """The weights to validate and to keep."""
         return self.model if self._average is None else self._average.model()
 
+    def is_below_floor(self, plateaus: int) -> bool:
+        """Whether the next update's rate would be."""
+        settings, floor = self.settings, self.settings.stop_learning_rate
+        if floor is None or self.step <= settings.warmup_updates:
+            return False
+        return learning_rate(settings, self.step, self.total_updates, plateaus) < floor
+
+    def begin_update(self) -> None:
+        self.model.train()
+        self._dropout.set(self.step)
+        self.gradients.zero_()
+
     def backward(self, loss: Tensor) -> None:
         (loss * self.loss_scale).backward()
 
-    def gradient_norm(self) -> float:
-        return self.gradients.norm().item() / self.loss_scale
+    def gradient_norm(self, only: Container[str] | None = None) -> float:
+        return self.gradients.norm(only).item() / self.loss_scale
 
     def update(self, total: float, weight: float, norm: float, plateaus: int = 0) -> Step:
         """One step on the mean loss. The gradients, `total` and `norm` are of the summed loss."""
@@ -118,7 +121,7 @@ class Learner:
         self._optimizer.step(rate)
         self._adagrad.step(self.gradients.of_tables, rate)
         self.step += 1
-        if self._average is not None:
+        if self._average is not None and self.step % self.settings.average_every == 0:
             self._average.after_step(self.step)
 
     def _diverged(self, what: str) -> Diverged:

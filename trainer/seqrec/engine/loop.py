@@ -4,25 +4,25 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 
 from torch import nn
 
-from seqrec.contracts import Dataset, Epoch, Observer, Trainable, Update
+from seqrec.contracts import Dataset, Observer, Trainable
 from seqrec.engine import signals
-from seqrec.engine.accumulation import Accumulator
 from seqrec.engine.checkpoints import Checkpoints
+from seqrec.engine.distillation import STUDENT
 from seqrec.engine.hardware import numerics, seed_torch
-from seqrec.engine.learner import Learner
+from seqrec.engine.layout import Layout
+from seqrec.engine.learners import Learners
 from seqrec.engine.memory import is_out_of_memory, recomputed_blocks
-from seqrec.engine.plan import Ids, Seeds, Stream, plan_epoch, plan_evenly, updates_per_epoch
-from seqrec.engine.position import Position
+from seqrec.engine.plan import Seeds, Stream
+from seqrec.engine.planner import Operation, Planner, warn_of_waste
+from seqrec.engine.position import Position, Stop
+from seqrec.engine.selection import Kept, Selection
 from seqrec.engine.state import State
 from seqrec.engine.team import Team
-from seqrec.engine.validation import Validator
 from seqrec.errors import SeqrecError, Stopped, WorkerLost
-from seqrec.nn.devices import place_model
 from seqrec.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -33,9 +33,13 @@ class Outcome:
     model: nn.Module
     """On the CPU."""
     position: Position
-    kept_epoch: int
+    kept: Kept
     earlier_epochs: int
     """Those that had ended before this call."""
+
+    @property
+    def kept_epoch(self) -> int:
+        return self.kept.kept_epoch
 
 
 def train(
@@ -46,7 +50,7 @@ def train(
     team: Team | None = None,
     checkpoints: Checkpoints | None = None,
 ) -> Outcome:
-    """Run or resume one phase, and return the best weights on validation, or else the last."""
+    """Run or resume one phase, and return the weights that `Selection` keeps."""
     team, checkpoints = team or Team(), checkpoints or Checkpoints()
     saved = checkpoints.take(phase)
     with numerics(team.device, settings.tf32):
@@ -54,8 +58,9 @@ def train(
             if saved and "result" in saved.facts:
                 checkpoints.keep(phase, saved)
                 return _finished_earlier(task.build(), saved)
+            layout = Layout(team, settings.tensor_parallel)
             with team.patience():
-                loop = _Loop(task, settings, phase, observers, team, checkpoints)
+                loop = _Loop(task, settings, phase, observers, layout, checkpoints)
                 if saved:
                     loop.restore(saved)
             return loop.run()
@@ -71,7 +76,7 @@ def train(
 def _finished_earlier(model: nn.Module, saved: State) -> Outcome:
     result, position = saved.part("result"), Position.restored(saved.part("position"))
     model.load_state_dict(result.tensors)
-    return Outcome(model.eval(), position, result.facts["kept_epoch"], len(position.epochs))
+    return Outcome(model.eval(), position, Kept(**result.facts), len(position.epochs))
 
 
 class _Loop:
@@ -81,160 +86,154 @@ class _Loop:
         settings: TrainSettings,
         phase: str,
         observers: Sequence[Observer],
-        team: Team,
+        layout: Layout,
         checkpoints: Checkpoints,
     ) -> None:
-        self.task, self.settings, self.phase, self.observers = task, settings, phase, observers
-        self.team, self.checkpoints = team, checkpoints
-        self.seeds = seeds = Seeds(settings.seed, phase)
+        self.settings, self.phase, self.observers = settings, phase, observers
+        self.layout, self.team, self.checkpoints = layout, layout.team, checkpoints
         self.position, self.began = Position(), time.monotonic()
-        examples = len(task.training_set(seeds.rng(Stream.EXAMPLES, 1)).costs)
-        updates = settings.epochs * updates_per_epoch(examples, settings.batch_size)
-        seed_torch(int(seeds.rng(Stream.WEIGHTS).integers(2**63)), team.device)
-        model = place_model(task.build(), team.device, settings.tables_on_host)
-        self.learner = Learner(model, settings, updates)
-        self.accumulator = Accumulator(task, self.learner, seeds, team)
-        dataset = task.validation_set()
-        self.validator = (
-            None if dataset is None else Validator(task, dataset, settings, seeds, team)
-        )
+        seeds = Seeds(settings.seed, phase)
+        self.planner = Planner(task, settings, seeds)
+        seed_torch(int(seeds.rng(Stream.WEIGHTS).integers(2**63)), self.team.device)
+        self.learners = Learners(task, settings, self.planner.updates, seeds, layout)
+        self.selection = Selection(task, settings, seeds, self.team)
 
     def run(self) -> Outcome:
-        position, learner = self.position, self.learner
+        position, planner = self.position, self.planner
         earlier_epochs = len(position.epochs)
         for observer in self.observers:
-            observer.started(
-                learner.model, self.settings.epochs, learner.total_updates, learner.step
-            )
-        recompute = self.settings.activation_checkpointing
-        with signals.deferred(), recomputed_blocks(learner.model) if recompute else nullcontext():
+            observer.started(self.layout.template, planner.epochs, planner.updates, position.step)
+        recomputed = self.learners.models if self.settings.activation_checkpointing else []
+        with signals.deferred(), recomputed_blocks(*recomputed):
             try:
                 while position.stopped_by is None:
                     self._train_epoch()
                     self._finish_epoch()
-            except (Stopped, WorkerLost):
-                # State changes only after the workers have spoken, so it is whole here.
-                self._save_last()
+            except (Stopped, WorkerLost) as error:
+                # State changes only after the workers have spoken, so it is whole here, unless
+                # a lost worker has taken its slice along.
+                if isinstance(error, Stopped) or not self.layout.is_split:
+                    self._save_last()
                 raise
             return self._finish(earlier_epochs)
 
     def _train_epoch(self) -> None:
-        position, settings = self.position, self.settings
+        position = self.position
         began = time.monotonic() - position.epoch_seconds
-        dataset = self.task.training_set(self.seeds.rng(Stream.EXAMPLES, position.epoch))
-        order = self.seeds.rng(Stream.ORDER, position.epoch)
-        if settings.microbatches:
-            plan = plan_evenly(
-                len(dataset.costs), settings.batch_size, settings.microbatches, order
-            )
-        else:
-            plan = plan_epoch(dataset.costs, settings.batch_size, settings.microbatch_tokens, order)
-        if position.step == 0 and self.team.leads:
-            _warn_of_idle_workers(plan, self.team.size, settings)
-        while position.index < len(plan) and not position.out_of_time:
-            for index in range(position.index, min(position.index + 2, len(plan))):
-                self.accumulator.expect(dataset, plan[index], (position.epoch, index))
-            told_to_stop = self._update(dataset, plan[position.index])
+        dataset, plan = self.planner.plan(position.epoch)
+        if position.index == 0:
+            self.learners.renew_teachers()
+            if position.epoch == 1 and self.team.leads:
+                warn_of_waste(plan, self.layout.copies.size, self.settings)
+        while position.index < len(plan):
+            if position.passes(self.settings.validate_every_updates) and self._review():
+                self._save_if_best_or_snapshot(position.epoch)
+                began = time.monotonic() - position.epoch_seconds
+            if self._reason_to_stop():
+                return
+            operation = plan[position.index]
+            if position.out_of_time and operation.learner != STUDENT:
+                position.index += 1
+                continue
+            for coming in plan[position.index : position.index + 2]:
+                self.learners.accumulator.expect(dataset, coming.microbatches, coming.place)
+            votes = self._update(dataset, operation)
             position.epoch_seconds = time.monotonic() - began
-            if told_to_stop:
+            if "stop" in votes:
                 raise Stopped("Training was told to stop.")
-            if self.checkpoints.due():
+            counted = position.passes(self.settings.checkpoint_every_updates)
+            if "save" in votes or (counted and operation.learner == STUDENT):
                 self._save(position.epoch)
 
-    def _update(self, dataset: Dataset, groups: list[Ids]) -> bool:
-        """True if any worker has been told to stop."""
-        position, learner, team = self.position, self.learner, self.team
-        began = time.monotonic()
-        own = self.accumulator.run(dataset, groups, (position.epoch, position.index))
-        learner.gradients.add_up(team)
+    def _update(self, dataset: Dataset, operation: Operation) -> set[str]:
         limit = 60 * (self.settings.max_minutes or math.inf)
-        # The one place in an update where the host waits for a GPU.
-        sums = team.totals(
-            {
-                **{f"task {name}": value for name, value in own.statistics.items()},
-                "loss": own.total,
-                "weight": own.weight,
-                "splits": own.splits,
+        done = self.learners.update(
+            dataset,
+            operation,
+            self.selection.plateaus,
+            # Clocks differ between machines, so only the leader's counts.
+            lambda: {
                 "stop": signals.pending(),
-                # These two could differ between machines, so the leader's count for all.
-                "norm": learner.gradient_norm() if team.leads else 0,
-                "late": team.leads and time.monotonic() - self.began >= limit,
-            }
+                "save": self.checkpoints.due(),
+                "late": self.team.leads and time.monotonic() - self.began >= limit,
+            },
         )
-        plateaus = self.validator.record.plateaus if self.validator else 0
-        step = learner.update(sums["loss"], sums["weight"], sums["norm"], plateaus)
-        examples = sum(map(len, groups))
-        position.index, position.step = position.index + 1, learner.step
-        position.examples += examples
-        position.epoch_loss += sums["loss"]
-        position.epoch_weight += sums["weight"]
-        position.out_of_time = bool(sums["late"])
-        update = Update(
-            **vars(step),
-            epoch=position.epoch,
-            step=learner.step,
-            loss=sums["loss"] / sums["weight"],
-            statistics={name: sums[f"task {name}"] / sums["weight"] for name in own.statistics},
-            loss_scale=learner.loss_scale,
-            examples=examples,
-            tokens=sum(int(dataset.costs[ids].sum()) for ids in groups),
-            splits=int(sums["splits"]),
-            seconds=time.monotonic() - began,
-            data_seconds=own.data_seconds,
-        )
+        self.position.advance(done.update, done.total, done.weight)
+        self.position.out_of_time = "late" in done.votes
         for observer in self.observers:
-            observer.updated(update)
-        return bool(sums["stop"])
+            observer.updated(done.update)
+        return done.votes
+
+    def _review(self) -> bool:
+        """Validate the student as it is now. False if that has been done, or is of no use."""
+        position = self.position
+        if position.reviewed == position.step or not self.selection.looks:
+            return False
+        validation = self.selection.review(self.learners.result(), position.epoch, position.step)
+        position.reviewed = position.step
+        if validation:
+            position.validations.append(validation)
+            for observer in self.observers:
+                observer.validated(validation)
+        return True
+
+    def _reason_to_stop(self) -> Stop | None:
+        position = self.position
+        if position.step == self.planner.updates:
+            return "max_updates" if self.planner.cut_short else "epochs"
+        # An epoch that has begun with its teachers goes on to the student's first update.
+        if position.out_of_time and position.epoch_weight:
+            return "max_minutes"
+        if self.selection.out_of_patience:
+            return "patience"
+        if self.learners.student.is_below_floor(self.selection.plateaus):
+            return "stop_learning_rate"
+        return None
 
     def _finish_epoch(self) -> None:
-        position, settings, validator = self.position, self.settings, self.validator
-        self.learner.check_weights()
-        loss = position.epoch_loss / position.epoch_weight
-        epoch = Epoch(position.epoch, position.step, loss, position.epoch_seconds)
-        complete = position.step == self.learner.total_updates
-        due = complete or position.out_of_time or epoch.epoch % settings.validate_every == 0
-        if validator and due:
-            valid, full_valid = validator.validate(self.learner.result, epoch.epoch)
-            left = validator.patience_left
-            epoch = replace(epoch, valid=valid, full_valid=full_valid, patience_left=left)
-        position.close_epoch(epoch)
-        if complete:
-            position.stopped_by = "epochs"
-        elif position.out_of_time:
-            position.stopped_by = "max_minutes"
-        elif epoch.patience_left == 0:
-            position.stopped_by = "patience"
+        position, settings = self.position, self.settings
+        self.learners.student.check_weights()
+        if settings.validate_every_updates:
+            due = position.passes(settings.validate_every_updates)
+        else:
+            due = position.epoch % settings.validate_every == 0
+        if due or self._reason_to_stop():
+            self._review()
+        position.stopped_by = self._reason_to_stop()
+        epoch = position.close_epoch()
         for observer in self.observers:
             observer.finished_epoch(epoch)
-        best = validator is not None and validator.record.best_epoch == epoch.epoch
         snapshot = bool(settings.snapshot_every and epoch.epoch % settings.snapshot_every == 0)
-        if best or snapshot:
-            self._save(epoch.epoch, valid=epoch.valid, best=best, snapshot=snapshot)
+        self._save_if_best_or_snapshot(epoch.epoch, snapshot)
 
     def _finish(self, earlier_epochs: int) -> Outcome:
-        model, kept_epoch = self.learner.result.eval(), len(self.position.epochs)
+        position, model = self.position, self.learners.result()
+        kept = self.selection.choose(model, len(position.epochs), position.step)
         model.zero_grad()
-        model.cpu()
-        if self.validator:
-            model.load_state_dict(self.validator.best_weights)
-            kept_epoch = self.validator.record.best_epoch
-        result = State(model.state_dict(), {"kept_epoch": kept_epoch})
+        model.eval().cpu()
+        result = State(model.state_dict(), asdict(kept))
         state = State.of({"position": self._position_state(), "result": result})
-        self.checkpoints.save(self.phase, state, epoch=len(self.position.epochs))
+        self.checkpoints.save(self.phase, state, epoch=len(position.epochs))
         self.checkpoints.keep(self.phase, state)
-        return Outcome(model, self.position, kept_epoch, earlier_epochs)
+        return Outcome(model, position, kept, earlier_epochs)
+
+    def _save_if_best_or_snapshot(self, epoch: int, snapshot: bool = False) -> None:
+        best = self.selection.is_best(self.position.step)
+        if best or snapshot:
+            self._save(epoch, valid=self.position.valid_now, best=best, snapshot=snapshot)
 
     def _save(self, epoch: int, **label: object) -> None:
-        parts = {"position": self._position_state(), "learner": self.learner.state()}
-        if self.validator:
-            parts["validation"] = self.validator.state()
-        self.checkpoints.save(self.phase, State.of(parts), epoch=epoch, **label)
+        """Every worker calls it, and the leader writes. Between epochs teachers are of no use."""
+        parts = self.learners.state(with_teachers=self.position.index > 0) | self.selection.state()
+        state = State.of({"position": self._position_state(), **parts})
+        self.checkpoints.save(self.phase, state, epoch=epoch, **label)
 
     def _save_last(self) -> None:
-        if self.team.leads and self.position.step:
+        if self.position.step or self.position.index:
             self._save(self.position.epoch)
             self.checkpoints.flush()
-            log.info("%s: saved a checkpoint after update %d", self.phase, self.position.step)
+            if self.team.leads:
+                log.info("%s: saved a checkpoint after update %d", self.phase, self.position.step)
 
     def _position_state(self) -> State:
         self.position.seconds = time.monotonic() - self.began
@@ -243,19 +242,5 @@ class _Loop:
     def restore(self, saved: State) -> None:
         self.position = Position.restored(saved.part("position"))
         self.began -= self.position.seconds
-        self.learner.restore(saved.part("learner"))
-        if self.validator:
-            self.validator.restore(saved.part("validation"))
-
-
-def _warn_of_idle_workers(plan: list[list[Ids]], workers: int, settings: TrainSettings) -> None:
-    usual = sum(map(len, plan)) / len(plan)
-    if usual < 0.9 * workers:
-        log.warning(
-            "An update has %.1f microbatches for %d workers, so some will idle. %s",
-            usual,
-            workers,
-            "Raise train.microbatches."
-            if settings.microbatches
-            else "Lower train.microbatch_tokens, or raise train.batch_size.",
-        )
+        self.learners.restore(saved, with_teachers=self.position.index > 0)
+        self.selection.restore(saved)

@@ -16,9 +16,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def recomputed_blocks(model: nn.Module) -> Iterator[None]:
+def recomputed_blocks(*models: nn.Module) -> Iterator[None]:
     """Activation checkpointing. A block is a member of an `nn.ModuleList`."""
-    blocks = list(_blocks(model))
+    blocks = [block for model in models for block in _blocks(model)]
     # On the instance, because a wrapping module would rename the parameters.
     for block in blocks:
         vars(block)["forward"] = partial(checkpoint, block.forward, use_reentrant=False)

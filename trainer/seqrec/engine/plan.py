@@ -1,4 +1,4 @@
-"""An epoch's plan: which examples form each update and each microbatch."""
+"""Cutting an epoch's examples into batches and microbatches. With no `rng` they stay in order."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -17,6 +17,7 @@ class Stream(IntEnum):
     ORDER = 2
     MICROBATCH = 3
     VALIDATION = 4
+    SHARDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,33 +34,58 @@ class Seeds:
         )
 
 
-def updates_per_epoch(examples: int, batch_size: int) -> int:
+def batches_per_epoch(examples: int, batch_size: int) -> int:
     return -(-examples // batch_size)
 
 
 def plan_epoch(
-    costs: Ids, batch_size: int, microbatch_tokens: int, rng: np.random.Generator
+    costs: Ids, batch_size: int, microbatch_tokens: int, rng: np.random.Generator | None
 ) -> list[list[Ids]]:
-    """Every example once, as updates of microbatches.
+    """Every example once, as batches of microbatches.
 
-    Updates are random draws of nearly equal size: a small last one would get a whole step.
+    Batches are random draws of nearly equal size: a small last one would get a whole step.
     """
-    order = rng.permutation(len(costs))
-    updates = np.array_split(order, updates_per_epoch(len(costs), batch_size))
+    batches = np.array_split(_order(len(costs), rng), batches_per_epoch(len(costs), batch_size))
     return [
         _evened(microbatches(ids, costs, microbatch_tokens), costs, microbatch_tokens)
-        for ids in updates
+        for ids in batches
     ]
 
 
 def plan_evenly(
-    examples: int, batch_size: int, count: int, rng: np.random.Generator
+    examples: int, batch_size: int, count: int, rng: np.random.Generator | None
 ) -> list[list[Ids]]:
-    """The same, with `count` microbatches of nearly equal size in each update."""
-    updates = updates_per_epoch(examples, batch_size)
+    """The same, with `count` microbatches of nearly equal size in each batch."""
+    batches = batches_per_epoch(examples, batch_size)
     # Shuffling a single microbatch would change nothing, and takes long for a whole graph.
-    order = np.arange(examples) if updates == count == 1 else rng.permutation(examples)
-    return [np.array_split(ids, min(count, len(ids))) for ids in np.array_split(order, updates)]
+    order = _order(examples, None if batches == count == 1 else rng)
+    return [np.array_split(ids, min(count, len(ids))) for ids in np.array_split(order, batches)]
+
+
+def plan_by_tokens(
+    costs: Ids, batch_size: int, batch_tokens: int, count: int, rng: np.random.Generator | None
+) -> list[list[Ids]]:
+    """The same, with batches of up to `count` microbatches that each have their share of both caps.
+
+    The whole epoch is sorted by length, so there is next to no padding. It is the microbatches
+    that are shuffled, so that a batch still has several lengths.
+    """
+    count = min(count, batch_size, batch_tokens)
+    ids, tokens, most = _order(len(costs), rng), batch_tokens // count, batch_size // count
+    if rng is not None:
+        ids = ids[np.argsort(-costs[ids], kind="stable")]
+    groups = []
+    while len(ids):
+        longest = np.maximum.accumulate(costs[ids[: min(most, tokens // max(1, costs[ids[0]]))]])
+        size = max(1, np.count_nonzero(longest * np.arange(1, len(longest) + 1) <= tokens))
+        groups.append(ids[:size])
+        ids = ids[size:]
+    batches = np.array_split(_order(len(groups), rng), batches_per_epoch(len(groups), count))
+    return [[groups[number] for number in batch] for batch in batches]
+
+
+def _order(count: int, rng: np.random.Generator | None) -> Ids:
+    return np.arange(count) if rng is None else rng.permutation(count)
 
 
 def _evened(groups: list[Ids], costs: Ids, tokens: int) -> list[Ids]:

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
@@ -39,14 +39,39 @@ class Team:
     size: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     timeout: float = 0.0
+    group: dist.ProcessGroup | None = None
+    """None is all workers. A part of them can only `add_up` and `exchange`."""
 
     @property
     def leads(self) -> bool:
         """The leader makes the decisions, and is the only one that writes."""
         return self.rank == 0
 
+    def grid(self, width: int) -> tuple["Team", "Team"]:
+        """This worker's column and its row, when all stand in rows of this many neighbours."""
+        if width == 1:
+            return self, replace(self, rank=0, size=1)
+        ranks, teams = torch.arange(self.size).view(-1, width), []
+        for lines in (ranks.T, ranks):
+            with self.watching():
+                group, _ = dist.new_subgroups_by_enumeration(
+                    lines.tolist(), timedelta(seconds=self.timeout)
+                )
+            teams.append(replace(self, rank=group.rank(), size=group.size(), group=group))
+        return teams[0], teams[1]
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """For a block in which torch makes collective calls among its other work."""
+        try:
+            yield
+        except RuntimeError as error:
+            if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
+                raise _lost(error, self.timeout) from None
+            raise
+
     def add_up(self, tensor: Tensor) -> None:
-        self._collective(lambda: dist.all_reduce(tensor))
+        self._collective(lambda: dist.all_reduce(tensor, group=self.group))
 
     def totals(self, values: Mapping[str, Tensor | float]) -> dict[str, float]:
         tensor = torch.tensor([float(value) for value in values.values()], dtype=torch.float64)
@@ -58,7 +83,7 @@ class Team:
         lengths = self._lengths(own)
         parts = [own.new_empty(max(1, *lengths), *own.shape[1:]) for _ in lengths]
         parts[self.rank][: len(own)] = own
-        self._collective(lambda: dist.all_gather(parts, parts[self.rank]))
+        self._collective(lambda: dist.all_gather(parts, parts[self.rank], self.group))
         return [part[:length] for part, length in zip(parts, lengths, strict=True)]
 
     def share(self, data: bytes) -> bytes:

@@ -1,21 +1,21 @@
 """Validation during training, the best weights so far, and early stopping."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor, nn
 
-from seqrec.contracts import Dataset, Metrics, Trainable
+from seqrec.contracts import Criteria, Dataset, Goal, Metrics, Trainable, Validation
 from seqrec.engine import signals
 from seqrec.engine.memory import is_out_of_memory
 from seqrec.engine.plan import Ids, Seeds, Stream, deal, microbatches
 from seqrec.engine.state import State
 from seqrec.engine.team import Team
-from seqrec.errors import Stopped
-from seqrec.settings import TrainSettings
+from seqrec.errors import InputError, Stopped
+from seqrec.settings import TrainSettings, words
 
 _ORDER = "_microbatch"
 
@@ -26,7 +26,11 @@ class Record:
     since_best: int = 0
     best: Metrics | None = None
     best_epoch: int = 0
+    best_step: int | None = None
     plateaus: int = 0
+    # Of the metrics in `train.stop_on`, each by itself.
+    since_any_gain: int = 0
+    bests: Metrics = field(default_factory=dict)
 
 
 class Validator:
@@ -35,6 +39,7 @@ class Validator:
     ) -> None:
         self._task, self._dataset, self._settings = task, dataset, settings
         self._seeds, self._team = seeds, team
+        self._criteria = _criteria(task, words(settings.stop_on))
         shuffled = seeds.rng(Stream.VALIDATION).permutation(len(dataset.costs))
         size = settings.validation_sample or len(shuffled)
         self._sample, self._rest = np.sort(shuffled[:size]), np.sort(shuffled[size:])
@@ -44,9 +49,14 @@ class Validator:
     @property
     def patience_left(self) -> int | None:
         patience = self._settings.patience
-        return None if patience is None else patience - self.record.since_best
+        waited = self.record.since_any_gain if self._criteria else self.record.since_best
+        return None if patience is None else patience - waited
 
-    def validate(self, model: nn.Module, epoch: int) -> tuple[Metrics, Metrics | None]:
+    def measure(self, model: nn.Module) -> Metrics:
+        """On the sample. It leaves no record."""
+        return self._summarize(self._score(model, self._sample))
+
+    def validate(self, model: nn.Module, epoch: int, step: int) -> Validation:
         """The metrics on the sample and, when they are due, on all examples.
 
         Only the sample decides, because figures from different examples cannot be compared.
@@ -60,11 +70,16 @@ class Validator:
         record.count += 1
         record.since_best += 1
         if record.best is None or self._task.goal.gain(metrics, over=record.best) > 0:
-            record.best, record.best_epoch, record.since_best = metrics, epoch, 0
+            record.best, record.since_best = metrics, 0
+            record.best_epoch, record.best_step = epoch, step
             self.best_weights = State(model.state_dict()).frozen().tensors
         elif record.since_best % self._settings.plateau_patience == 0:
             record.plateaus += 1
-        return metrics, full
+        record.since_any_gain += 1
+        for goal in self._criteria:
+            if goal.metric not in record.bests or goal.gain(metrics, over=record.bests) > 0:
+                record.bests[goal.metric], record.since_any_gain = metrics[goal.metric], 0
+        return Validation(epoch, step, metrics, full, self.patience_left)
 
     def state(self) -> State:
         return State(self.best_weights, asdict(self.record))
@@ -103,3 +118,15 @@ class Validator:
                 raise
         for half in np.array_split(ids, 2):
             yield from self._rows(model, half, number)
+
+
+def _criteria(task: Trainable, names: list[str]) -> list[Goal]:
+    offered = task.criteria if isinstance(task, Criteria) else ()
+    goals = {goal.metric: goal for goal in (task.goal, *offered)}
+    for name in names:
+        if name not in goals:
+            raise InputError(
+                f"Validation has no metric '{name}' (train.stop_on). "
+                f"Choose among: {', '.join(goals)}."
+            )
+    return [goals[name] for name in names]

@@ -1,5 +1,9 @@
 """Dropout that spends 16 random bits on an element."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -12,6 +16,15 @@ _LEVELS = 2**16
 _SPARE_DRAWS = 16
 
 
+@dataclass(frozen=True)
+class Slice:
+    """Under tensor parallelism an input may be this one of `count` slices along an axis."""
+
+    axis: int
+    number: int
+    count: int
+
+
 class Dropout(nn.Module):
     """On a CPU `torch.nn.Dropout` spends most of its time drawing a float for each element.
 
@@ -22,6 +35,7 @@ class Dropout(nn.Module):
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
+        self.slice: Slice | None = None
 
     @property
     def dropped_levels(self) -> int:
@@ -45,7 +59,7 @@ class Dropout(nn.Module):
         return torch.from_numpy(generator.random_raw(words).view(np.int16))
 
     def forward(self, x: Tensor) -> Tensor:
-        draws = self.draw(x.numel(), x.device)
+        draws = self.draw_for(x.shape, x.device)
         if draws is None:
             return x
         if library.handles(x):
@@ -53,6 +67,18 @@ class Dropout(nn.Module):
         # An in-place comparison of floats is vectorised; one that returns booleans is not.
         kept = draws[: x.numel()].view(x.shape).float().ge_(self.least_draw).to(x.dtype)
         return x * kept.mul_(_LEVELS / (_LEVELS - self.dropped_levels))
+
+    def draw_for(self, shape: Sequence[int], device: torch.device) -> Tensor | None:
+        """A slice gets its part of the whole's draws, and so drops what one process would."""
+        part = self.slice
+        if part is None:
+            return self.draw(math.prod(shape), device)
+        whole = list(shape)
+        whole[part.axis] *= part.count
+        if (draws := self.draw(math.prod(whole), device)) is None:
+            return None
+        own = draws[: math.prod(whole)].view(whole).chunk(part.count, part.axis)[part.number]
+        return torch.cat([own.flatten(), draws[-_SPARE_DRAWS:]])
 
 
 class AttentionDropout(Dropout):

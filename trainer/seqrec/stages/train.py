@@ -14,10 +14,12 @@ from seqrec.contracts import Json, Observer, Trainable, Training
 from seqrec.engine import loop
 from seqrec.engine.checkpoints import Checkpoints
 from seqrec.engine.hardware import native_precision
+from seqrec.engine.position import Position
+from seqrec.engine.schedules import peak_rate, value_after
 from seqrec.engine.team import Team, torchrun_number
 from seqrec.errors import InputError
 from seqrec.recipes.loader import format_recipe
-from seqrec.settings import TrainSettings, nest
+from seqrec.settings import TrainSettings, changes, nest
 from seqrec.stages.champion import parent_of, registered, with_parent
 from seqrec.stages.profiling import traced
 from seqrec.stages.resources import Resources
@@ -40,7 +42,10 @@ _UNTRAINED: Json = {
 _STOPS = {
     "patience": "validation has stopped improving (train.patience)",
     "max_minutes": "time is up (train.max_minutes), so another run may end on other weights",
+    "max_updates": "the last update is made (train.max_updates)",
+    "stop_learning_rate": "the rate has reached its floor (train.stop_learning_rate)",
 }
+_SCHEDULES = ("accumulation_schedule", "dropout_schedule", "attention_dropout_schedule")
 
 
 def job(run: Run) -> Job:
@@ -122,9 +127,10 @@ class _Trainer:
         if not tensorboard_installed():
             log.info("train: the tensorboard extra is not installed, so no events are written")
         settings = _fit_settings(_warmed(recipe.train) if from_champion else recipe.train)
-        fit, refit = self._phase("fit", self.training.fit(recipe), settings), None
+        task = self.training.fit(recipe)
+        fit, refit = self._phase("fit", task, settings), None
         if recipe.train.refit_epochs:
-            settings = _refit_settings(recipe.train, minutes_spent=fit.position.seconds / 60)
+            settings = _refit_settings(recipe.train, fit.position)
             refit = self._phase("refit", self.training.refit(recipe, fit.model), settings)
         this_call = {
             "epoch_seconds": _seconds(fit),
@@ -132,14 +138,14 @@ class _Trainer:
             "resumed_from": self.checkpoints.resumed_from,
             "workers": team.size,
         }
-        write = partial(self._write, fit, refit)
+        write = partial(self._write, fit, refit, task.goal.metric)
         return team.decide(
             lambda: _result(self.run.produce(job(self.run), write).summary, this_call)
         )
 
     def _phase(self, phase: str, task: Trainable, settings: TrainSettings) -> loop.Outcome:
         with ExitStack() as stack:
-            progress = ProgressObserver(phase, task.goal, settings.max_minutes)
+            progress = ProgressObserver(phase, task.goal, settings)
             observers: list[Observer] = [stack.enter_context(closing(progress))]
             if self.team.leads:
                 observers.append(self.metrics)
@@ -155,11 +161,18 @@ class _Trainer:
                 stack.close()
         if stop := _STOPS.get(outcome.position.stopped_by or ""):
             log.info("%s: stopped early: %s", phase, stop)
-        if outcome.kept_epoch != len(outcome.position.epochs):
-            log.info("%s: keeping epoch %d, the best on validation", phase, outcome.kept_epoch)
+        kept = outcome.kept
+        if kept.averaged > 1:
+            log.info("%s: keeping the mean of the last %d weights", phase, kept.averaged)
+        elif settings.validate_every_updates and kept.kept_update != outcome.position.step:
+            log.info("%s: keeping update %d, the best on validation", phase, kept.kept_update)
+        elif kept.kept_epoch != len(outcome.position.epochs):
+            log.info("%s: keeping epoch %d, the best on validation", phase, kept.kept_epoch)
         return outcome
 
-    def _write(self, fit: loop.Outcome, refit: loop.Outcome | None, folder: Path) -> Json:
+    def _write(
+        self, fit: loop.Outcome, refit: loop.Outcome | None, goal: str, folder: Path
+    ) -> Json:
         recipe = self.recipe.spelled()
         self.training.finish(self.recipe, fit.model, refit and refit.model, folder)
         (folder / "recipe.json").write_text(json.dumps(nest(recipe), indent=2))
@@ -170,7 +183,7 @@ class _Trainer:
             "recipe": recipe,
             "start": self.start,
             "parameters": sum(parameter.numel() for parameter in fit.model.parameters()),
-            "fit": _history(fit),
+            "fit": _history(fit) | {"goal": goal},
             "refit": refit and _history(refit),
         }
 
@@ -209,10 +222,14 @@ def _go_on_from(run: Run, training: Training, reference: str) -> Json:
 
 
 def _shortened(settings: TrainSettings, epochs: int, rate_scale: float) -> TrainSettings:
+    floor = settings.stop_learning_rate
     return settings.model_copy(
         update={
             "epochs": epochs,
-            "learning_rate": settings.learning_rate * rate_scale,
+            # Under noam a shorter warm-up would raise the peak.
+            "schedule": "inverse_sqrt" if settings.schedule == "noam" else settings.schedule,
+            "learning_rate": peak_rate(settings) * rate_scale,
+            "stop_learning_rate": floor and floor * rate_scale,
             "warmup_updates": settings.warmup_updates * epochs // settings.epochs,
         }
     )
@@ -232,15 +249,27 @@ def _fit_settings(settings: TrainSettings) -> TrainSettings:
     return settings.model_copy(update={"max_minutes": settings.max_minutes * share})
 
 
-def _refit_settings(settings: TrainSettings, minutes_spent: float) -> TrainSettings:
+def _refit_settings(settings: TrainSettings, fit: Position) -> TrainSettings:
     limit = settings.max_minutes
     return _shortened(settings, settings.refit_epochs, settings.refit_rate_scale).model_copy(
         update={
             # With no validation to choose an epoch, only a falling rate ends on settled weights.
             "schedule": "linear",
-            "max_minutes": limit and max(limit - minutes_spent, limit / 10),
+            "stop_learning_rate": None,
+            "average_last": 1,
+            "max_minutes": limit and max(limit - fit.seconds / 60, limit / 10),
+            # Its few epochs have to see every event, in no order that a model could learn.
+            "shards": 1,
+            "unshuffled_epochs": 0,
+            **{key: _held(getattr(settings, key), fit.step - 1) for key in _SCHEDULES},
         }
     )
+
+
+def _held(schedule: str | None, done: int) -> str | None:
+    """A schedule that stays at the value which this one has reached."""
+    value = value_after(changes(schedule), done, -1)
+    return None if value < 0 else str(value)
 
 
 def _seconds(outcome: loop.Outcome) -> list[float]:
@@ -251,6 +280,7 @@ def _history(outcome: loop.Outcome) -> Json:
     return {
         "epochs": [asdict(epoch) for epoch in outcome.position.epochs],
         "examples": outcome.position.examples,
-        "kept_epoch": outcome.kept_epoch,
+        "validations": [asdict(each) for each in outcome.position.validations],
+        **asdict(outcome.kept),
         "stopped_by": outcome.position.stopped_by,
     }

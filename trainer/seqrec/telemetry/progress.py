@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from seqrec.contracts import Epoch, Goal, Update
+from seqrec.contracts import Epoch, Goal, Update, Validation
 from seqrec.telemetry.console import console, is_quiet
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from seqrec.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +24,9 @@ _MOST_EPOCH_LINES = 120
 
 
 class ProgressObserver:
-    def __init__(self, phase: str, goal: Goal, max_minutes: float | None) -> None:
-        self._phase, self._goal, self._max_minutes = phase, goal, max_minutes
+    def __init__(self, phase: str, goal: Goal, settings: TrainSettings) -> None:
+        self._phase, self._goal, self._max_minutes = phase, goal, settings.max_minutes
+        self._validates_by_updates = settings.validate_every_updates is not None
         self._bar = Progress(
             TextColumn("{task.description}"),
             BarColumn(),
@@ -57,23 +60,26 @@ class ProgressObserver:
     def updated(self, update: Update) -> None:
         self._tokens += update.tokens
         title, status = self._title(update.epoch), self._status(update.loss, update.step)
+        if update.teacher:
+            title += f" (teacher {update.teacher})"
         self._bar.update(
             self._row, description=title, completed=update.step, total=self._updates, status=status
         )
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._line(f"{title}  update {update.step:,}/{self._updates:,}  {status}")
 
+    def validated(self, validation: Validation) -> None:
+        if self._validates_by_updates:
+            place = f"{self._title(validation.epoch)}  update {validation.step:,}/{self._updates:,}"
+            self._line(place + self._figures(validation))
+
     def finished_epoch(self, epoch: Epoch) -> None:
-        line = f"{self._title(epoch.epoch)}  {self._status(epoch.loss, epoch.step)}"
-        metric = self._goal.metric
-        if epoch.valid:
-            line += f"  valid {metric} {epoch.valid[metric]:.4f}"
-        if epoch.full_valid:
-            line += f" (all examples {epoch.full_valid[metric]:.4f})"
+        figures = "" if self._validates_by_updates else self._figures(epoch)
         # Of a thousand short epochs, `updated` shows enough.
         shown = self._epochs <= _MOST_EPOCH_LINES or epoch.epoch == self._epochs
-        if epoch.valid or (self._bar.disable and shown):
-            self._line(line)
+        if figures or (self._bar.disable and shown):
+            status = self._status(epoch.loss, epoch.step)
+            self._line(f"{self._title(epoch.epoch)}  {status}{figures}")
 
     def close(self) -> None:
         if not self._bar.disable:
@@ -81,6 +87,14 @@ class ProgressObserver:
 
     def _title(self, epoch: int) -> str:
         return f"{self._phase} epoch {epoch}/{self._epochs}"
+
+    def _figures(self, found: Epoch | Validation) -> str:
+        metric, text = self._goal.metric, ""
+        if found.valid:
+            text += f"  valid {metric} {found.valid[metric]:.4f}"
+        if found.full_valid:
+            text += f" (all examples {found.full_valid[metric]:.4f})"
+        return text
 
     def _status(self, loss: float, step: int) -> str:
         elapsed = time.monotonic() - self._began

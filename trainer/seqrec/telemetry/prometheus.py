@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
 from prometheus_client.metrics_core import Metric
 
-from seqrec.contracts import Epoch, Update
+from seqrec.contracts import Epoch, Update, Validation
 
 if TYPE_CHECKING:
     from torch import nn
@@ -45,6 +45,7 @@ _GAUGES = {
 }
 _LABELLED_GAUGES = {
     "statistic": ("name", "The task's own statistics of the last update."),
+    "teacher_loss": ("teacher", "The mean loss of each teacher's last update."),
     "validation": ("metric", "The last validation."),
     "peak_memory_bytes": ("kind", "The peak of this node's first worker, on the host or the GPU."),
 }
@@ -100,6 +101,11 @@ class TrainingMetrics:
         self._updates = updates
 
     def updated(self, update: Update) -> None:
+        # A teacher's update shows that training is alive. All else is about the student.
+        self._series("last_update_timestamp_seconds").set_to_current_time()
+        if update.teacher:
+            self._series("teacher_loss", str(update.teacher)).set(update.loss)
+            return
         self._series("examples").inc(update.examples)
         self._series("tokens").inc(update.tokens)
         self._series("updates").inc()
@@ -111,15 +117,17 @@ class TrainingMetrics:
         for name, value in update.statistics.items():
             self._series("statistic", name).set(value)
         self._series("progress_ratio").set(update.step / self._updates)
-        self._series("last_update_timestamp_seconds").set_to_current_time()
         self._series("step_seconds").observe(update.seconds)
         self._series("data_wait_seconds").observe(update.data_seconds)
 
-    def finished_epoch(self, epoch: Epoch) -> None:
-        for name, value in (epoch.valid or {}).items():
+    def validated(self, validation: Validation) -> None:
+        for name, value in validation.valid.items():
             self._series("validation", name).set(value)
-        if epoch.patience_left is not None:
-            self._series("patience_left").set(epoch.patience_left)
+        if validation.patience_left is not None:
+            self._series("patience_left").set(validation.patience_left)
+
+    def finished_epoch(self, epoch: Epoch) -> None:
+        pass
 
     def committed_checkpoint(self, seconds: float) -> None:
         self._series("checkpoint_seconds").observe(seconds)

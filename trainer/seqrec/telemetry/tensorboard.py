@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqrec.contracts import Epoch, Metrics, Update
+from seqrec.contracts import Epoch, Metrics, Update, Validation
 
 if TYPE_CHECKING:
     from torch import nn
@@ -38,14 +38,19 @@ class TensorBoardObserver:
             self._scalars("train", {"parameters": sum(p.numel() for p in model.parameters())}, 0)
 
     def updated(self, update: Update) -> None:
+        if update.teacher:
+            return
         own = {name: getattr(update, name) for name in ("loss", "learning_rate", "gradient_norm")}
         self._scalars("train", own | update.statistics, update.step)
 
+    def validated(self, validation: Validation) -> None:
+        for group, metrics in (("valid", validation.valid), ("full_valid", validation.full_valid)):
+            if metrics:
+                self._scalars(group, metrics, validation.step)
+        self._records.flush()
+
     def finished_epoch(self, epoch: Epoch) -> None:
         self._scalars("train", {"epoch_seconds": epoch.seconds}, epoch.step)
-        for group, metrics in (("valid", epoch.valid), ("full_valid", epoch.full_valid)):
-            if metrics:
-                self._scalars(group, metrics, epoch.step)
         self._records.flush()
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.profiler import ProfilerActivity, profile
 
-from seqrec.contracts import Epoch, Json, Update
+from seqrec.contracts import Epoch, Json, Update, Validation
 
 _UPDATES = 20
 _OPERATORS = 12
@@ -34,6 +34,9 @@ class TraceObserver:
                 self.close()
         elif self.summary is None:
             self._start()
+
+    def validated(self, validation: Validation) -> None:
+        pass
 
     def finished_epoch(self, epoch: Epoch) -> None:
         pass

@@ -1,10 +1,13 @@
 """The loss of a batch."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from seqrec.contracts import Loss
+from seqrec.contracts import Logits, Loss
 from seqrec.nn.cpu import library
 from seqrec.nn.cpu import softmax as fused
 from seqrec.nn.devices import to_device
@@ -25,6 +28,7 @@ def batch_loss(network: Network, batch: Batch, settings: LossSettings) -> Loss:
     weight = float(batch.targets.weights.sum())
     batch = to_device(batch, network.device)
     targets, drawn, states = batch.targets, batch.negatives, network(batch.events)
+    logits = partial(_logits, network, states, batch, settings.kind)
     if drawn and settings.kind == "sampled_softmax" and library.handles(states):
         contest = fused.Contest(
             targets.positions,
@@ -35,17 +39,37 @@ def batch_loss(network: Network, batch: Batch, settings: LossSettings) -> Loss:
             drawn.log_q,
         )
         total, losses = fused.sampled_softmax(network.head, states, network.items, contest)
-        return Loss(total, weight, _statistics(losses, targets.weights))
+        return Loss(total, weight, _statistics(losses, targets.weights), logits)
     queries = lookup(network.head.queries(states), targets.positions)
     if drawn is None:
         losses = _among_all(network, queries, targets.items)
     else:
         losses = _among_drawn(network, queries, targets.items, drawn, settings.kind)
-    return weighted(losses, targets.weights, weight)
+    return weighted(losses, targets.weights, weight, logits)
 
 
-def weighted(losses: Tensor, weights: Tensor, weight: float) -> Loss:
-    return Loss((losses * weights).sum(), weight, _statistics(losses, weights))
+def weighted(losses: Tensor, weights: Tensor, weight: float, logits: Callable[[], Logits]) -> Loss:
+    return Loss((losses * weights).sum(), weight, _statistics(losses, weights), logits)
+
+
+def _logits(network: Network, states: Tensor, batch: Batch, kind: str) -> Logits:
+    """What the kernels never hold. Negatives are the batch's, so every model scores the same."""
+    targets, drawn = batch.targets, batch.negatives
+    queries = lookup(network.head.queries(states), targets.positions)
+    if drawn is None:
+        return Logits(network.head.logits(queries, network.keys()), targets.items, targets.weights)
+    positive, negative, excluded = (
+        each.flatten(0, 1)[: len(queries)]
+        for each in (*_sampled_logits(network, queries, targets.items, drawn), drawn.excluded)
+    )
+    first = torch.zeros_like(targets.items)
+    if kind == "bce":
+        # Each score s is a choice of its own, between s for yes and 0 for no.
+        scores = torch.cat([positive, negative[:, 0]])
+        weights = torch.cat([targets.weights, targets.weights * ~excluded[:, 0]]) / 2
+        return Logits(F.pad(scores[:, None], (0, 1)), torch.cat([first, first + 1]), weights)
+    values = torch.column_stack([positive, negative.masked_fill(excluded, -torch.inf)])
+    return Logits(values, first, targets.weights)
 
 
 def _statistics(losses: Tensor, weights: Tensor) -> dict[str, Tensor]:

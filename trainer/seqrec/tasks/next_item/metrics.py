@@ -12,6 +12,7 @@ GOAL = Goal("ndcg@10")
 CUTOFFS = (10, 50, 200)
 COVERAGE_CUTOFF = 10
 _MEANS = [*(f"{name}@{k}" for k in CUTOFFS for name in ("ndcg", "hr")), "mrr"]
+CRITERIA = tuple(map(Goal, _MEANS))
 # Among the items that are new to the user. Null for an example with no such target.
 _NEW = {"new_ndcg@10": "ndcg@10", "new_hr@10": "hr@10"}
 

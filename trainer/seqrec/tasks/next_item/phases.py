@@ -49,6 +49,7 @@ class _Phase:
     start: Weights | None = None
 
     goal = metrics.GOAL
+    criteria = metrics.CRITERIA
     statistics = (LIKELIHOOD,)
 
     def __post_init__(self) -> None:

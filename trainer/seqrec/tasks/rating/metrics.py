@@ -7,6 +7,7 @@ from seqrec.contracts import Goal, Metrics
 from seqrec.tasks.rating.edges import Floats
 
 GOAL = Goal("rmse", higher_is_better=False)
+CRITERIA = (GOAL, Goal("mae", higher_is_better=False))
 
 
 def rows_of(predicted: Floats, ratings: Floats) -> pl.DataFrame:

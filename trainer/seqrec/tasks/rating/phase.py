@@ -9,7 +9,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from seqrec.contracts import Loss, Metrics
+from seqrec.contracts import Logits, Loss, Metrics
 from seqrec.nn.devices import to_device
 from seqrec.nn.gcmc import expected_rating
 from seqrec.tasks.rating import metrics
@@ -63,6 +63,7 @@ class Phase:
     """A `contracts.Trainable`. Only the ratings that it trains on carry messages."""
 
     goal = metrics.GOAL
+    criteria = metrics.CRITERIA
     statistics = ()
 
     def __init__(
@@ -95,7 +96,8 @@ class Phase:
     def losses(self, model: Network, batch: Rated, step: int) -> Iterator[Loss]:
         batch = to_device(batch, model.device)
         chances = model(batch.batch).log_softmax(0)
-        yield Loss(-chances.gather(0, batch.levels[None]).sum(), len(batch.ratings))
+        total = -chances.gather(0, batch.levels[None]).sum()
+        yield Loss(total, len(batch.ratings), logits=lambda: Logits(chances.T, batch.levels))
 
     def score(self, model: Network, batch: Rated) -> pl.DataFrame:
         logits = model(to_device(batch.batch, model.device))

@@ -1,6 +1,6 @@
 """The loss of a batch of baskets."""
 
-from seqrec.contracts import Loss
+from seqrec.contracts import Logits, Loss
 from seqrec.nn.devices import to_device
 from seqrec.nn.losses import shared_softmax
 from seqrec.tasks.next_item.baskets.network import BasketNetwork
@@ -12,6 +12,7 @@ def basket_loss(network: BasketNetwork, batch: BasketBatch) -> Loss:
     weight = float(batch.targets.weights.sum())
     batch = to_device(batch, network.device)
     logits = network.logits(batch.visits, batch.columns, network.keys(batch.columns.items))
-    targets = batch.targets
-    losses = shared_softmax(logits + batch.log_counts, targets.positions, targets.items)
-    return weighted(losses, targets.weights, weight)
+    targets, logits = batch.targets, logits + batch.log_counts
+    losses = shared_softmax(logits, targets.positions, targets.items)
+    choices = Logits(logits, targets.items, targets.weights, targets.positions)
+    return weighted(losses, targets.weights, weight, lambda: choices)
