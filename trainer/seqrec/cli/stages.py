@@ -140,7 +140,7 @@ def _print_result(result: dict[str, Any], only: str | None) -> None:
             shown = [metric for metric in test if metric.endswith("@10") or "@" not in metric]
             rows = {"model": test, **result["variants"], **result["baselines"]}
             print()
-            print_table(["test", *shown], ([n, *(m[s] for s in shown)] for n, m in rows.items()))
+            print_table(["test", *shown], ([n, *map(m.get, shown)] for n, m in rows.items()))
         print(f"\n{result['verdict']['headline']} {result['verdict']['detail']}")
         print(f"Report: {result['report']}")
     if "version" in result:
