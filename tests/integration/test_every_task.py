@@ -13,6 +13,7 @@ import torch
 from kfp import components, local
 
 import nightly
+import phrases
 import stars
 from helpers import QUICK, save, walks
 from kfp_backend import PIPELINE
@@ -32,7 +33,8 @@ class Case:
     night: Callable
     """From a seed to a night's data, with `users` users."""
     quick: dict
-    users: int
+    users: int | None
+    """None for a task that makes no lists."""
 
 
 CASES = {
@@ -55,6 +57,24 @@ CASES = {
         stars.ratings,
         stars.SETTINGS,
         80,
+    ),
+    "translate": Case(
+        "transformer",
+        phrases.pairs,
+        phrases.SETTINGS
+        | {
+            "model.dropout": 0.1,
+            "train.batch_tokens": 160,
+            "train.microbatches": 2,
+            "train.learning_rate": 0.005,
+            "train.validate_every": 4,
+            "train.average_last": 2,
+            "train.checkpoint_seconds": 0.1,
+        },
+        100,
+        phrases.pairs,
+        phrases.SETTINGS,
+        None,
     ),
 }
 
@@ -126,6 +146,7 @@ def test_the_committed_pipeline_registers_and_trains_again_on_new_data(
     case = CASES[task]
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root="outputs")
     pipeline, store = components.load_component_from_file(PIPELINE), f"s3://{bucket}/store"
+    publish = {"publish": f"s3://{bucket}/lists.csv", "publish_options": "k=3"}
     for night in range(nights):
         s3.put_object(Bucket=bucket, Key="log.csv", Body=case.night(seed=night).write_csv())
         pipeline(
@@ -136,15 +157,15 @@ def test_the_committed_pipeline_registers_and_trains_again_on_new_data(
             settings=write_pairs(case.quick),
             launcher="inline",
             no_promote="yes" if night else "",
-            publish=f"s3://{bucket}/lists.csv",
-            publish_options="k=3",
             keep="5",
+            **(publish if case.users else {}),
         )
     models = cli("models", "list", "--store", store, "--json").json["models"]
     expected = [("1.10", 1, ["champion"]), ("1.10", 2, [])][:nights]
     assert [(each["model"], each["version"], each["aliases"]) for each in models] == expected
-    lists = s3.get_object(Bucket=bucket, Key="lists.csv")["Body"].read()
-    assert lists.count(b"\n") == 1 + 3 * case.users
+    if case.users:
+        lists = s3.get_object(Bucket=bucket, Key="lists.csv")["Body"].read()
+        assert lists.count(b"\n") == 1 + 3 * case.users
     assert len({json.dumps(each["metrics"]) for each in models}) == nights
     outputs = Path("outputs")
     assert all("<h1>" in path.read_text() for path in outputs.rglob("report") if path.is_file())

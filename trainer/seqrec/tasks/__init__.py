@@ -15,7 +15,11 @@ from seqrec.settings import Recipe
 if TYPE_CHECKING:
     from seqrec.tables.reader import Reader
 
-TASKS = {"next_item": "seqrec.tasks.next_item", "rating": "seqrec.tasks.rating"}
+TASKS = {
+    "next_item": "seqrec.tasks.next_item",
+    "rating": "seqrec.tasks.rating",
+    "translate": "seqrec.tasks.translate",
+}
 DEFAULT_TASK = "next_item"
 
 

@@ -1,0 +1,1 @@
+"""What is this sentence in the other language?"""

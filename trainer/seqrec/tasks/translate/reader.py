@@ -1,0 +1,31 @@
+"""The task as the ingest stage sees it. This module is a `tables.reader.Reader`."""
+
+from pathlib import Path
+
+from seqrec.errors import InputError
+from seqrec.tables.no_users import copy_users, drop_users
+from seqrec.tables.reader import FileContext, FileReport, Tally
+from seqrec.tasks.translate.config import Recipe
+from seqrec.tasks.translate.corpus import read_corpus
+from seqrec.tasks.translate.demo import write_demo
+from seqrec.tasks.translate.extra import require_extra
+from seqrec.tasks.translate.names import ENDING
+from seqrec.tasks.translate.parts import write_part
+
+__all__ = ["copy_users", "drop_users", "write_demo"]
+
+OWN_NAMES = ENDING
+READER_KEYS = ("data.source", "data.target", "data.max_bad_share")
+SELECTION_KEYS = ()
+
+
+def read_file(source: Path, recipe: Recipe, context: FileContext, folder: Path) -> FileReport:
+    require_extra()
+    return write_part(source, context.name or source.name, recipe.data, folder)
+
+
+def count(parts: list[Path], recipe: Recipe) -> Tally:
+    corpus = read_corpus(parts, recipe.data)
+    if corpus.pairs.is_empty():
+        raise InputError("The data has no pair with text on both sides. Check the files.")
+    return Tally({"pairs": len(corpus.pairs)}, corpus.dropped)
