@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from attending import Attending
 from regression import Recorder, Regression, fit
 from seqrec.engine import signals
 from seqrec.engine.checkpoints import Checkpoints, Writer
@@ -64,7 +65,8 @@ def assert_same(outcome, calm):
     torch.testing.assert_close(outcome.model.state_dict(), calm.model.state_dict(), rtol=0, atol=0)
     epochs = [[replace(e, seconds=0) for e in each.position.epochs] for each in (outcome, calm)]
     assert epochs[0] == epochs[1]
-    assert outcome.kept_epoch == calm.kept_epoch
+    assert outcome.kept == calm.kept
+    assert outcome.position.validations == calm.position.validations
     assert outcome.position.examples == calm.position.examples
 
 
@@ -82,6 +84,49 @@ def test_a_run_stopped_after_every_update_ends_like_a_calm_one():
     assert resumed_from == calm.position.step
     assert_same(outcome, calm)
     assert_same(attempt(Noisy())[0], calm)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"distill": {"teachers": 2}, "max_updates": 7, "optimizer": "sgd", "average_last": 2},
+        {
+            "optimizer": "adafactor",
+            "schedule": "inverse_sqrt",
+            "batch_tokens": 12,
+            "accumulation_schedule": "2@3",
+            "shards": 2,
+            "average_every": 2,
+            "validate_every_updates": 3,
+            "average_last": 3,
+            "stop_on": "loss",
+        },
+    ],
+)
+def test_teachers_and_schedules_hold_across_a_resume_after_every_update(settings):
+    settings = settings | {"epochs": 4, "batch_size": 6, "learning_rate": 0.03}
+    settings |= {"dropout_schedule": "0.1@2 0.4@5", "attention_dropout_schedule": "0@4"}
+    calm_seen, seen = Recorder(), Recorder()
+    calm = fit(Attending(0.3), [calm_seen], **SETTINGS | settings)
+    for _ in calm_seen.updates:
+        with pytest.raises(Stopped):
+            attempt(Attending(0.3, before_update=lambda *_: send()), seen, **settings)
+    assert_same(attempt(Attending(0.3), seen, **settings)[0], calm)
+    updates = [
+        [replace(u, seconds=0, data_seconds=0) for u in s.updates] for s in (seen, calm_seen)
+    ]
+    assert updates[0] == updates[1] and seen.validations == calm_seen.validations
+
+
+def test_checkpoints_by_updates_and_after_a_best_validation_inside_an_epoch():
+    class Noting(Checkpoints):
+        def save(self, phase, state, **label):
+            saved.append((state.facts["position"]["step"], label.get("best", False)))
+
+    saved = []
+    every = {"checkpoint_every_updates": 5, "validate_every_updates": 3}
+    fit(Regression(errors=[3, 4, 2, 5]), checkpoints=Noting(), **every)
+    assert saved == [(3, True), (5, False), (9, True), (10, False), (12, False)]
 
 
 def test_a_validation_that_is_cut_short_is_done_again():

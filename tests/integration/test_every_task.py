@@ -114,6 +114,22 @@ def test_sigkill_and_then_the_same_command(start, case, new_night, calm, workers
     night.outcome(result).assert_identical(calm(workers))
 
 
+@pytest.mark.lengthy
+def test_two_workers_with_teachers_survive_sigkill_and_end_like_one(start, case, new_night):
+    def taught(workers, killed=False):
+        night, command = new_night(workers)
+        command.append("--set=train.distill.teachers=1")
+        if killed:
+            night.reach(process := start(*command), case.updates / 3)
+            process.kill_all()
+        return night.outcome(start(*command).result())
+
+    resumed, calm = taught(2, killed=True), taught(2)
+    assert resumed.result["train"]["resumed_from"] > 0
+    resumed.assert_identical(calm)
+    torch.testing.assert_close(calm.weights, taught(1).weights, rtol=0, atol=1e-4)
+
+
 # The local runner warns that it has no use for images and resources.
 @pytest.mark.filterwarnings("ignore:Task .* have no effect", "ignore:You may be att")
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_every_query_finds_data_in_a_prometheus_that_watched_a_run(start, night,
         services.prometheus(tmp_path, [gateway.address, f"127.0.0.1:{port}", api]) as query,
     ):
         flags = [f"--metrics-port={port}", f"--pushgateway={gateway.url}"]
-        start(*SEQREC, "run", *night.flags, *flags).result()
+        start(*SEQREC, "run", *night.flags, *flags, "--set=train.distill.teachers=1").result()
         wait_for(lambda: query("seqrec_champion_version"), "the last push", 20)
         server = start(
             *SEQREC, "serve", "hstu", "--store", night.store, "--port", api.split(":")[1]

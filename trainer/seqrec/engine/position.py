@@ -54,7 +54,8 @@ class Position:
         loss = self.epoch_loss / self.epoch_weight
         epoch = Epoch(self.epoch, self.step, loss, self.epoch_seconds)
         if self.validations and (last := self.validations[-1]).epoch == epoch.epoch:
-            epoch = replace(epoch, **asdict(last) | {"step": self.step})
+            left = last.patience_left
+            epoch = replace(epoch, valid=last.valid, full_valid=last.full_valid, patience_left=left)
         self.epochs.append(epoch)
         self.index, self.epoch_loss, self.epoch_weight, self.epoch_seconds = 0, 0.0, 0.0, 0.0
         return epoch

@@ -17,7 +17,7 @@ from seqrec.nn.dropout import Dropout, Slice
 
 def split_layers(model: nn.Module, splits: Mapping[str, Split], team: Team) -> dict[str, int]:
     """In place. Returns the axis along which each parameter is now a slice."""
-    mesh, axes = _Mesh(team), {}
+    mesh, axes = _Mesh(team), dict[str, int]()
     for name, how in splits.items():
         layer = model.get_submodule(name)
         if isinstance(how, int):

@@ -127,8 +127,7 @@ class _Trainer:
         if not tensorboard_installed():
             log.info("train: the tensorboard extra is not installed, so no events are written")
         settings = _fit_settings(_warmed(recipe.train) if from_champion else recipe.train)
-        task = self.training.fit(recipe)
-        fit, refit = self._phase("fit", task, settings), None
+        fit, refit = self._phase("fit", self.training.fit(recipe), settings), None
         if recipe.train.refit_epochs:
             settings = _refit_settings(recipe.train, fit.position)
             refit = self._phase("refit", self.training.refit(recipe, fit.model), settings)
@@ -138,7 +137,7 @@ class _Trainer:
             "resumed_from": self.checkpoints.resumed_from,
             "workers": team.size,
         }
-        write = partial(self._write, fit, refit, task.goal.metric)
+        write = partial(self._write, fit, refit)
         return team.decide(
             lambda: _result(self.run.produce(job(self.run), write).summary, this_call)
         )
@@ -170,9 +169,7 @@ class _Trainer:
             log.info("%s: keeping epoch %d, the best on validation", phase, kept.kept_epoch)
         return outcome
 
-    def _write(
-        self, fit: loop.Outcome, refit: loop.Outcome | None, goal: str, folder: Path
-    ) -> Json:
+    def _write(self, fit: loop.Outcome, refit: loop.Outcome | None, folder: Path) -> Json:
         recipe = self.recipe.spelled()
         self.training.finish(self.recipe, fit.model, refit and refit.model, folder)
         (folder / "recipe.json").write_text(json.dumps(nest(recipe), indent=2))
@@ -183,7 +180,7 @@ class _Trainer:
             "recipe": recipe,
             "start": self.start,
             "parameters": sum(parameter.numel() for parameter in fit.model.parameters()),
-            "fit": _history(fit) | {"goal": goal},
+            "fit": _history(fit),
             "refit": refit and _history(refit),
         }
 
