@@ -61,6 +61,7 @@ bench: setup
 	$(BIN)/python benchmarks/nights.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/retention.py
+	$(BIN)/python benchmarks/distillation.py
 
 image:
 	$(if $(BUILDER),,$(error Building needs docker, podman or buildah))
