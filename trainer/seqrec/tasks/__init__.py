@@ -19,6 +19,7 @@ TASKS = {
     "next_item": "seqrec.tasks.next_item",
     "rating": "seqrec.tasks.rating",
     "rerank": "seqrec.tasks.rerank",
+    "translate": "seqrec.tasks.translate",
 }
 DEFAULT_TASK = "next_item"
 
