@@ -89,5 +89,5 @@ class Night:
             result = result | self.here("evaluate")
         run = open_run(Request(store=self.store, run_id=self.id), may_start=False)
         folder = run.artifact("train").folder
-        files = [folder / f"{name}.safetensors" for name in ("scored", "served")]
+        files = [*folder.glob("scored.safetensors"), folder / "served.safetensors"]
         return Made(result, {file.name: load_file(file) for file in files})

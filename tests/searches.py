@@ -85,6 +85,10 @@ def json_lines(objects):
     return "".join(f"{json.dumps(each)}\n" for each in objects)
 
 
+def text(seed=0):
+    return json_lines(lists(seed=seed))
+
+
 def write_lists(objects, path):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(json_lines(objects))

@@ -4,7 +4,7 @@ import json
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from kfp import components, local
 
 import nightly
 import phrases
+import searches
 import stars
-from helpers import QUICK, save, walks
+from helpers import QUICK, walks
 from kfp_backend import PIPELINE
 from processes import SEQREC, Process
 from seqrec.launch.placement import write_pairs
@@ -58,6 +59,22 @@ CASES = {
         stars.SETTINGS,
         80,
     ),
+    "rerank": Case(
+        "fit5",
+        searches.text,
+        searches.SETTINGS
+        | {
+            "model.frozen_blocks": 1,
+            "train.learning_rate": 0.003,
+            "train.batch_size": 2,
+            "train.epochs": 3,
+            "train.checkpoint_seconds": 0.1,
+        },
+        45,
+        searches.text,
+        searches.SETTINGS,
+        None,
+    ),
     "translate": Case(
         "transformer",
         phrases.pairs,
@@ -80,14 +97,25 @@ CASES = {
 
 
 @pytest.fixture(scope="module", params=TASKS)
-def case(request):
-    return CASES[request.param]
+def case(request, tmp_path_factory):
+    return case_of(request.param, tmp_path_factory.mktemp("base"))
+
+
+def case_of(task, folder):
+    case = CASES[task]
+    base = {"model.base": searches.tiny_t5(folder)} if task == "rerank" else {}
+    return replace(case, settings=case.settings | base, quick=case.quick | base)
+
+
+def as_text(data):
+    return data if isinstance(data, str) else data.write_csv()
 
 
 @pytest.fixture(scope="module")
 def new_night(case, tmp_path_factory):
     """Gives a night in a store of its own, and the command that runs it."""
-    data = save(case.data(), tmp_path_factory.mktemp("data") / "data.csv")
+    data = tmp_path_factory.mktemp("data") / "data.csv"
+    data.write_text(as_text(case.data()))
 
     def call(workers):
         night = nightly.Night(tmp_path_factory.mktemp("store"), data)
@@ -159,12 +187,12 @@ def test_two_workers_with_teachers_survive_sigkill_and_end_like_one(start, case,
 def test_the_committed_pipeline_registers_and_trains_again_on_new_data(
     cli, s3, bucket, task, nights
 ):
-    case = CASES[task]
+    case = case_of(task, Path("base").absolute())
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root="outputs")
     pipeline, store = components.load_component_from_file(PIPELINE), f"s3://{bucket}/store"
     publish = {"publish": f"s3://{bucket}/lists.csv", "publish_options": "k=3"}
     for night in range(nights):
-        s3.put_object(Bucket=bucket, Key="log.csv", Body=case.night(seed=night).write_csv())
+        s3.put_object(Bucket=bucket, Key="log.csv", Body=as_text(case.night(seed=night)))
         pipeline(
             recipe=case.recipe,
             data=f"s3://{bucket}/log.csv",

@@ -178,7 +178,7 @@ def test_frozen_blocks_get_no_gradient_and_no_dropout(base):
 
 
 def test_the_losses_are_their_formulas():
-    s, grades = [0.5, -1.0, 2.0], [2.0, 1.0, 0.0]
+    s, grades = [0.5, -1.0, 2.0], np.array([2, 1, 0])
 
     def softplus(x):
         return math.log1p(math.exp(x))
@@ -189,5 +189,6 @@ def test_the_losses_are_their_formulas():
         "listwise": (2 * (total - s[0]) + total - s[1]) / 3,
         "pairwise": sum(softplus(s[j] - s[i]) for i, j in ((0, 1), (0, 2), (1, 2))) / 3,
     }
-    for name, loss in losses.LOSSES.items():
-        assert loss(torch.tensor(s), torch.tensor(grades)).item() == pytest.approx(expected[name])
+    for kind, value in expected.items():
+        assert losses.loss_of(kind, torch.tensor(s), grades).total.item() == pytest.approx(value)
+    assert losses.loss_of("pairwise", torch.tensor(s), np.ones(3, int)).total == 0

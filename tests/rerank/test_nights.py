@@ -50,11 +50,12 @@ def test_keeping_the_frozen_blocks_outputs_changes_no_bit(train):
         {"train.precision": "bfloat16", "loss.kind": "pointwise", "model.evidence": "token"},
         {"train.precision": "float16", "loss.kind": "pairwise", "model.evidence": "embedding"},
         {"train.optimizer": "adafactor", "train.activation_checkpointing": True},
+        {"train.distill.teachers": 1, "train.distill.alpha": 0.5, "model.frozen_blocks": 1},
     ],
     ids=str,
 )
 def test_it_learns_under(train, settings):
-    result = train(write_lists(lists(), "a.jsonl"), **settings | {"train.epochs": 3})
+    result = train(write_lists(lists(40), "a.jsonl"), **settings)
     assert result["metrics"]["valid"]["ndcg@10"] > 0.9
 
 

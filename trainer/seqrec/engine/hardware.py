@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from seqrec.errors import InputError
+from seqrec.nn.devices import has_bfloat16
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -94,12 +95,9 @@ def threads(count: int) -> Iterator[None]:
 
 
 def native_precision(device: torch.device) -> str:
-    """bfloat16 only where it has its own instructions: emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    capabilities = torch.cpu.get_capabilities()
-    native = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
-    return "bfloat16" if native else "float32"
+    if has_bfloat16(device):
+        return "bfloat16"
+    return "float16" if device.type == "cuda" else "float32"
 
 
 @contextmanager

@@ -4,6 +4,7 @@ Only attention is padded. A chunk has T tokens of width D in B sequences, the lo
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +15,7 @@ from torch.nn import functional as F
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.jagged import Jagged
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "gelu": F.gelu,
     "gelu_new": partial(F.gelu, approximate="tanh"),

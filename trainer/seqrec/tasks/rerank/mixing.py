@@ -49,7 +49,7 @@ def _likeliest(lists: Sequence[tuple[Floats, Floats]]) -> list[float]:
             slope = slope - wanted @ centred
             curvature = curvature + centred.T @ (chances[:, None] * centred)
         step = np.linalg.solve(curvature, slope)
-        distance = np.sqrt(max(step @ slope, 0) / len(lists))
+        distance = np.sqrt(abs(step @ slope) / len(lists))
         weights -= step / (1 + distance)
         if distance < 1e-6:
             break

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-import torch
 from torch import Tensor
 
 from seqrec.contracts import Loss, Metrics
@@ -13,7 +12,7 @@ from seqrec.tasks.rerank import metrics
 from seqrec.tasks.rerank.base import Base
 from seqrec.tasks.rerank.config import Recipe
 from seqrec.tasks.rerank.lists import Ints, with_tail
-from seqrec.tasks.rerank.losses import LOSSES
+from seqrec.tasks.rerank.losses import loss_of
 from seqrec.tasks.rerank.network import Chunk, Network
 from seqrec.tasks.rerank.prompts import Prompter, Prompts
 from seqrec.tasks.rerank.queries import Queries
@@ -86,8 +85,7 @@ class Phase:
     def losses(self, model: Network, batch: list[Example], step: int) -> Iterator[Loss]:
         for example in batch:
             scores = self._scores(model, example, trains=True)
-            grades = torch.from_numpy(example.grades).to(scores)
-            yield Loss(LOSSES[self._recipe.loss.kind](scores, grades), 1.0)
+            yield loss_of(self._recipe.loss.kind, scores, example.grades)
 
     def score(self, model: Network, batch: list[Example]) -> pl.DataFrame:
         rows = []

@@ -19,7 +19,7 @@ from seqrec.tasks.rerank.saved import Scorer
 
 _CHUNK_QUERIES = 64
 _RANKED = pl.Struct({"did": pl.String, "rank": pl.Int64, "score": pl.Float64})
-_OUTPUTS = pl.Schema({"qid": pl.String, "candidates": pl.List(_RANKED), "repeats": pl.Int64})
+_OUTPUTS = pl.Schema({"qid": pl.String(), "candidates": pl.List(_RANKED), "repeats": pl.Int64()})
 _FORM = "Each needs a qid, a query and candidates, and each of those a did, a doc and a score."
 
 
