@@ -26,6 +26,7 @@ LAYOUTS = {
         name: ("\ufeff" + text.replace("\n", "\r\n\r\n")).encode("utf-16-le")
         for name, text in TREC.items()
     },
+    "empty columns": {name: text.replace("\n", "\t\t\n") for name, text in TREC.items()},
     "packed": {f"{name}.gz": gzip.compress(text.encode()) for name, text in TREC.items()},
     "beir": RUN
     | {

@@ -1,5 +1,6 @@
 """Finding a pretrained model's files: on the Hugging Face hub, in a folder or under `s3://`."""
 
+import logging
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatch
@@ -8,6 +9,8 @@ from pathlib import Path
 from seqrec.errors import InputError
 from seqrec.store.locations import in_s3, local_path, open_bucket
 from seqrec.tasks.rerank.base import missing_extra
+
+log = logging.getLogger(__name__)
 
 _DESCRIPTIONS = (
     "config.json",
@@ -58,8 +61,11 @@ def _downloaded(name: str) -> Path:
     """From the hub's own cache, if the hub cannot be reached."""
     try:
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
     except ImportError as error:
         raise missing_extra(error) from error
+    log.info("preprocess: fetching %s from the Hugging Face hub, unless it is cached", name)
+    disable_progress_bars()
     for kind in _WEIGHTS:
         try:
             folder = Path(snapshot_download(name, allow_patterns=[*_DESCRIPTIONS, kind]))

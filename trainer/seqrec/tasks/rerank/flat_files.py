@@ -111,7 +111,8 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _plain_table(path: Path, kind: Kind, scratch: Path) -> Table:
-    sample = [len(_cells(line, kind.separator)) for _, line in islice(_lines(path), 200)]
+    # Less the empty columns that a spreadsheet leaves at the end.
+    sample = [len(_cells(line.rstrip(), kind.separator)) for _, line in islice(_lines(path), 200)]
     width = max(sorted(set(sample)), key=sample.count)
     if kind.separator and width > max(kind.plain):
         width = min(kind.plain)
