@@ -37,6 +37,9 @@ _FIXES = {
     "unreadable rating": "Mend the file, set data.columns.rating=none if these are no ratings",
     "unreadable time": "Mend the file or data.columns.time",
 }
+_RATING_FIXES = _FIXES | {
+    "unreadable rating": "A rating has to be a number. Mend the file or data.columns.rating"
+}
 _TIME, _RATING = "\0time", "\0rating"
 # What a spreadsheet does to an id that it takes for a number. None of it can safely be undone.
 _DAMAGED_IDS = {
@@ -55,6 +58,8 @@ class ReaderSettings:
     time_numbers: str | None = None
     timezone: str | None = None
     partition: Partition = field(default_factory=dict)
+    of_ratings: bool = False
+    """Then a file needs its ratings, and may well have no times."""
 
 
 def write_part(source: Path, settings: ReaderSettings, folder: Path) -> FileReport:
@@ -66,7 +71,11 @@ def write_part(source: Path, settings: ReaderSettings, folder: Path) -> FileRepo
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         own = read_table(source, is_header, settings.layout, Path(scratch), settings.sheet)
         table = with_partition(own, settings.partition)
-        chosen = choose_columns(table, settings.columns)
+        chosen = choose_columns(table, settings.columns, in_order=not settings.of_ratings)
+        if settings.of_ratings and "rating" not in chosen:
+            raise InputError(
+                f"No rating column was found in {source}. Name it with data.columns.rating."
+            )
         times = _times(table, chosen, settings)
         everything = Path(scratch, "all.parquet")
         _interpret(table, chosen, times.seconds).sink_parquet(everything, compression="lz4")
@@ -74,7 +83,7 @@ def write_part(source: Path, settings: ReaderSettings, folder: Path) -> FileRepo
         dropped = rows.select("line", "reason", "sheet").drop_nulls("reason").collect()
         read = rows.select(pl.len()).collect().item()
         _check_whole(own, chosen, dropped)
-        _check_share(source, dropped, read, settings.max_bad_share)
+        _check_share(source, dropped, read, settings)
         kept = rows.filter(pl.col("reason").is_null()).drop("reason", "sheet")
         kept.sink_parquet(folder / EVENTS, compression_level=1)
         warnings = [*table.warnings, *_suspect_ids(kept, chosen)]
@@ -172,13 +181,14 @@ def _check_whole(table: Table, chosen: dict[str, str], dropped: pl.DataFrame) ->
             )
 
 
-def _check_share(source: Path, dropped: pl.DataFrame, read: int, limit: float) -> None:
+def _check_share(source: Path, dropped: pl.DataFrame, read: int, settings: ReaderSettings) -> None:
+    fixes, limit = _RATING_FIXES if settings.of_ratings else _FIXES, settings.max_bad_share
     bad = dropped.filter(~pl.col("reason").is_in(_HARMLESS))
     if len(bad) > limit * read:
         line, reason, sheet = bad.row(0)
         place = f"line {line}" if sheet is None else f"row {line} of the sheet '{sheet}'"
         raise InputError(
             f"{len(bad):,} of the {read:,} rows of {source} cannot be read, the first on {place} "
-            f"({reason}). {_FIXES.get(reason, 'Mend the file or data.columns')}, or raise "
+            f"({reason}). {fixes.get(reason, 'Mend the file or data.columns')}, or raise "
             f"data.max_bad_share (now {limit:g})."
         )

@@ -31,7 +31,7 @@ def has_ids(names: list[str], given: Given) -> bool:
     return all(find_column(names, role, given.get(role)) for role in IDS)
 
 
-def choose_columns(table: Table, given: Given) -> dict[str, str]:
+def choose_columns(table: Table, given: Given, in_order: bool = True) -> dict[str, str]:
     names = table.columns
     chosen: dict[str, str] = {}
     for role in (*ROLES, "time_of_day"):
@@ -53,7 +53,7 @@ def choose_columns(table: Table, given: Given) -> dict[str, str]:
     missing = [role for role in IDS if role not in chosen]
     # One of the other columns may well be the time, and file order would then be silently wrong.
     others = set(names) - {chosen.get(role) for role in ROLES}
-    if "time" not in chosen and given.get("time") != _ABSENT and others:
+    if in_order and "time" not in chosen and given.get("time") != _ABSENT and others:
         missing.append("time")
     if missing:
         flags = " ".join(f"--set data.columns.{role}=NAME" for role in missing)

@@ -36,10 +36,10 @@ class Selection:
     times: TimeSettings = TimeSettings()  # noqa: RUF009
 
 
-def select_events(parts: list[Path], selection: Selection) -> pl.LazyFrame:
-    """User, item and time, in the order of the files and their lines."""
+def select_events(parts: list[Path], selection: Selection, *more: str) -> pl.LazyFrame:
+    """User, item, time and any more columns, in the order of the files and their lines."""
     rows = _Log(parts, selection).rows
-    return rows.filter(pl.col(_REASON).is_null()).select("user", "item", "time")
+    return rows.filter(pl.col(_REASON).is_null()).select("user", "item", "time", *more)
 
 
 def tally(parts: list[Path], selection: Selection) -> Tally:

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import polars as pl
 
-from seqrec.errors import InputError
 from seqrec.tables import logs
 from seqrec.tables.events import drop_users, write_part
 from seqrec.tables.logs import READER_KEYS
 from seqrec.tables.reader import FileContext, FileReport, Tally
-from seqrec.tables.selection import _Log, tally
+from seqrec.tables.selection import select_events, tally
 from seqrec.tables.table import scan_parquet
 from seqrec.tasks.rating.config import DataSettings, Recipe
 from seqrec.tasks.rating.demo import write_demo
@@ -25,25 +24,7 @@ SELECTION_KEYS = (*logs.SELECTION_KEYS, "data.rating_step")
 
 def read_file(source: Path, recipe: Recipe, context: FileContext, folder: Path) -> FileReport:
     settings = logs.reader_settings(recipe.data, context)
-    try:
-        report = write_part(source, settings, folder)
-    except InputError as error:
-        if not str(error).startswith("No time column"):
-            error.args = (
-                str(error).replace(
-                    "Mend the file, set data.columns.rating=none if these are no ratings",
-                    "A rating has to be a number. Mend the file or data.columns.rating",
-                ),
-            )
-            raise
-        report = write_part(
-            source, replace(settings, columns={**settings.columns, "time": "none"}), folder
-        )
-    if "rating" not in report.columns:
-        raise InputError(
-            f"No rating column was found in {source}. Name it with data.columns.rating."
-        )
-    return report
+    return write_part(source, replace(settings, of_ratings=True), folder)
 
 
 def count(parts: list[Path], recipe: Recipe) -> Tally:
@@ -71,11 +52,7 @@ def copy_users(source: Path, without: list[str], folder: Path) -> None:
 
 
 def _selected(parts: list[Path], data: DataSettings) -> pl.DataFrame:
-    rows = (
-        _Log(parts, logs.selection_of(data))
-        .rows.filter(pl.col("reason").is_null())
-        .select(*PAIR, "time", "rating")
-    )
+    rows = select_events(parts, logs.selection_of(data), "rating")
     if step := data.rating_step:
         steps = (pl.col("rating") / step).round(mode="half_away_from_zero")
         rows = rows.with_columns((steps * step).round_sig_figs(12))
