@@ -17,7 +17,15 @@ from harness import ROOT, Measured, measure, ml1m, run_seqrec, verdict
 LEAST_SPEED_UP, MOST_MEMORY_SHARE = 20, 1 / 3
 PUBLISHED_HR, PUBLISHED_NDCG = 0.3227, 0.1879
 GOAL, LEAST_SPEED_UP_TO_GOAL = 0.18, 50
-QUICK_RECIPE = ("hstu", "train.epochs=4", "train.refit_epochs=0")
+# So short a run has no time to overfit. These were chosen on validation.
+QUICK_RECIPE = (
+    "hstu",
+    "train.epochs=3",
+    "train.validate_every=3",
+    "train.refit_epochs=0",
+    "train.learning_rate=0.008",
+    "model.dropout=0",
+)
 
 
 def peer_python() -> Path:
