@@ -8,9 +8,13 @@ import sys
 import time
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock
 
-from onmt.bin import train
-from onmt.trainer import Trainer
+# Only transforms that are not used here need these, but importing the trainer imports them all.
+sys.modules |= {name: Mock() for name in ("fasttext", "rapidfuzz", "spacy")}
+
+from onmt.bin import train  # noqa: E402
+from onmt.trainer import Trainer  # noqa: E402
 
 WARM_UP_UPDATES = 2
 

@@ -17,6 +17,7 @@ MAIN = "transformer-multi30k"
 LEAST_BLEU = {MAIN: 36, "lstm": 20, "decoder-only": 20}
 MOST_MINUTES, WORKERS = 120, 2
 LEAST_SPEED_UP, LEAST_TOKENS_ON_A_CORE = 2, 7500
+THREADS = (1, 2)
 PEER, PEER_UPDATES = "OpenNMT-py==3.5.1", 20
 
 
@@ -25,7 +26,7 @@ def peer_python() -> Path:
     python = folder / "bin" / "python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    install = [python, "-m", "pip", "install", "--quiet", "--no-compile", "--no-warn-conflicts"]
+    install = [python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
     subprocess.run([*install, "-r", ROOT / "benchmarks" / "opennmt.txt"], check=True)
     subprocess.run([*install, "--no-deps", PEER], check=True)
     return python
@@ -57,7 +58,7 @@ def speed(settings: list[str]) -> None:
     python, script = peer_python(), ROOT / "benchmarks" / "opennmt_updates.py"
     settings = ["train.epochs=2", "train.validation=false", *settings]
     rows: dict[tuple[str, int], tuple[float, int]] = {}
-    for threads in (1, 2):
+    for threads in THREADS:
         with tempfile.TemporaryDirectory() as scratch:
             folder, cores = Path(scratch), {"OMP_NUM_THREADS": str(threads)}
             for name, precision in (("seqrec", "auto"), ("seqrec in float32", "float32")):
@@ -72,7 +73,7 @@ def speed(settings: list[str]) -> None:
     print("| | Threads | Target tokens a second | Parameters |\n|---|---|---|---|")
     for (name, threads), (tokens_a_second, parameters) in rows.items():
         print(f"| {name} | {threads} | {tokens_a_second:,.0f} | {parameters:,} |")
-    speed_up = min(rows["seqrec", n][0] / rows["OpenNMT-py", n][0] for n in (1, 2))
+    speed_up = min(rows["seqrec", n][0] / rows["OpenNMT-py", n][0] for n in THREADS)
     print(f"\nAt least {speed_up:.1f} times as fast: {verdict(speed_up >= LEAST_SPEED_UP)}")
     one_core = rows["seqrec", 1][0]
     print(f"{one_core:,.0f} on one core: {verdict(one_core >= LEAST_TOKENS_ON_A_CORE)}\n")

@@ -115,8 +115,8 @@ def test_no_part_of_a_long_line_is_lost(translator, line):
 
 
 def test_a_translation_that_meets_its_limit_is_flagged(translator):
-    line = pl.Series(["one two three four"])
-    assert translator.translate(line).row(0) == ("eins zwei drei vier", 1, False)
+    line = pairs()["source"][:1]
+    assert translator.translate(line)["cut_off"].to_list() == [False]
     # With nothing to score END by, it is never the best piece.
     translator.network.output = torch.nn.Parameter(translator.network.embeddings.clone())
     translator.network.output.data[END] = 0

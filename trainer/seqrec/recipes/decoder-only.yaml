@@ -28,7 +28,7 @@ decode:
 train:
   seed: 0
   epochs: auto
-  batch_tokens: 6144  # of source and target together
+  batch_tokens: 4096  # of source and target together
   learning_rate: auto
   schedule: linear
   clip_norm: 1

@@ -58,7 +58,7 @@ class Translator:
         That is their summed negative log-probability. A pair beyond `max_length` has no tokens.
         """
         network, encoded = self.network, Pairs(pairs, self.vocabulary, joined=False)
-        sums, fitting = np.zeros((3, len(pairs))), np.flatnonzero(encoded.costs <= max_length + 1)
+        sums, fitting = np.zeros((len(pairs), 3)), np.flatnonzero(encoded.costs <= max_length + 1)
         for places in _similar(encoded.costs[fitting], 1):
             ids = fitting[places]
             batch = to_device(encoded.collate(ids), network.device)
@@ -69,9 +69,9 @@ class Translator:
             for states, targets, owners in zip(*columns, strict=True):
                 chances = (states @ network.keys.T).log_softmax(1)
                 own = chances.gather(1, targets[:, None])[:, 0]
-                values = torch.stack([torch.ones_like(own), own == chances.amax(1), -own])
-                np.add.at(sums, (slice(None), ids[owners.cpu().numpy()]), values.cpu().numpy())
-        return pl.DataFrame(dict(zip(("tokens", "right", "surprise"), sums, strict=True)))
+                values = torch.stack([torch.ones_like(own), own == chances.amax(1), -own], 1)
+                np.add.at(sums, ids[owners.cpu().numpy()], values.cpu().numpy())
+        return pl.DataFrame(dict(zip(("tokens", "right", "surprise"), sums.T, strict=True)))
 
     def _search(self, sources: Encoded, limits: Ints) -> list[list[int]]:
         device, decode = self.network.device, self.decode
