@@ -7,6 +7,10 @@ from contextlib import ExitStack
 import pytest
 import torch
 
+import phrases
+from helpers import save
+from nightly import Night
+from processes import SEQREC
 from seqrec.engine.state import State
 from splitting import meet, train
 
@@ -69,3 +73,26 @@ def test_a_checkpoint_moves_between_a_split_model_and_one_process(together):
     assert_close(train(TEACHERS, saved[0]), (figures[3:], saved[1:]))
     assert_close(together(split, saved[0]), (figures[3:], saved[1:]), 0)
     assert_close(together(split, train(TEACHERS)[1][0]), (figures[3:], saved[1:]))
+
+
+@pytest.mark.lengthy
+def test_a_split_transformer_outlives_a_worker_and_goes_on_in_one_process(cli, start, tmp_path):
+    data = save(phrases.pairs(), tmp_path / "pairs.csv")
+    settings = phrases.SETTINGS | {"model.dropout": 0.1, "train.distill.teachers": 1}
+    settings |= {"train.optimizer": "sgd", "train.learning_rate": 0.02, "train.epochs": 10}
+    calm, hurt = (Night(tmp_path / name, data) for name in ("calm", "hurt"))
+    command = ["run", "transformer", "--data", data, "--set=train.checkpoint_seconds=0.1"]
+    command += [f"--set={key}={value}" for key, value in settings.items()]
+    process = start(*SEQREC, *command, *hurt.where, "--workers=2", "--set=train.tensor_parallel=2")
+    hurt.reach(process, 3)
+    process.worker(1).kill()
+    process.until_said("resuming from update")
+    hurt.reach(process, hurt.update() + 3)
+    process.popen.terminate()
+    assert process.wait(30) == 1 and "Traceback" not in process.err, process.err
+    assert f"saved a checkpoint after update {hurt.update()}\n" in process.err
+    stopped_at = hurt.update()
+    resumed = hurt.outcome(cli(*command, *hurt.where, "--set=train.tensor_parallel=1").json)
+    assert resumed.result["train"]["resumed_from"] == stopped_at
+    whole = calm.outcome(cli(*command, *calm.where).json)
+    torch.testing.assert_close(resumed.weights, whole.weights, rtol=0, atol=1e-4)
