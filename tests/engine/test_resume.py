@@ -145,6 +145,8 @@ def test_a_validation_that_is_cut_short_is_done_again():
 
 
 def test_ctrl_c_saves_and_is_still_a_keyboard_interrupt():
+    # A shell starts its background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         attempt(Noisy(lambda step: step == 6 and send(signal.SIGINT)), microbatch_tokens=999)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

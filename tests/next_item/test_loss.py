@@ -111,7 +111,9 @@ def test_the_input_is_the_scaled_item_plus_its_place_from_the_oldest_kept_event(
 @pytest.mark.parametrize("encoder", ["hstu", "sasrec"])
 @pytest.mark.parametrize("kind", ["sampled_softmax", "full_softmax", "bce"])
 def test_bfloat16_stays_close_to_float32(encoder, kind):
-    recipe, network, batch, _ = setup({"model.encoder": encoder, "loss.kind": kind})
+    # The CPU kernels keep a narrow HSTU wholly in float32.
+    values = {"model.encoder": encoder, "loss.kind": kind, "model.width": 128}
+    recipe, network, batch, _ = setup(values)
     parameters, results = list(network.float().parameters()), []
     for reduced in (False, True):
         with torch.autocast("cpu", torch.bfloat16, enabled=reduced):

@@ -71,7 +71,7 @@ def test_a_model_to_go_on_from_keeps_its_size_unless_the_recipe_differs(train, c
 @pytest.mark.parametrize(
     "recipe, settings",
     [
-        ("lstm", {"loss.truncate": 3, "train.distill.teachers": 1}),
+        ("lstm", {"loss.truncate": 3, "train.distill.teachers": 1, "train.distill.alpha": 0.5}),
         (
             "decoder-only",
             {"model.layers": 2, "train.patience": 9, "train.stop_on": "perplexity chrf"},
