@@ -58,6 +58,7 @@ bench: setup
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/ratings.py
 	$(BIN)/python benchmarks/reranking.py
+	$(BIN)/python benchmarks/translation.py
 	$(BIN)/python benchmarks/elastic.py
 	$(BIN)/python benchmarks/shop.py
 	$(BIN)/python benchmarks/nights.py
