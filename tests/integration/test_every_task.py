@@ -96,7 +96,10 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module", params=TASKS)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(t, marks=[] if t == DEFAULT_TASK else pytest.mark.lengthy) for t in TASKS],
+)
 def case(request, tmp_path_factory):
     return case_of(request.param, tmp_path_factory.mktemp("base"))
 
@@ -142,9 +145,9 @@ def test_the_number_of_workers_changes_only_the_rounding(calm, workers):
     one, many = calm(1).result, calm(workers).result
     assert many["train"]["workers"] == workers and one["gate"]["passed"]
     assert many["train"]["examples"] == one["train"]["examples"]
-    for split, metrics in one["metrics"].items():
-        goal = one["goal"]
-        assert many["metrics"][split][goal] == pytest.approx(metrics[goal], abs=0.002)
+    for split in ("valid", "test"):
+        alone, together = (each["metrics"][split][one["goal"]] for each in (one, many))
+        assert together == pytest.approx(alone, abs=0.002)
     # Baselines have no rounding, so an example that was counted twice or not at all would show.
     assert many["baselines"] == one["baselines"]
 
