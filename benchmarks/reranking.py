@@ -50,7 +50,8 @@ def side_by_side(prepared: Prepared, settings: ModelSettings, precision: str) ->
     """The two take turns. Only ours is timed with the making of its tokens."""
     base, queries = prepared.base, prepared.split("test")
     described = Description(model=settings, base=base.facts, precision=precision)
-    scorer, (yes, no) = Scorer.untuned(base, described, "cpu"), (1176, 6136)
+    scorer = Scorer.untuned(base, described, "cpu")
+    yes, no = scorer.prompter.answers
     peer = T5ForConditionalGeneration.from_pretrained(settings.base, dtype=precision).eval()
     seconds, tokens, apart = [], 0, 0.0
     for index in range(1 + QUERIES_TIMED):

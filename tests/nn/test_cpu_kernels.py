@@ -17,6 +17,7 @@ from seqrec.nn.dropout import Dropout
 from seqrec.nn.hstu import Hstu, HstuBlock
 from seqrec.nn.jagged import Jagged
 from seqrec.nn.rows import add_rows
+from seqrec.nn.t5 import T5, Shape
 from seqrec.tasks.next_item.loss import batch_loss
 from seqrec.tasks.next_item.negatives import Sampler
 from seqrec.tasks.next_item.network import Network
@@ -200,3 +201,26 @@ def test_a_narrow_product(rows, inner, columns):
         return multiply(pair[0], pair[1].T)
 
     assert_same_as_float64(pair, compute)
+
+
+@given(
+    lengths=st.lists(st.integers(1, WINDOW), min_size=1, max_size=3),
+    width=st.integers(2, 40),
+    heads=st.integers(1, 3),
+    head_width=st.integers(1, 70),
+)
+@example(lengths=[1, WINDOW, 64, 65], width=16, heads=2, head_width=64)
+def test_t5s_encoder_without_gradients(lengths, width, heads, head_width):
+    torch.manual_seed(sum(lengths))
+    shape = Shape(9, width, heads, head_width, 21, 2, 0, "gelu_new", True, 32, 128, 1e-6)
+    t5, jagged = T5(shape, outputs=2), Jagged(torch.tensor(lengths))
+    for parameter in t5.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    tokens = torch.randint(9, [jagged.tokens])
+    plain = copy.deepcopy(t5).double().encode(tokens, jagged).detach()
+    with torch.no_grad():
+        fast = t5.encode(tokens, jagged)
+        with torch.autocast("cpu", torch.bfloat16):
+            rounded = t5.encode(tokens, jagged)
+    torch.testing.assert_close(fast.double(), plain, rtol=0, atol=2e-4 * size_of(plain))
+    assert (rounded - plain).norm() < 0.05 * plain.norm()

@@ -1,19 +1,21 @@
 """T5 (Raffel et al. 2020) for scoring: a jagged encoder, and the decoder's first step.
 
-Only attention is padded. A chunk has T tokens of width D in B sequences, the longest of L.
+At most attention is padded. A chunk has T tokens of width D in B sequences, the longest of L.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqrec.nn.cpu import t5 as kernels
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.jagged import Jagged
+from seqrec.nn.products import product_type
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
@@ -43,6 +45,12 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
     return nn.Linear(inputs, outputs, bias=False)
 
 
+def _for_product(norm: nn.RMSNorm, x: Tensor) -> Tensor:
+    if kernels.handles(x, norm.weight) and norm.eps is not None:
+        return kernels.rms_norm(x, norm.weight, norm.eps, product_type(x))
+    return norm(x)
+
+
 class Positions(nn.Module):
     """Each head's bias for the distance between two tokens."""
 
@@ -52,17 +60,32 @@ class Positions(nn.Module):
         self._max_distance = shape.max_distance
 
     def forward(self, length: int) -> Tensor:
-        """[1, H, L, L]"""
+        """[H, 2L - 1], by a key's place less its query's."""
         each_way, device = len(self.table) // 2, self.table.device
         offsets, exact = torch.arange(1 - length, length, device=device), each_way // 2
         distances = offsets.abs()
         steps = (distances.clamp(min=1) / exact).log() / math.log(self._max_distance / exact)
         far = (exact + (steps * (each_way - exact)).long()).clamp(max=each_way - 1)
         buckets = torch.where(distances < exact, distances, far) + each_way * (offsets > 0)
-        bias = self.table[buckets].T.contiguous()
-        if torch.is_autocast_enabled(device.type):
-            bias = bias.to(torch.get_autocast_dtype(device.type))
-        return bias.unfold(1, length, 1).flip(1)[None]
+        return self.table[buckets].T.contiguous()
+
+
+class Bias:
+    """A chunk's part of what `Positions` gave, which all blocks share."""
+
+    def __init__(self, by_offset: Tensor, jagged: Jagged) -> None:
+        middle = by_offset.shape[1] // 2
+        self.by_offset = by_offset[:, middle + 1 - jagged.longest : middle + jagged.longest]
+        self._jagged = jagged
+
+    @cached_property
+    def padded(self) -> Tensor:
+        """[B or 1, H, L, L], with the padding shut out."""
+        jagged, bias = self._jagged, self.by_offset.to(product_type(self.by_offset))
+        bias = bias.unfold(1, jagged.longest, 1).flip(1)[None]
+        if jagged.tokens == jagged.count * jagged.longest:
+            return bias.contiguous()
+        return bias + padding_bias(jagged).to(bias.dtype)[:, None, None]
 
 
 class FeedForward(nn.Module):
@@ -73,9 +96,13 @@ class FeedForward(nn.Module):
         self.down = _linear(shape.hidden, shape.width)
         self.dropout = Dropout(dropout)
         self._activation, self._pieces = ACTIVATIONS[shape.activation], 1 + shape.gated
+        self._has_kernel = shape.gated and shape.activation == "gelu_new"
 
     def forward(self, x: Tensor) -> Tensor:
-        first, *gate = self.up(self.norm(x)).chunk(self._pieces, -1)
+        up = self.up(_for_product(self.norm, x))
+        if self._has_kernel and kernels.handles(up):
+            return x + self.dropout(self.down(kernels.gated_gelu(up)))
+        first, *gate = up.chunk(self._pieces, -1)
         hidden = self._activation(first.contiguous())
         if hidden.dtype != torch.float16:
             return x + self.dropout(self.down(hidden * gate[0] if gate else hidden))
@@ -93,25 +120,22 @@ class EncoderBlock(nn.Module):
         self.dropout = Dropout(dropout)
         self.feed_forward = FeedForward(shape, dropout)
 
-    def forward(self, x: Tensor, jagged: Jagged, bias: Tensor) -> Tensor:
-        """`bias` is from `masked`."""
-        qkv = jagged.pad(self.qkv(self.norm(x))).unflatten(-1, (3, self._heads, -1))
-        q, k, v = qkv.permute(2, 0, 3, 1, 4)
-        if q.is_cpu and q.dtype == torch.bfloat16:
-            # Torch's fused kernel takes up to three times as long here.
-            mixed = (q @ k.mT).add_(bias).softmax(-1) @ v
-        else:
-            mixed = F.scaled_dot_product_attention(q, k, v, bias, scale=1.0)
-        x = x + self.dropout(self.out(jagged.unpad(mixed.transpose(1, 2).flatten(2))))
-        return self.feed_forward(x)
+    def forward(self, x: Tensor, jagged: Jagged, bias: Bias) -> Tensor:
+        qkv = self.qkv(_for_product(self.norm, x)).unflatten(-1, (3, self._heads, -1))
+        return self.feed_forward(x + self.dropout(self.out(_attend(qkv, jagged, bias))))
 
 
-def masked(bias: Tensor, jagged: Jagged) -> Tensor:
-    """A bias of [1, H, n, n] for sequences of at most n tokens, with the padding shut out."""
-    bias = bias[..., : jagged.longest, : jagged.longest]
-    if jagged.tokens == jagged.count * jagged.longest:
-        return bias.contiguous()
-    return bias + padding_bias(jagged).to(bias.dtype)[:, None, None]
+def _attend(qkv: Tensor, jagged: Jagged, bias: Bias) -> Tensor:
+    """[T, 3, H, d] to [T, H·d]."""
+    if kernels.handles(qkv, bias.by_offset):
+        return kernels.attention(qkv, jagged, bias.by_offset)
+    q, k, v = jagged.pad(qkv).permute(2, 0, 3, 1, 4)
+    if q.is_cpu and q.dtype == torch.bfloat16:
+        # Torch's fused kernel takes up to three times as long here.
+        mixed = (q @ k.mT).add_(bias.padded).softmax(-1) @ v
+    else:
+        mixed = F.scaled_dot_product_attention(q, k, v, bias.padded, scale=1.0)
+    return jagged.unpad(mixed.transpose(1, 2).flatten(2))
 
 
 def padding_bias(jagged: Jagged) -> Tensor:
@@ -168,10 +192,7 @@ class T5(nn.Module):
         self.head = _linear(shape.width, outputs)
 
     def encode(self, tokens: Tensor, jagged: Jagged) -> Tensor:
-        x, bias = (
-            F.embedding(tokens, self.embedding),
-            masked(self.positions(jagged.longest), jagged),
-        )
+        x, bias = F.embedding(tokens, self.embedding), Bias(self.positions(jagged.longest), jagged)
         for block in self.encoder:
             x = block(x, jagged, bias)
         return x

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from seqrec.errors import InputError
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.jagged import Jagged
-from seqrec.nn.t5 import T5, Shape, masked
+from seqrec.nn.t5 import T5, Bias, Shape
 from seqrec.tasks.rerank.config import ModelSettings
 from seqrec.tasks.rerank.prompts import Prompts
 
@@ -137,7 +137,7 @@ class Network(nn.Module):
         if not blocks:
             return chunks
         positions = self.t5.positions(max(chunk.jagged.longest for chunk in chunks))
-        biases = [masked(positions, chunk.jagged) for chunk in chunks]
+        biases = [Bias(positions, chunk.jagged) for chunk in chunks]
         for number in blocks:
             block, before, chunks = self.t5.encoder[number], chunks, []
             for chunk, bias in zip(before, biases, strict=True):
