@@ -1,6 +1,8 @@
 """One worker's side of training with teachers and with a split model."""
 
+import tempfile
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -33,7 +35,9 @@ class Keeping(Checkpoints):
         self.saved = []
 
     def save(self, phase, state, **label):
-        self.saved.append(State.of({phase: state.frozen()}).encode())
+        with tempfile.TemporaryDirectory() as folder:
+            State.of({phase: state.frozen()}).write(Path(folder))
+            self.saved.append({path.name: path.read_bytes() for path in Path(folder).iterdir()})
 
 
 def meet(folder, rank, size):

@@ -3,6 +3,7 @@ import signal
 import threading
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -169,7 +170,7 @@ def test_the_best_epoch_and_the_snapshots_have_checkpoints():
 
 def test_a_slow_store_holds_nothing_up_and_loses_only_what_is_outdated():
     class Slow:
-        def commit(self, label, files, keep):
+        def commit(self, label, write, keep):
             began.set()
             back.wait(30)
             committed.append(label.update)
@@ -184,3 +185,13 @@ def test_a_slow_store_holds_nothing_up_and_loses_only_what_is_outdated():
     back.set()
     writer.wait()
     assert committed == [1, 3, 5, 8]
+
+
+def test_a_finished_phase_is_copied_once_for_all_checkpoints():
+    written, weights = [], torch.ones(3)
+    checkpoints = Checkpoints(writer=SimpleNamespace(add=lambda _, state: written.append(state)))
+    state = State({"weights": weights}, {"position": {"step": 1}})
+    checkpoints.save("fit", checkpoints.keep("fit", state), epoch=1)
+    checkpoints.save("refit", state, epoch=1)
+    first, second = (each.tensors["fit/weights"].data_ptr() for each in written)
+    assert first == second != weights.data_ptr()

@@ -12,7 +12,7 @@ def claim(storage, config=None, choices=None):
 
 def commit(claim, update, **marks):
     label = Label(phase="fit", epoch=1, update=update, **marks)
-    claim.commit(label, {"state": b"state %d" % update}, keep=2)
+    claim.commit(label, lambda folder: (folder / "state").write_text(f"state {update}"), keep=2)
 
 
 def kept(storage):

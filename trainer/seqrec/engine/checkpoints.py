@@ -54,7 +54,7 @@ class Writer:
                 label, state = self._waiting.pop(0)
             began = time.monotonic()
             try:
-                self._claim.commit(label, state.encode(), self._keep)
+                self._claim.commit(label, state.write, self._keep)
                 self._committed(time.monotonic() - began)
             except Exception as error:
                 self._error = error
@@ -102,15 +102,17 @@ class Checkpoints:
 
     def save(self, phase: str, state: State, **label: Any) -> None:
         if self._writer is not None:
-            phases = self._phases | {phase: state.frozen()}
+            is_kept = state is self._phases.get(phase)
+            phases = self._phases | {phase: state if is_kept else state.frozen()}
             whole = State.of(phases)
             self._writer.add(Label(phase=phase, update=_updates(phases), **label), whole)
             self._stretch = max(1, sum(t.nbytes for t in whole.tensors.values()) / _USUAL_BYTES)
             self._last = time.monotonic()
 
-    def keep(self, phase: str, result: State) -> None:
-        """A finished phase's result goes into every later checkpoint."""
+    def keep(self, phase: str, result: State) -> State:
+        """A finished phase's result goes into every later checkpoint. Returns that copy."""
         self._phases[phase] = result.frozen()
+        return self._phases[phase]
 
     def wait(self) -> None:
         """Until all that was saved is committed, or has failed."""
@@ -121,6 +123,11 @@ class Checkpoints:
         if self._writer is not None:
             self._writer.wait()
             self._writer.check()
+
+    def close(self) -> None:
+        """After the last phase, whose results take as much memory as their models."""
+        self.flush()
+        self._phases.clear()
 
 
 def _updates(phases: dict[str, State]) -> int:

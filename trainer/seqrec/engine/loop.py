@@ -213,8 +213,8 @@ class _Loop:
         model.eval().cpu()
         result = State(model.state_dict(), asdict(kept))
         state = State.of({"position": self._position_state(), "result": result})
+        state = self.checkpoints.keep(self.phase, state)
         self.checkpoints.save(self.phase, state, epoch=len(position.epochs))
-        self.checkpoints.keep(self.phase, state)
         return Outcome(model, position, kept, earlier_epochs)
 
     def _save_if_best_or_snapshot(self, epoch: int, snapshot: bool = False) -> None:

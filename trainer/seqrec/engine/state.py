@@ -3,12 +3,14 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
 import safetensors.torch
 from torch import Tensor
 
 from seqrec.contracts import Json
+from seqrec.store.files import usual_permissions
 
 TENSORS = "tensors.safetensors"
 FACTS = "state.json"
@@ -44,11 +46,10 @@ class State:
         tensors = {n: t.detach().to("cpu", copy=True).contiguous() for n, t in self.tensors.items()}
         return State(tensors, json.loads(json.dumps(self.facts)))
 
-    def encode(self) -> dict[str, bytes]:
-        return {
-            TENSORS: safetensors.torch.save(self.tensors),
-            FACTS: json.dumps(self.facts).encode(),
-        }
+    def write(self, folder: Path) -> None:
+        with usual_permissions(folder / TENSORS) as path:
+            safetensors.torch.save_file(self.tensors, path)
+        (folder / FACTS).write_text(json.dumps(self.facts))
 
     @classmethod
     def decode(cls, files: Mapping[str, bytes]) -> Self:

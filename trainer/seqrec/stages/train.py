@@ -171,9 +171,9 @@ class _Trainer:
 
     def _write(self, fit: loop.Outcome, refit: loop.Outcome | None, folder: Path) -> Json:
         recipe = self.recipe.spelled()
+        self.checkpoints.close()
         self.training.finish(self.recipe, fit.model, refit and refit.model, folder)
         (folder / "recipe.json").write_text(json.dumps(nest(recipe), indent=2))
-        self.checkpoints.flush()
         assert self.claim is not None
         self.claim.confirm()
         return {

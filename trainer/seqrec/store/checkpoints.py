@@ -8,12 +8,14 @@ import hashlib
 import logging
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from pydantic import BaseModel
 
 from seqrec.contracts import Json, Metrics
 from seqrec.errors import SeqrecError
+from seqrec.store.checksums import checksum
 from seqrec.store.documents import Document, now
 from seqrec.store.runs import refuse_changes, run_prefix
 from seqrec.store.storage import Storage
@@ -107,10 +109,17 @@ class Claim:
             )
         return None
 
-    def commit(self, label: Label, files: Mapping[str, bytes], keep: int) -> None:
-        """Add a checkpoint, and prune all but the last `keep`, the best and the snapshots."""
+    def commit(self, label: Label, write: Callable[[Path], None], keep: int) -> None:
+        """Add the files that `write` makes in a folder, and prune all but the last `keep`
+        checkpoints, the best and the snapshots.
+        """
         name = f"{label.update:08d}-g{self.generation}-{uuid.uuid4().hex[:8]}"
-        entry = Entry(**label.model_dump(), name=name, created=now(), checksums=_checksums(files))
+        with self._storage.scratch() as folder:
+            write(folder)
+            checksums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
+            for file in checksums:
+                self._storage.put_file(folder / file, f"{self._prefix}/{name}/{file}")
+        entry = Entry(**label.model_dump(), name=name, created=now(), checksums=checksums)
 
         def add(index: CheckpointIndex) -> set[str]:
             self._check(index)
@@ -121,8 +130,6 @@ class Claim:
             index.checkpoints = [e for e in entries if e.best or e.snapshot or e in entries[-keep:]]
             return {kept.name for kept in index.checkpoints}
 
-        for file, data in files.items():
-            self._storage.write(f"{self._prefix}/{name}/{file}", data)
         kept = CheckpointIndex.change(self._storage, _key(self._run_id), CheckpointIndex(), add)
         for child in self._storage.children(self._prefix):
             # This also takes what killed trainers left, but nothing that a newer one is writing.

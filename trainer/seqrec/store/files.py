@@ -1,7 +1,8 @@
-"""What a listing tells of files."""
+"""Files on this machine, and what a listing tells of files."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,3 +29,12 @@ def files_in(folder: Path, root: Path) -> Files:
                 facts = path.stat()
                 files[path.relative_to(root).as_posix()] = FileFacts(facts.st_size, facts.st_mtime)
     return files
+
+
+@contextmanager
+def usual_permissions(path: Path) -> Iterator[Path]:
+    """Safetensors' `save_file` copies no tensor, but only its owner could read its file."""
+    path.touch()
+    mode = path.stat().st_mode
+    yield path
+    path.chmod(mode)

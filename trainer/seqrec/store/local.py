@@ -37,6 +37,10 @@ class LocalStorage:
         with self._draft(data) as draft:
             _move(draft, self._root / key)
 
+    def put_file(self, path: Path, key: str) -> None:
+        _sync(path)
+        _move(path, self._root / key)
+
     def swap(self, key: str, expected: bytes | None, data: bytes) -> bool:
         lock = FileLock(self._root / ".lock", _LOCK_SECONDS)
         try:

@@ -33,6 +33,9 @@ class S3Storage:
     def write(self, key: str, data: bytes) -> None:
         self._bucket.upload(self._key(key), data)
 
+    def put_file(self, path: Path, key: str) -> None:
+        self._bucket.upload(self._key(key), path)
+
     def swap(self, key: str, expected: bytes | None, data: bytes) -> bool:
         if expected is None:
             return self._bucket.put_if(self._key(key), None, data)

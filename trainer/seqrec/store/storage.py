@@ -23,6 +23,9 @@ class Storage(Protocol):
     def write(self, key: str, data: bytes) -> None:
         """Atomically, whatever the key holds."""
 
+    def put_file(self, path: Path, key: str) -> None:
+        """Like `write`, from a file in a scratch folder, which may be moved."""
+
     def swap(self, key: str, expected: bytes | None, data: bytes) -> bool:
         """Write atomically, and only if the key holds `expected`. None means absent."""
 

@@ -1,8 +1,7 @@
 """Simple scorers that can be stored: the baselines, and the parts of a blend."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from seqrec.store.files import usual_permissions
 from seqrec.tasks.next_item.favourites import Favourites
 from seqrec.tasks.next_item.popular import LastWeek
 from seqrec.tasks.next_item.ranking import Scorer
@@ -30,15 +30,6 @@ class Part(Scorer, Protocol):
 
     def refitted(self, events: Sequences) -> "Part":
         """With the same settings, on other events."""
-
-
-@contextmanager
-def usual_permissions(path: Path) -> Iterator[Path]:
-    """`save_file` copies no tensor, unlike `save`, but only its owner could read its file."""
-    path.touch()
-    mode = path.stat().st_mode
-    yield path
-    path.chmod(mode)
 
 
 def save_parts(parts: Mapping[str, Part], path: Path) -> None:

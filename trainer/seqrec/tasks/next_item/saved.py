@@ -14,12 +14,13 @@ from pydantic import BaseModel
 from safetensors.torch import load_file, save_file
 
 from seqrec.contracts import Json
+from seqrec.store.files import usual_permissions
 from seqrec.tasks.next_item.baskets.network import BasketNetwork, BasketScorer
 from seqrec.tasks.next_item.blend import NETWORK, Blend, BlendWeights
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.examples import Examples
 from seqrec.tasks.next_item.network import Network
-from seqrec.tasks.next_item.parts import Part, load_parts, save_parts, usual_permissions
+from seqrec.tasks.next_item.parts import Part, load_parts, save_parts
 from seqrec.tasks.next_item.prepared import Facts
 from seqrec.tasks.next_item.ranking import (
     Catalogue,

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 import torch
 from pydantic import BaseModel
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from seqrec.contracts import Mask
+from seqrec.store.files import usual_permissions
 from seqrec.tasks.rating.biases import Biases
 from seqrec.tasks.rating.config import ModelSettings, Role
 from seqrec.tasks.rating.edges import Ints, Matrix
@@ -70,9 +71,9 @@ class Items:
     def save(self, path: Path) -> None:
         values = vars(self) | {f"biases.{key}": v for key, v in asdict(self.biases).items()}
         del values["biases"]
-        path.write_bytes(
-            save({key: torch.from_numpy(np.asarray(v).copy()) for key, v in values.items()})
-        )
+        tensors = {key: torch.from_numpy(np.asarray(v).copy()) for key, v in values.items()}
+        with usual_permissions(path):
+            save_file(tensors, path)
 
     @classmethod
     def open(cls, path: Path, device: torch.device | str) -> Self:
@@ -109,8 +110,8 @@ class Weights:
         tensors = self.network.state_dict()
         if self.vocabulary.nodes([]).by_id("user", self.description.model):
             tensors[USER_MESSAGES] = tensors[USER_MESSAGES][:0].clone()
-        # `save_file` would make a file that only its owner can read.
-        (folder / f"{name}.safetensors").write_bytes(save(tensors))
+        with usual_permissions(folder / f"{name}.safetensors") as path:
+            save_file(tensors, path)
         (folder / f"{name}.vocabulary.json").write_text(self.vocabulary.model_dump_json())
         self.items.save(items_path(folder, name))
 

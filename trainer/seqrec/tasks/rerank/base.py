@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from seqrec.errors import InputError
 from seqrec.nn.t5 import Shape
+from seqrec.store.files import usual_permissions
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -38,8 +39,8 @@ class Base:
         return cls(folder, BaseFacts.model_validate_json((folder / _FACTS).read_text()))
 
     def write(self, tensors: dict[str, Tensor], tokenizer: str) -> None:
-        # `save_file` would make a file that only its owner can read.
-        (self.folder / _WEIGHTS).write_bytes(save(tensors))
+        with usual_permissions(self.folder / _WEIGHTS) as path:
+            save_file(tensors, path)
         (self.folder / _FACTS).write_text(self.facts.model_dump_json())
         (self.folder / TOKENIZER).write_text(tokenizer, encoding="utf-8")
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import NoReturn
 
 import polars as pl
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from seqrec.contracts import Json, Registered
 from seqrec.errors import InputError
+from seqrec.store.files import usual_permissions
 from seqrec.tasks.rerank import record
 from seqrec.tasks.rerank.base import TOKENIZER, open_tokenizer
 from seqrec.tasks.rerank.config import Recipe
@@ -87,8 +88,8 @@ class Training:
         if recipe.model.mix:
             described.mix = self._best_mix(Scorer(described, self._prompter, scored.eval()))
         described.save(folder)
-        # `save_file` would make a file that only its owner can read.
-        (folder / WEIGHTS).write_bytes(save(scored.state_dict()))
+        with usual_permissions(folder / WEIGHTS) as path:
+            save_file(scored.state_dict(), path)
         shutil.copyfile(self._base.folder / TOKENIZER, folder / TOKENIZER)
         record.write_record(self._prepared.queries, self._inherited, folder)
 

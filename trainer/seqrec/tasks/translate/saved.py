@@ -5,8 +5,9 @@ from typing import Literal, Self
 
 import torch
 from pydantic import BaseModel
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 
+from seqrec.store.files import usual_permissions
 from seqrec.tasks.translate.config import DecodeSettings, LossSettings, ModelSettings
 from seqrec.tasks.translate.lstm import Lstm
 from seqrec.tasks.translate.network import Network
@@ -45,8 +46,8 @@ def weights_path(folder: Path, name: Name) -> Path:
 
 
 def save_weights(network: Network, folder: Path, name: Name) -> None:
-    # `save_file` would make a file that only its owner can read.
-    weights_path(folder, name).write_bytes(save(network.state_dict()))
+    with usual_permissions(weights_path(folder, name)) as path:
+        save_file(network.state_dict(), path)
 
 
 def open_translator(folder: Path, name: Name, device: torch.device | str = "cpu") -> Translator:
