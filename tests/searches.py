@@ -61,12 +61,12 @@ def tiny_t5(folder, tied=False, seed=0):
     return str(folder)
 
 
-def lists(count=60, seed=0, prefix="q"):
-    """The relevant passage says `good`. The first stage finds it among the first four."""
+def lists(count=60, seed=0, prefix="q", among=4):
+    """The relevant passage says `good`. The first stage finds it among the first few."""
     rng = np.random.default_rng(seed)
     made = []
     for number in range(count):
-        relevant = rng.integers(4)
+        relevant = rng.integers(among)
         candidates = [
             {
                 "did": f"d{number}-{place}",
@@ -87,6 +87,11 @@ def json_lines(objects):
 
 def text(seed=0):
     return json_lines(lists(seed=seed))
+
+
+def night(seed):
+    """Some relevant passages are below the depth, so no model is perfect on every night."""
+    return json_lines(lists(seed=seed, among=6))
 
 
 def write_lists(objects, path):

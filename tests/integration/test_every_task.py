@@ -36,6 +36,8 @@ class Case:
     quick: dict
     users: int | None
     """None for a task that makes no lists."""
+    splits: tuple = ("valid", "test")
+    """Those that are scored, when the data is one file."""
 
 
 CASES = {
@@ -71,9 +73,10 @@ CASES = {
             "train.checkpoint_seconds": 0.1,
         },
         45,
-        searches.text,
+        searches.night,
         searches.SETTINGS,
         None,
+        splits=("valid",),
     ),
     "translate": Case(
         "transformer",
@@ -140,12 +143,12 @@ def calm(new_night):
 
 
 @pytest.mark.parametrize("workers", [2, pytest.param(3, marks=pytest.mark.lengthy)])
-def test_the_number_of_workers_changes_only_the_rounding(calm, workers):
+def test_the_number_of_workers_changes_only_the_rounding(case, calm, workers):
     torch.testing.assert_close(calm(workers).weights, calm(1).weights, rtol=0, atol=1e-4)
     one, many = calm(1).result, calm(workers).result
     assert many["train"]["workers"] == workers and one["gate"]["passed"]
     assert many["train"]["examples"] == one["train"]["examples"]
-    for split in ("valid", "test"):
+    for split in case.splits:
         alone, together = (each["metrics"][split][one["goal"]] for each in (one, many))
         assert together == pytest.approx(alone, abs=0.002)
     # Baselines have no rounding, so an example that was counted twice or not at all would show.
@@ -218,5 +221,6 @@ def test_the_committed_pipeline_registers_and_trains_again_on_new_data(
     assert all("<h1>" in path.read_text() for path in outputs.rglob("report") if path.is_file())
     assert len(list(outputs.rglob("model/served.safetensors"))) == nights
     logged = "".join(path.read_text() for path in outputs.rglob("evaluate/executor_output.json"))
+    split = case.splits[-1]
     for each in models:
-        assert f'"test {each["goal"]}": {each["metrics"]["test"][each["goal"]]}' in logged
+        assert f'"{split} {each["goal"]}": {each["metrics"][split][each["goal"]]}' in logged
