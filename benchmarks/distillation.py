@@ -21,9 +21,11 @@ class Case:
     settings: tuple[str, ...] = ()
 
 
+# Half the arithmetic, so that a short run gets nearer to its end.
+SHORTENED = ("model.layers=2", "data.vocabulary=4000", "train.warmup_updates=150")
 CASES = {
-    "ml-1m": Case("hstu", "ml-1m/ratings.dat", "ndcg@10", 14, 3, ("data.split=leave_one_out",)),
-    "multi30k": Case("transformer-multi30k", "multi30k", "bleu", 10, 1),
+    "ml-1m": Case("hstu", "ml-1m/ratings.dat", "ndcg@10", 8, 3, ("data.split=leave_one_out",)),
+    "multi30k": Case("transformer-multi30k", "multi30k", "bleu", 8, 1, SHORTENED),
 }
 # Nothing but the epochs may end a run, and only the scored weights are compared.
 COMMON = ("train.refit_epochs=0", "train.max_updates=", "train.max_minutes=", "train.patience=")

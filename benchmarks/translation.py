@@ -1,8 +1,9 @@
 """Translation on Multi30k, English to German: speed beside OpenNMT-py, and each recipe's BLEU.
 
-Name `speed` or recipes to run only those. `KEY=VALUE` changes a setting. Use a quiet machine.
+Use a quiet machine.
 """
 
+import argparse
 import json
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from seqrec.tasks.translate.prepared import Prepared
 
 MAIN = "transformer-multi30k"
 LEAST_BLEU = {MAIN: 36, "lstm": 20, "decoder-only": 20}
-MOST_MINUTES, WORKERS = 120, 2
+MOST_MINUTES = 120
 LEAST_SPEED_UP, LEAST_TOKENS_ON_A_CORE = 2, 7500
 THREADS = (1, 2)
 PEER, PEER_UPDATES = "OpenNMT-py==3.5.1", 20
@@ -79,14 +80,16 @@ def speed(settings: list[str]) -> None:
     print(f"{one_core:,.0f} on one core: {verdict(one_core >= LEAST_TOKENS_ON_A_CORE)}\n")
 
 
-def quality(recipe: str, settings: list[str]) -> None:
+def quality(recipe: str, settings: list[str], workers: int) -> None:
     with tempfile.TemporaryDirectory() as store:
-        done = seqrec("run", recipe, Path(store), settings, WORKERS)
+        done = seqrec("run", recipe, Path(store), settings, workers)
+    valid = done.result["metrics"]["valid"]["bleu_lowercase"]
     test, minutes = done.result["metrics"]["test"], done.seconds / 60
     low, high = done.result["intervals"]["test"]["bleu_lowercase"]
     met = test["bleu_lowercase"] >= LEAST_BLEU[recipe] and minutes <= MOST_MINUTES
     print(
         f"{recipe}: lower-cased BLEU {test['bleu_lowercase']:.1f} ({low:.1f} to {high:.1f}), "
+        f"{valid:.1f} on validation, "
         f"cased {test['bleu']:.1f}, chrF {test['chrf']:.1f}, perplexity {test['perplexity']:.2f}, "
         f"after {done.result['train']['updates']:,} updates and {minutes:.0f} minutes, where "
         f"copying has {done.result['baselines']['copy_source']['bleu_lowercase']:.1f}: "
@@ -96,12 +99,18 @@ def quality(recipe: str, settings: list[str]) -> None:
 
 
 def main() -> None:
-    settings = [each for each in sys.argv[1:] if "=" in each]
-    known, names = ["speed", *LEAST_BLEU], [each for each in sys.argv[1:] if "=" not in each]
-    if unknown := set(names) - set(known):
-        sys.exit(f"There is no benchmark {unknown.pop()}. There are: {', '.join(known)}.")
-    for name in names or known:
-        speed(settings) if name == "speed" else quality(name, settings)
+    parser, known = argparse.ArgumentParser(description=__doc__), ["speed", *LEAST_BLEU]
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(known)}; the default is all")
+    parser.add_argument("--workers", type=int, default=2, help="for the recipes")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(known):
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    for name in arguments.names or known:
+        if name == "speed":
+            speed(arguments.set)
+        else:
+            quality(name, arguments.set, arguments.workers)
 
 
 if __name__ == "__main__":

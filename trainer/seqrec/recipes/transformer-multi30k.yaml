@@ -1,4 +1,5 @@
 # The small Transformer of Wu et al. 2021, for Multi30k from English to German.
+# Batches of half their size and a rate that falls to zero make up for under a third of their epochs.
 task: translate
 
 data:
@@ -26,13 +27,13 @@ train:
   seed: 0
   warm_start: false
   refit_epochs: 0
-  epochs: 100
-  batch_tokens: 8192
+  epochs: 40
+  batch_tokens: 4096
   batch_size: 1024
   microbatch_tokens: 2048
   learning_rate: 0.005
-  schedule: inverse_sqrt
-  warmup_updates: 2000
+  schedule: linear
+  warmup_updates: 600
   clip_norm: 1
   validate_every: 2
-  average_last: 10
+  average_last: 3
