@@ -28,7 +28,7 @@ COPY pyproject.toml LICENSE ./
 # hadolint ignore=DL3013
 RUN mkdir -p trainer/seqrec pipelines && touch README.md pipelines/seqrec.yaml \
     && echo '__version__ = "0"' > trainer/seqrec/version.py \
-    && pip install ".[rerank,translate,kubernetes,tensorboard,fbgemm-$DEVICE]" && pip uninstall --yes seqrec
+    && pip install ".[rerank,translate,tune,kubernetes,tensorboard,fbgemm-$DEVICE]" && pip uninstall --yes seqrec
 COPY README.md ./
 COPY pipelines/seqrec.yaml pipelines/
 COPY trainer trainer

@@ -55,6 +55,7 @@ bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/compiled.py
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/ratings.py
 	$(BIN)/python benchmarks/reranking.py

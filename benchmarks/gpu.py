@@ -23,7 +23,7 @@ from seqrec.nn import hstu_attention as plain_attention
 from seqrec.nn import losses as plain_losses
 from seqrec.nn.devices import to_device
 from seqrec.nn.gpu import checks
-from seqrec.nn.heads import DotProduct
+from seqrec.nn.heads import DotProduct, Scaling
 from seqrec.nn.jagged import Jagged
 
 TOY = os.environ.get("TRITON_INTERPRET") == "1"
@@ -78,7 +78,10 @@ def full_softmax(device: torch.device, shape: tuple[int, ...]) -> Case:
 
     count, items, width = shape
     inputs = [weights(rows, width, device=device) for rows in (count, items)]
-    targets, head = torch.randint(items, (count,), device=device), DotProduct("l2", False, 1)
+    targets, head = (
+        torch.randint(items, (count,), device=device),
+        DotProduct(Scaling("l2", False, 1)),
+    )
     return Case(
         "full_softmax",
         f"{count} targets, {items} items of {width}",

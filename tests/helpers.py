@@ -8,7 +8,9 @@ import polars as pl
 import pytest
 import torch
 
+import seqrec
 from seqrec.settings import nest
+from seqrec.store.locations import local_path
 from seqrec.tables.events import ReaderSettings, write_part
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.prepared import Prepared
@@ -108,3 +110,13 @@ def assert_same_with_gradients(fast, plain, inputs):
     direction = torch.randn_like(plain)
     gradients = [torch.autograd.grad(out, inputs, direction) for out in (fast, plain)]
     torch.testing.assert_close(*gradients, rtol=1e-7, atol=1e-8)
+
+
+def assert_served_as_evaluated(result):
+    """For a run under the time split, with no refit."""
+    rows = pl.read_parquet(local_path(result["examples"])).filter(set="test", predictor="model")
+    model = seqrec.load(f"{result['model']}@{result['version']}")
+    as_of = result["split"]["test"]["after"]
+    assert len(rows) > 5
+    for user, items in rows.select("user", "items").head(20).rows():
+        assert model.recommend(user, as_of=as_of).items == items

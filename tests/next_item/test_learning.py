@@ -44,6 +44,7 @@ def weights(folder, name):
             },
         ),
         ("hstu", {"train.precision": "bfloat16", "train.weight_decay": 0.01}),
+        ("hstu", {"model.head": "mixture", "loss.negatives": 16}),
     ],
 )
 def test_a_model_learns_the_next_step(tmp_path, recipe, settings):

@@ -7,7 +7,7 @@ import torch
 
 from helpers import assert_same_with_gradients, recipe_of, sequences_of
 from seqrec.nn import reference
-from seqrec.nn.heads import DotProduct
+from seqrec.nn.heads import DotProduct, Scaling
 from seqrec.nn.losses import full_softmax, sampled_softmax
 from seqrec.tasks.next_item.loss import batch_loss
 from seqrec.tasks.next_item.negatives import Sampler
@@ -88,7 +88,7 @@ def test_a_position_may_have_several_targets_or_none():
 def test_the_full_softmax_is_exact_in_any_chunks(chunk_logits):
     queries, keys = (torch.randn(n, 4, dtype=torch.float64, requires_grad=True) for n in (5, 23))
     targets = torch.randint(23, (5,))
-    fast = full_softmax(DotProduct("l2", True, 1), queries, keys, targets, chunk_logits)
+    fast = full_softmax(DotProduct(Scaling("l2", True, 1)), queries, keys, targets, chunk_logits)
     plain = torch.nn.functional.cross_entropy(queries @ keys.T, targets, reduction="none")
     assert_same_with_gradients(fast, plain, [queries, keys])
 

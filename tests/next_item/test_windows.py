@@ -46,6 +46,30 @@ def test_a_paper_epoch_is_each_users_last_window(lengths, window):
     assert len(windows.costs) == sum(length > 1 for length in lengths)
 
 
+@given(LENGTHS, st.integers(1, 12), st.sampled_from(["all", "last"]), st.integers(0, 99))
+def test_a_thinned_window_predicts_the_next_event_that_is_kept(lengths, window, which, seed):
+    histories, sequences = numbered(lengths)
+    loss = {"windows": which, "keep_events": 0.4, "skip_seen": True, "shared_by": 1}
+    windows, batch = epoch(sequences, window, seed, **loss)
+    events, targets = batch.events, np.array(in_order(batch.targets))
+    assert (events.jagged.lengths.numpy() <= windows.costs).all()
+    assert events.jagged.lengths.min() >= 1 and events.next_times.tolist() == targets.tolist()
+    owners, inputs = sequences.owners, events.items.numpy()
+    assert (targets > inputs).all() and (owners[targets] == owners[inputs]).all()
+    inner = np.flatnonzero(events.jagged.places)
+    assert (inputs[inner] == targets[inner - 1]).all()
+    for position, drawn, excluded in zip(
+        batch.targets.positions, batch.negatives.items, batch.negatives.excluded, strict=True
+    ):
+        had = [item for item in histories[owners[inputs[position]]] if item <= inputs[position]]
+        assert (excluded[0].numpy() == np.isin(drawn, [*had, targets[position]])).all()
+
+
+def test_thinning_keeps_its_share_of_the_events():
+    _, batch = epoch(numbered([150] * 100)[1], 200, keep_events=0.3)
+    assert len(batch.targets.items) == pytest.approx(0.3 * 149 * 100, rel=0.05)
+
+
 def test_the_cuts_move_between_epochs():
     _, sequences = numbered([25])
     assert len({tuple(epoch(sequences, 10, seed)[0].costs) for seed in range(10)}) > 2

@@ -21,12 +21,22 @@ def randomised(module):
     return module.double().eval()
 
 
+OPTIONS = {
+    "hstu": {"timed": True},
+    "hstu-untimed": {"timed": False},
+    "hstu-wide-queries": {"timed": False, "placed": False, "query_width": 5, "value_width": 2},
+    "hstu-wide-values": {"timed": True, "query_width": 2, "value_width": 7},
+    "sasrec": {},
+    "sasrec-gelu": {"hidden": 9, "activation": "gelu"},
+}
+
+
 def encoder(kind, heads=2):
-    if kind == "sasrec":
-        return randomised(Sasrec([SasrecBlock(WIDTH, heads, 0.2) for _ in range(2)]))
-    return randomised(
-        Hstu([HstuBlock(WIDTH, heads, WINDOW, 0.2, kind == "hstu") for _ in range(2)])
-    )
+    if kind.startswith("sasrec"):
+        blocks = [SasrecBlock(WIDTH, heads, 0.2, **OPTIONS[kind]) for _ in range(2)]
+        return randomised(Sasrec(blocks))
+    blocks = [HstuBlock(WIDTH, heads, WINDOW, 0.2, **OPTIONS[kind]) for _ in range(2)]
+    return randomised(Hstu(blocks))
 
 
 def inputs(lengths):
@@ -49,7 +59,7 @@ def plainly(model, x, times, next_times):
     return x
 
 
-@pytest.mark.parametrize("kind", ["hstu", "hstu-untimed", "sasrec"])
+@pytest.mark.parametrize("kind", OPTIONS)
 @given(lengths=LENGTHS, heads=st.sampled_from([1, 2, 4]))
 @example(lengths=[1], heads=1)
 @example(lengths=[WINDOW, 1, 77], heads=1)
@@ -107,9 +117,11 @@ def test_dropout_follows_the_default_generator_and_is_off_in_evaluation():
 
 
 @pytest.mark.parametrize("lengths", [[1], [7, 7], [1, 120, 30]])
-@pytest.mark.parametrize("depth, timed", [(1, True), (2, True), (3, False)])
-def test_the_last_states_alone_equal_the_whole_encoders(lengths, depth, timed):
-    encoder = Hstu([HstuBlock(10, 3, 120, 0, timed) for _ in range(depth)]).double()
+@pytest.mark.parametrize(
+    "depth, kind", [(1, "hstu"), (2, "hstu"), (3, "hstu-untimed"), (2, "hstu-wide-queries")]
+)
+def test_the_last_states_alone_equal_the_whole_encoders(lengths, depth, kind):
+    encoder = Hstu([HstuBlock(10, 3, 120, 0, **OPTIONS[kind]) for _ in range(depth)]).double()
     for parameter in encoder.parameters():
         parameter.data.normal_(std=0.5)
     jagged = Jagged(torch.tensor(lengths))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
@@ -267,7 +267,7 @@ class Scoring(Protocol):
 
 
 class Evaluation(Scoring, Protocol):
-    """A task's side of the evaluate stage."""
+    """A task's side of the evaluate stage. A subclass inherits the methods that have a body."""
 
     @property
     def splits(self) -> Sequence[str]:
@@ -279,9 +279,11 @@ class Evaluation(Scoring, Protocol):
 
     def variants(self, folder: Path, device: device) -> Mapping[str, Any]:
         """Predictors that show what each part of the model adds."""
+        return {}
 
     def legend(self, variants: Sequence[str]) -> str:
         """What a reader of the report should be told of these variants, and of the metrics."""
+        return ""
 
     def served(self, folder: Path) -> Mapping[str, Any]:
         """Predictors on the served weights: `model`, and any of the variants."""
@@ -297,13 +299,17 @@ class Evaluation(Scoring, Protocol):
 
     def breadth(self, rows: pl.DataFrame) -> int | None:
         """The number of distinct answers, for a task in which a collapse of it is a fault."""
+        return None
 
-    def check_data(self, champion: Registered, limits: GateSettings) -> list[Check]: ...
+    def check_data(self, champion: Registered, limits: GateSettings) -> list[Check]:
+        return []
 
-    def groups(self, split: str) -> pl.DataFrame:
-        """A row per example and an Enum column for each way of breaking the results down."""
+    def groups(self, split: str) -> Iterable[pl.Series]:
+        """For each way of breaking the results down, an Enum column with a row per example."""
+        return []
 
-    def examples(self, predictor: Any, split: str) -> list[Example]: ...
+    def examples(self, predictor: Any, split: str) -> list[Example]:
+        return []
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,16 @@ import typer
 
 from seqrec.errors import InputError
 
+RecipeArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="RECIPE", help="A built-in name, or a YAML or gin file. Default: hstu."),
+]
+DataOption = Annotated[
+    str | None, typer.Option(metavar="URI", help="A file, a folder or a glob. Default: the demo.")
+]
+QuietOption = Annotated[
+    bool, typer.Option("--quiet", "-q", help="Show only warnings and the result.")
+]
 StoreOption = Annotated[
     str | None,
     typer.Option(metavar="URI", help="The store. Default: $SEQREC_STORE, then ./seqrec-store."),

@@ -18,6 +18,7 @@ from seqrec.cli import (
     schedule,
     serve,
     stages,
+    tune,
 )
 from seqrec.errors import InputError, SeqrecError
 from seqrec.version import __version__
@@ -35,6 +36,7 @@ app.command()(recommend.recommend)
 app.command()(predict.predict)
 app.command()(serve.serve)
 app.command()(recipes.recipes)
+app.command()(tune.tune)
 models.app.command()(housekeeping.prune)
 app.add_typer(models.app, name="models")
 app.add_typer(runs.app, name="runs")

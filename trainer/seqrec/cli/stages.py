@@ -9,8 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from seqrec.cli.common import (
+    DataOption,
     JsonOption,
     NoPromoteOption,
+    QuietOption,
+    RecipeArgument,
     SettingsOption,
     StoreOption,
     print_json,
@@ -37,14 +40,8 @@ def add_commands(app: typer.Typer) -> None:
 
 def _command(only: str | None) -> Callable[..., None]:
     def command(
-        recipe: Annotated[
-            str | None,
-            typer.Argument(metavar="RECIPE", help="A built-in name or a YAML file. Default: hstu."),
-        ] = None,
-        data: Annotated[
-            str | None,
-            typer.Option(metavar="URI", help="A file, a folder or a glob. Default: the demo."),
-        ] = None,
+        recipe: RecipeArgument = None,
+        data: DataOption = None,
         store: StoreOption = None,
         name: Annotated[
             str | None,
@@ -92,9 +89,7 @@ def _command(only: str | None) -> Callable[..., None]:
             bool, typer.Option("--profile", help="Write a trace, and show where the time went.")
         ] = False,
         as_json: JsonOption = False,
-        quiet: Annotated[
-            bool, typer.Option("--quiet", "-q", help="Show only warnings and the result.")
-        ] = False,
+        quiet: QuietOption = False,
     ) -> None:
         _ask_for_huge_pages()
         from seqrec.engine.team import torchrun_number

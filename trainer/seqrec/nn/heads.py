@@ -1,6 +1,8 @@
 """Heads turn a user's state and an item's embedding into a logit."""
 
-from typing import Literal, Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -8,38 +10,46 @@ from torch.nn import functional as F
 NORM_EPS = 1e-6
 
 
-class Head(Protocol):
+@dataclass(frozen=True)
+class Scaling:
+    output_norm: Literal["l2", "layer"]
+    normalize_items: bool
+    temperature: float
+    item_eps: float = NORM_EPS
+
+
+class Head(nn.Module, ABC):
     """The one source of logits for losses, evaluation and prediction."""
 
-    def queries(self, states: Tensor) -> Tensor: ...
+    def __init__(self, scaling: Scaling) -> None:
+        super().__init__()
+        self.scaling = scaling
 
-    def keys(self, embeddings: Tensor) -> Tensor: ...
+    def queries(self, states: Tensor, lean: Tensor | None = None) -> Tensor:
+        """`lean` is added to the normed state, once that is over the temperature."""
+        # The temperature is applied here, where there are fewer numbers than in the logits.
+        if self.scaling.output_norm == "l2":
+            scaled = states * (inverse_length(states) / self.scaling.temperature)
+        else:
+            scaled = F.layer_norm(states, states.shape[-1:], eps=NORM_EPS)
+            scaled = scaled / self.scaling.temperature
+        return scaled if lean is None else scaled + lean
 
+    def keys(self, embeddings: Tensor) -> Tensor:
+        if not self.scaling.normalize_items:
+            return embeddings
+        return embeddings * inverse_length(embeddings, self.scaling.item_eps)
+
+    @abstractmethod
     def logits(self, queries: Tensor, keys: Tensor) -> Tensor:
         """Every query against every key: [..., P, D] and [..., C, D] to [..., P, C]."""
 
+    @abstractmethod
     def paired(self, queries: Tensor, keys: Tensor) -> Tensor:
         """Each query against its own key: [..., D] and [..., D] to [...]."""
 
 
-class DotProduct(nn.Module):
-    def __init__(
-        self, output_norm: Literal["l2", "layer"], normalize_items: bool, temperature: float
-    ) -> None:
-        super().__init__()
-        self.output_norm = output_norm
-        self.normalize_items = normalize_items
-        self.temperature = temperature
-
-    def queries(self, states: Tensor) -> Tensor:
-        # The temperature is applied here, where there are fewer numbers than in the logits.
-        if self.output_norm == "l2":
-            return states * (_inverse_length(states) / self.temperature)
-        return F.layer_norm(states, states.shape[-1:], eps=NORM_EPS) / self.temperature
-
-    def keys(self, embeddings: Tensor) -> Tensor:
-        return embeddings * _inverse_length(embeddings) if self.normalize_items else embeddings
-
+class DotProduct(Head):
     def logits(self, queries: Tensor, keys: Tensor) -> Tensor:
         return queries @ keys.mT
 
@@ -47,5 +57,5 @@ class DotProduct(nn.Module):
         return (queries * keys).sum(-1)
 
 
-def _inverse_length(x: Tensor) -> Tensor:
-    return (x * x).sum(-1, keepdim=True).clamp(min=NORM_EPS**2).rsqrt()
+def inverse_length(x: Tensor, eps: float = NORM_EPS) -> Tensor:
+    return (x * x).sum(-1, keepdim=True).clamp(min=eps**2).rsqrt()

@@ -22,14 +22,30 @@ _OUTPUT_SLOTS = 11
 class HstuBlock(nn.Module):
     """x + Linear(Dropout(U ⊙ LN(A·V))), where U, V, Q, K = SiLU(LN(x)·W)."""
 
-    def __init__(self, width: int, heads: int, window: int, dropout: float, timed: bool) -> None:
+    position_bias: Tensor
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        window: int,
+        dropout: float,
+        timed: bool,
+        placed: bool = True,
+        query_width: int | None = None,
+        value_width: int | None = None,
+    ) -> None:
         super().__init__()
         self.heads = heads
-        self.inner = width // heads * heads
+        self.inner, asking = (heads * (own or width // heads) for own in (value_width, query_width))
+        self.sizes = [self.inner, self.inner, asking, asking]
         # LN(a / N) is LN(a) with N² times the epsilon, which saves a pass.
         self.gate_eps = NORM_EPS * (window + _OUTPUT_SLOTS) ** 2
-        self.uvqk = nn.Parameter(torch.randn(width, 4 * self.inner) * 0.02)
-        self.position_bias = nn.Parameter(torch.randn(window) * 0.02)
+        self.uvqk = nn.Parameter(torch.randn(width, sum(self.sizes)) * 0.02)
+        if placed:
+            self.position_bias = nn.Parameter(torch.randn(window) * 0.02)
+        else:
+            self.register_buffer("position_bias", torch.zeros(window), persistent=False)
         self.time_bias = nn.Parameter(torch.randn(TIME_BUCKETS) * 0.02) if timed else None
         self.dropout = Dropout(dropout)
         self.output = nn.Linear(self.inner, width)
@@ -37,6 +53,8 @@ class HstuBlock(nn.Module):
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         normed = layer_norm(x, NORM_EPS)
+        if len(set(self.sizes)) > 1:
+            return self._uneven(x, normed, layout)
         if library.handles(x):
             gated = self._fused(narrow.times(normed, self.uvqk), layout)
             return (x + self.output.bias).add_(narrow.times(gated, self.output.weight.T))
@@ -44,6 +62,17 @@ class HstuBlock(nn.Module):
         u = F.silu(normed @ self.uvqk[:, : self.inner])
         vqk = F.silu(normed @ self.uvqk[:, self.inner :]).unflatten(1, (3, self.heads, -1))
         return self._gated(x, u, layout.attend(vqk, self.position_bias, self.time_bias))
+
+    def _uneven(self, x: Tensor, normed: Tensor, layout: Layout) -> Tensor:
+        """Attention takes V, Q and K of one width, so the narrower are filled up with zeros."""
+        u, *vqk = map(self._by_head, F.silu(normed @ self.uvqk).split(self.sizes, 1))
+        widest = max(self.sizes) // self.heads
+        filled = torch.stack([F.pad(each, (0, widest - each.shape[2])) for each in vqk], 1)
+        attended = layout.attend(filled, self.position_bias, self.time_bias)
+        return self._gated(x, u.flatten(1), attended[..., : u.shape[2]])
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, (self.heads, -1))
 
     def _fused(self, projected: Tensor, layout: Layout) -> Tensor:
         draws = self.dropout.draw(len(projected) * self.inner, projected.device)
@@ -56,16 +85,15 @@ class HstuBlock(nn.Module):
     def last(self, x: Tensor, jagged: Jagged, buckets: Tensor | None) -> Tensor:
         """[B, D] `forward` at each sequence's end, which needs one row of attention."""
         normed, ends = layer_norm(x, NORM_EPS), jagged.ends - 1
-        own = F.silu(normed.index_select(0, ends) @ self.uvqk).view(len(ends), 4, self.heads, -1)
-        v, k = (
-            F.silu(normed @ w).view(len(x), self.heads, -1) for w in self.uvqk.chunk(4, 1)[1::2]
-        )
+        u, _, q, _ = F.silu(normed.index_select(0, ends) @ self.uvqk).split(self.sizes, 1)
+        v, k = (self._by_head(F.silu(normed @ w)) for w in self.uvqk.split(self.sizes, 1)[1::2])
         bias = self.position_bias[jagged.lengths[jagged.owners] - 1 - jagged.places]
         if self.time_bias is not None and buckets is not None:
             bias = bias + self.time_bias[buckets]
-        weights = F.silu((own[:, 2].index_select(0, jagged.owners) * k).sum(-1) + bias[:, None])
+        asking = self._by_head(q).index_select(0, jagged.owners)
+        weights = F.silu((asking * k).sum(-1) + bias[:, None])
         attended = jagged.pad(weights[..., None] * v).sum(1)
-        return self._gated(x.index_select(0, ends), own[:, 0].flatten(1), attended)
+        return self._gated(x.index_select(0, ends), u, attended)
 
     def _gated(self, x: Tensor, u: Tensor, attended: Tensor) -> Tensor:
         return x + self.output(self.dropout(u * layer_norm(attended.flatten(1), self.gate_eps)))

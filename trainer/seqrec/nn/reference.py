@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqrec.nn.hstu import HstuBlock
+from seqrec.nn.mixture import MixtureOfLogits
 from seqrec.nn.sasrec import SasrecBlock
 
 
@@ -21,7 +22,7 @@ def time_bucket(seconds: float) -> int:
 
 def hstu_block(block: HstuBlock, x: Tensor, times: Tensor, next_times: Tensor) -> Tensor:
     """[L, D] to [L, D], without dropout."""
-    u, *vqk = F.silu(layer_norm(x, 1e-6) @ block.uvqk).chunk(4, -1)
+    u, *vqk = F.silu(layer_norm(x, 1e-6) @ block.uvqk).split(block.sizes, -1)
     v, q, k = (part.view(len(x), block.heads, -1) for part in vqk)
     divisor = len(block.position_bias) + 11
     attended = []
@@ -45,7 +46,18 @@ def sasrec_block(block: SasrecBlock, x: Tensor) -> Tensor:
         weights = ((q[i] * k[: i + 1]).sum(-1) / math.sqrt(q.shape[-1])).softmax(0)
         attended.append((weights[..., None] * v[: i + 1]).sum(0).flatten())
     y = layer_norm(normed + block.output(torch.stack(attended)), 1e-8)
-    return y + block.contract(block.expand(y).relu())
+    return y + block.contract(block.activation(block.expand(y)))
+
+
+def mixture_logit(head: MixtureOfLogits, user: Tensor, item: Tensor) -> Tensor:
+    """For one user and one item, each [D] and as the MLPs take it."""
+    users, items = (
+        F.normalize(side.vectors(x).view(-1, head.width))
+        for side, x in ((head.user, user), (head.item, item))
+    )
+    cosines = (users @ items.T).flatten()
+    shares = F.silu(head.user.gate(user) * head.item.gate(item) + head.cross(cosines)).softmax(0)
+    return shares @ cosines / head.scaling.temperature
 
 
 def softmax_loss(positive: Tensor, negatives: Tensor) -> Tensor:

@@ -8,20 +8,29 @@ from seqrec.nn.jagged import Jagged
 from seqrec.nn.norms import layer_norm
 
 NORM_EPS = 1e-8
+_ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU}
 
 
 class SasrecBlock(nn.Module):
     """q = LN(x); y = LN(q + Attention(q, x, x)); y + Dropout(W₂·Dropout(ReLU(W₁y)))."""
 
-    def __init__(self, width: int, heads: int, dropout: float) -> None:
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        dropout: float,
+        hidden: int | None = None,
+        activation: str = "relu",
+    ) -> None:
         super().__init__()
         self.heads = heads
         inner = width // heads * heads
         self.query = nn.Linear(width, inner)
         self.key_value = nn.Linear(width, 2 * inner)
         self.output = nn.Linear(inner, width)
-        self.expand = nn.Linear(width, width)
-        self.contract = nn.Linear(width, width)
+        self.expand = nn.Linear(width, hidden or width)
+        self.activation = _ACTIVATIONS[activation]()
+        self.contract = nn.Linear(hidden or width, width)
         self.dropout = Dropout(dropout)
         for layer in (self.query, self.key_value, self.output, self.expand, self.contract):
             nn.init.xavier_normal_(layer.weight)
@@ -35,7 +44,7 @@ class SasrecBlock(nn.Module):
         attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         attended = jagged.unpad(attended.transpose(1, 2)).flatten(1)
         y = layer_norm(normed + self.output(attended), NORM_EPS)
-        return y + self.dropout(self.contract(self.dropout(F.relu(self.expand(y)))))
+        return y + self.dropout(self.contract(self.dropout(self.activation(self.expand(y)))))
 
 
 class Sasrec(nn.Module):
@@ -48,7 +57,3 @@ class Sasrec(nn.Module):
         for block in self.blocks:
             x = block(x, jagged)
         return x
-
-    def last(self, x: Tensor, jagged: Jagged, times: Tensor, next_times: Tensor) -> Tensor:
-        """[B, D] `forward` at each sequence's end."""
-        return self(x, jagged, times, next_times)[jagged.ends - 1]

@@ -1,5 +1,6 @@
-"""From a name or a YAML file, and settings on top, to a checked recipe."""
+"""From a name, a YAML file or a gin file, and settings on top, to a checked recipe."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,15 @@ from pydantic import ValidationError
 from seqrec.contracts import Json
 from seqrec.errors import InputError, did_you_mean
 from seqrec.recipes.builtin import builtin_names, builtin_text
+from seqrec.recipes.generative_recommenders import convert
+from seqrec.recipes.gin import is_gin
 from seqrec.settings import Recipe, flatten, nest
 from seqrec.store.locations import local_path
 from seqrec.tables.files import file_at, opened
 from seqrec.tables.text import open_text
-from seqrec.tasks import DEFAULT_TASK, TASKS, recipe_type
+from seqrec.tasks import DEFAULT_TASK, TASKS, names, recipe_type
+
+log = logging.getLogger(__name__)
 
 _NULLS = ("", "null", "~")
 _MAX_CHARACTERS = 100_000
@@ -41,6 +46,11 @@ def read_recipe(source: str) -> Json:
     else:
         with opened(file_at(source)) as path, open_text(path) as file:
             text = file.read(_MAX_CHARACTERS + 1)
+    if len(text) <= _MAX_CHARACTERS and is_gin(source, text):
+        converted, notes = convert(text, source)
+        for note in notes:
+            log.info("%s", note)
+        return converted
     try:
         values = None if len(text) > _MAX_CHARACTERS else yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -65,8 +75,8 @@ def check_recipe(values: Mapping[str, Any], settings: Mapping[str, Any], source:
     settings = flatten(dict(settings))
     merged = {key: _as_text(value) for key, value in {**values, **settings}.items()}
     task = merged.get("task", DEFAULT_TASK)
-    if not isinstance(task, str) or task not in TASKS:
-        raise InputError(f"There is no task '{task}'. Set task to one of: {', '.join(TASKS)}.")
+    if not isinstance(task, str) or (task not in TASKS and task not in names()):
+        raise InputError(f"There is no task '{task}'. Set task to one of: {', '.join(names())}.")
     schema = recipe_type(task)
     keys = list(schema(task=task).spelled())
 
@@ -100,6 +110,13 @@ def format_recipe(recipe: Recipe) -> str:
         return text.strip()[1:-1]
 
     return "\n".join(f"{name}: {inline(value)}" for name, value in nest(recipe.spelled()).items())
+
+
+def format_brief(recipe: Recipe) -> str:
+    """As a file to edit: only the keys that differ from their defaults."""
+    usual = type(recipe)(task=recipe.task).spelled()
+    own = {key: value for key, value in recipe.spelled().items() if value != usual[key]}
+    return yaml.safe_dump(nest({"task": recipe.task} | own), sort_keys=False, allow_unicode=True)
 
 
 def _as_text(value: Any) -> Any:

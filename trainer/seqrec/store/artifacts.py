@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from seqrec import plugins
 from seqrec.contracts import Json
 from seqrec.errors import Damaged
 from seqrec.store.checksums import checksum, fingerprint
@@ -66,11 +67,12 @@ class Artifact:
 
 @cache
 def source_hash() -> str:
-    """Changes with the package's code, so that no cached result outlives the code that made it."""
+    """Of the package and its plugins, so that no cached result outlives the code that made it."""
     root = Path(__file__).parents[1]
     kinds = "py", "html", "cpp", "h"
-    files = sorted(path for kind in kinds for path in root.rglob(f"*.{kind}"))
-    return fingerprint([(path.relative_to(root).as_posix(), checksum(path)) for path in files])
+    own = (path for kind in kinds for path in root.rglob(f"*.{kind}"))
+    files = {path.relative_to(root).as_posix(): path for path in own} | plugins.source_files()
+    return fingerprint([(name, checksum(path)) for name, path in sorted(files.items())])
 
 
 def artifact_key(kind: str, inputs: Json, config: Json) -> str:

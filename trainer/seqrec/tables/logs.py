@@ -21,6 +21,7 @@ SELECTION_KEYS = (
     "data.since",
     "data.until",
     "data.drop_duplicates",
+    "data.core",
 )
 
 
@@ -44,5 +45,6 @@ def selection_of(data: SourceSettings) -> Selection:
         since=data.since,
         until=data.until,
         drop_duplicates=data.drop_duplicates,
+        core=data.core,
         times=TimeSettings(data.date_order, zone=data.timezone),
     )

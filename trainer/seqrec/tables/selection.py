@@ -34,6 +34,11 @@ class Selection:
     until: str | None = None
     drop_duplicates: bool = False
     times: TimeSettings = TimeSettings()  # noqa: RUF009
+    core: int | None = None
+    rated_for: str | None = None
+    """The key that needs every file to have ratings."""
+    extras: tuple[tuple[str, str], ...] = ()
+    """Further columns to have as text under `EXTRA_PREFIX`, each with the key that names it."""
 
 
 def select_events(parts: list[Path], selection: Selection, *more: str) -> pl.LazyFrame:
@@ -100,8 +105,11 @@ class _Log:
         self.reasons: list[str] = []
         self.warnings: list[str] = []
         conditions = [each for text in selection.where for each in parse_conditions(text)]
-        names = dict.fromkeys(c.column for each in conditions for c in each.comparisons)
-        self._roles = {name: self._role_of(name) for name in names}
+        names = [(c.column, "data.where") for each in conditions for c in each.comparisons]
+        names += selection.extras
+        self._roles = {name: self._role_of(name, key) for name, key in dict(names).items()}
+        if selection.rated_for:
+            self._require("rating", selection.rated_for)
         self.rows = pl.concat(part.table.rows.select(self._needed(part)) for part in self._parts)
         self.rows = self.rows.with_columns(pl.lit(None, pl.String).alias(_REASON))
         for condition in conditions:
@@ -113,6 +121,9 @@ class _Log:
         self._cut_window()
         if selection.drop_duplicates:
             self._drop("duplicate", ~pl.struct(*ROLES, _OTHERS, _REASON).is_first_distinct())
+        for role in ("item", "user") if selection.core else ():
+            events = pl.col(_REASON).is_null().sum().over(role)
+            self._drop(f"{role} below data.core", events < selection.core)
 
     def nothing_left(self, dropped: dict[str, int]) -> InputError:
         reason, count = list(dropped.items())[-1]
@@ -130,7 +141,7 @@ class _Log:
         first = pl.coalesce(_REASON, pl.when(rows).then(pl.lit(reason)))
         self.rows = self.rows.with_columns(first.alias(_REASON))
 
-    def _role_of(self, name: str) -> str | None:
+    def _role_of(self, name: str, key: str) -> str | None:
         """Checks that the column exists. A role's cells are ids, times or ratings."""
         found = [part.find(name) for part in self._parts]
         if not any(found):
@@ -139,12 +150,12 @@ class _Log:
             near = get_close_matches(plain_name(name), spelt, n=1)
             hint = f" Did you mean '{spelt[near[0]]}'?" if near else ""
             raise InputError(
-                f"The data has no column '{name}', which data.where names.{hint} "
+                f"The data has no column '{name}', which {key} names.{hint} "
                 f"{describe_columns(names)}"
             )
         if lacking := found.count(None):
             self.warnings.append(
-                f"{lacking:,} of {len(found):,} files have no column '{name}', so data.where "
+                f"{lacking:,} of {len(found):,} files have no column '{name}', so {key} "
                 "takes it as empty there."
             )
         return next((each for each in found if each in ROLES), None)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from seqrec.errors import InputError
 from seqrec.settings import AUTO, OPERATIONAL, Section, duration_seconds
@@ -58,6 +58,8 @@ class SourceSettings(ReadySettings):
     """The latest event to keep: a time, a date with its whole day, or a duration like `7d`."""
     drop_duplicates: bool = False
     """Whether a row that equals an earlier one in every column is dropped."""
+    core: PositiveInt | None = None
+    """Drops the items with fewer events in the whole log, and then such users, as papers do."""
 
     @field_validator("timezone")
     @classmethod

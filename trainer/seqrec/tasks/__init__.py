@@ -1,4 +1,4 @@
-"""The table of tasks.
+"""The table of tasks, to which other packages may add.
 
 A task is a package with four modules, imported apart so that checking a recipe loads no torch
 and serving loads no training code: `config`, `reader`, `task` and `predictor`.
@@ -7,8 +7,10 @@ and serving loads no training code: `config`, `reader`, `task` and `predictor`.
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
+from seqrec import plugins
 from seqrec.contracts import Recommender, RowPredictor, Task
 from seqrec.settings import Recipe
 
@@ -24,20 +26,34 @@ TASKS = {
 DEFAULT_TASK = "next_item"
 
 
+def names() -> list[str]:
+    return list(dict.fromkeys([*TASKS, *plugins.offered(plugins.TASKS)]))
+
+
+def _module(task: str, name: str) -> ModuleType:
+    package = TASKS.get(task) or plugins.load(plugins.TASKS, task).__name__
+    return import_module(f"{package}.{name}")
+
+
 def recipe_type(task: str) -> type[Recipe]:
-    return import_module(f"{TASKS[task]}.config").Recipe
+    return _module(task, "config").Recipe
+
+
+def usual_ranges(task: str) -> dict[str, str]:
+    """What `seqrec tune` searches unless it is told otherwise."""
+    return getattr(_module(task, "config"), "RANGES", {"train.learning_rate": "0.0001..0.03"})
 
 
 def reader(task: str) -> "Reader":
-    return cast("Reader", import_module(f"{TASKS[task]}.reader"))
+    return cast("Reader", _module(task, "reader"))
 
 
 def steps(task: str) -> Task:
-    return cast(Task, import_module(f"{TASKS[task]}.task"))
+    return cast(Task, _module(task, "task"))
 
 
 def load_predictor(
     task: str, model: Path, users: Callable[[], Path], weights: str
 ) -> Recommender | RowPredictor:
     """`users` fetches the users artifact, which a typed history does not need."""
-    return import_module(f"{TASKS[task]}.predictor").load(model, users, weights)
+    return _module(task, "predictor").load(model, users, weights)

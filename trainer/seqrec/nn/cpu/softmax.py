@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from seqrec.nn.cpu import library
 from seqrec.nn.cpu.elements import add_rows, dense
 from seqrec.nn.cpu.library import call, check_rows
-from seqrec.nn.heads import DotProduct
+from seqrec.nn.heads import NORM_EPS, DotProduct, Head
 from seqrec.nn.rows import table_gradient
 
 
@@ -24,13 +25,19 @@ class Contest:
     log_q: Tensor | None  # [P + G·R]
 
 
+def handles(head: Head, states: Tensor) -> bool:
+    usual = isinstance(head, DotProduct) and head.scaling.item_eps == NORM_EPS
+    return usual and library.handles(states)
+
+
 def sampled_softmax(
-    head: DotProduct, states: Tensor, table: Tensor, contest: Contest
+    head: Head, states: Tensor, table: Tensor, contest: Contest
 ) -> tuple[Tensor, Tensor]:
     """The weighted sum of the losses, and each target's own, which has no gradient."""
-    unit = head.output_norm == "l2"
-    states, scale = (states, 1 / head.temperature) if unit else (head.queries(states), 1.0)
-    return _SampledSoftmax.apply(states, table, contest, (unit, scale), head.normalize_items)
+    unit = head.scaling.output_norm == "l2"
+    states, scale = (states, 1 / head.scaling.temperature) if unit else (head.queries(states), 1.0)
+    unit_keys = head.scaling.normalize_items
+    return _SampledSoftmax.apply(states, table, contest, (unit, scale), unit_keys)
 
 
 class _SampledSoftmax(torch.autograd.Function):

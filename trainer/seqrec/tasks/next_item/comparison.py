@@ -30,7 +30,7 @@ def comparison(parts: list[Path], recipe: Recipe, models: Sequence[Registered]) 
         # The data may be only the newest days, so what came before is taken from the store.
         newest = max(zip(facts, models, strict=True), key=lambda pair: pair[0].newest_event)[1]
         stored = Users.open(newest.users()).events().filter(pl.col("time") < first)
-        events = pl.concat([stored.lazy(), events])
+        events = pl.concat([stored.lazy(), events], how="diagonal")
     users, split = Users.gather(events), recipe.data.split or facts[0].split
     _, window = split_log(users.histories, split, recipe.data.holdout)
     protocol = "Each user's last event is the target."

@@ -3,14 +3,21 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from seqrec import settings
+from seqrec import plugins, settings
 from seqrec.settings import AUTO, Duration, Section, Share, duration_seconds
 from seqrec.tables.source import SourceSettings
 
 HOLDOUT = "holdout"
+_ENCODERS = ("hstu", "sasrec")
 _TAKEN_NAMES = ("valid", "test", "train", "refit", "split", "repeats", "baskets")
+RANGES = {
+    "train.learning_rate": "0.001..0.02",
+    "model.dropout": "0..0.6",
+    "model.width": "32,64,128",
+    "model.blocks": "1..4",
+}
 
 
 class DataSettings(SourceSettings):
@@ -34,6 +41,29 @@ class DataSettings(SourceSettings):
     """An item with fewer events is left out of the vocabulary."""
     min_user_events: PositiveInt = 1
     """A user with fewer events is not trained on, and is still evaluated and served."""
+    item_table: str | None = None
+    """A table of items, whose other columns are features and titles."""
+    item_features: str | None = None
+    """The columns to use, like `price, title:text`, or `none`. Without it, all that can be."""
+    cold_items: bool = True
+    """Whether an item with features and no training event can be recommended."""
+    event_type: str | None = None
+    """A column with each event's kind, like view or purchase, which the model reads."""
+    event_rating: bool = False
+    """Whether the model reads each event's rating."""
+    event_weight: str | None = None
+    """A column of numbers that the model reads, and by which an event counts as a target."""
+
+    @field_validator("item_features", mode="before")
+    @classmethod
+    def _one_text(cls, value: object) -> object:
+        return ", ".join(map(str, value)) if isinstance(value, list) else value
+
+    @model_validator(mode="after")
+    def _features_have_a_table(self) -> Self:
+        if self.item_features and not self.item_table:
+            raise ValueError("data.item_features is set, but data.item_table is not")
+        return self
 
     @field_validator("holdout", mode="before")
     @classmethod
@@ -73,9 +103,18 @@ def _sources(text: str) -> dict[str, str | None]:
     return sources | {HOLDOUT: None}
 
 
+class MixtureSettings(Section):
+    queries: PositiveInt = 4
+    """The unit vectors that a mixture of logits makes of a user."""
+    keys: PositiveInt = 2
+    """Those that it makes of an item."""
+    width: PositiveInt = 32
+    """The size of each."""
+
+
 class ModelSettings(Section):
-    encoder: Literal["hstu", "sasrec"] = "hstu"
-    """The kind of block."""
+    encoder: str = "hstu"
+    """`hstu`, `sasrec`, or the name of another package's encoder."""
     window: Annotated[PositiveInt, AUTO] = 200
     """The most events, or baskets, that the model reads at once."""
     width: Annotated[PositiveInt, AUTO] = 64
@@ -84,14 +123,33 @@ class ModelSettings(Section):
     """The depth of the encoder."""
     heads: PositiveInt = 1
     """Attention heads, each `width // heads` wide."""
+    query_width: PositiveInt | None = None
+    """Another width for an HSTU head's queries and keys."""
+    value_width: PositiveInt | None = None
+    """The same for its values. The CPU's fused kernel needs the two to be equal."""
+    feed_forward: PositiveInt | None = None
+    """The hidden size of SASRec's feed-forward layer, if it is not `model.width`."""
+    activation: Literal["relu", "gelu"] = "relu"
+    """Of that layer."""
     dropout: Annotated[Share, AUTO] = 0.2
     """Dropout on the input and in each block."""
+    block_dropout: Share | None = None
+    """Another rate for the blocks."""
+    id_dropout: Share = 0.1
+    """With item features, the chance that training knows an item by those alone."""
+    position_bias: bool = True
+    """Whether HSTU's attention knows how many events lie between two."""
     time_bias: Annotated[bool, AUTO] = True
     """Whether HSTU's attention knows the time between events. `auto` is on if the log has times."""
     output_norm: Literal["l2", "layer"] = "l2"
     """The norm of the encoder's output."""
     normalize_items: bool = True
     """Whether item embeddings have length 1 when they are scored."""
+    item_norm_eps: PositiveFloat = 1e-6
+    """The least length that such an embedding is divided by."""
+    head: Literal["dot_product", "mixture"] = "dot_product"
+    """How a user meets an item. A mixture of logits can say more, and is several times as slow."""
+    mixture: MixtureSettings = MixtureSettings()
     temperature: Annotated[PositiveFloat, AUTO] = 0.05
     """Logits are dot products over this."""
     sparse_items: Annotated[bool, AUTO] = False
@@ -113,6 +171,8 @@ class LossSettings(Section):
     """`bce` takes one negative for each target, and `full_softmax` the whole catalogue."""
     windows: Literal["all", "last"] = "all"
     """An epoch covers all of each history, or only its last window."""
+    keep_events: Annotated[float, Field(ge=0.001, le=1)] = 1.0
+    """The chance that a training event is kept, drawn anew each epoch. Not for baskets."""
     negatives: PositiveInt = 256
     """Negatives for each target of the sampled softmax."""
     negatives_from: Literal["uniform", "in_batch", "mixed"] = "uniform"
@@ -129,3 +189,11 @@ class Recipe(settings.Recipe):
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     loss: LossSettings = LossSettings()
+
+    @model_validator(mode="after")
+    def _encoder_exists(self) -> Self:
+        name = self.model.encoder
+        if name not in _ENCODERS and name not in (others := plugins.offered(plugins.ENCODERS)):
+            known = ", ".join([*_ENCODERS, *others])
+            raise ValueError(f"model.encoder is '{name}', and the installed ones are {known}")
+        return self

@@ -31,7 +31,7 @@ _PROTOCOLS = {
     "nightly batch does not.",
 }
 _LENGTH_EDGES = (1, 3, 10, 30, 100, 300)
-_POPULARITY = ("head", "middle", "tail", "not in the vocabulary")
+_POPULARITY = ("head", "middle", "tail", "cold, known by its features", "not in the vocabulary")
 _EXAMPLES_SHOWN = 5
 _ITEMS_SHOWN = 10
 _TARGETS_SHOWN = 200
@@ -136,7 +136,11 @@ class Evaluation(Scoring):
             [item for place, item in enumerate(targets) if place < _TARGETS_SHOWN or item in listed]
             for targets, listed in zip(_ids(examples.targets), predicted, strict=True)
         ]
-        return list(map(Example, given, predicted, expected))
+        table = self._prepared.item_table
+        columns = (
+            map(table.labels, each) if table else each for each in (given, predicted, expected)
+        )
+        return list(map(Example, *columns))
 
     def _popularity(self, targets: Sequences) -> Ints:
         """The group of each example's median target."""
@@ -146,8 +150,10 @@ class Evaluation(Scoring):
         thirds[order] = np.minimum(
             2, 3 * (np.cumsum(counts[order]) - counts[order]) // counts.sum()
         )
+        if self._facts.item_features:
+            thirds[self._prepared.catalogue.trained :] = 3
         rows = rows_in(self._prepared.catalogue.ids, targets.vocabulary)[targets.items]
-        groups = np.where(rows == UNKNOWN, 3, thirds[rows])
+        groups = np.where(rows == UNKNOWN, 4, thirds[rows])
         groups = groups[np.lexsort((groups, targets.owners))]
         return groups[targets.offsets[:-1] + targets.lengths // 2]
 

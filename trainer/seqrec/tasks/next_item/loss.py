@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqrec.contracts import Logits, Loss
-from seqrec.nn.cpu import library
 from seqrec.nn.cpu import softmax as fused
 from seqrec.nn.devices import to_device
-from seqrec.nn.gpu.checks import usable
+from seqrec.nn.gpu.checks import Kernel, usable
+from seqrec.nn.heads import DotProduct
 from seqrec.nn.losses import binary_cross_entropy, full_softmax, sampled_softmax
 from seqrec.nn.rows import lookup
 from seqrec.tasks.next_item.config import LossSettings
@@ -29,16 +29,16 @@ def batch_loss(network: Network, batch: Batch, settings: LossSettings) -> Loss:
     batch = to_device(batch, network.device)
     targets, drawn, states = batch.targets, batch.negatives, network(batch.events)
     logits = partial(_logits, network, states, batch, settings.kind)
-    if drawn and settings.kind == "sampled_softmax" and library.handles(states):
+    if drawn and settings.kind == "sampled_softmax" and fused.handles(network.head, states):
+        table: Tensor = network.items
+        own, others = targets.items, drawn.items
+        if network.features:
+            rows, own, others = _gathered(own, others)
+            table = network.embeddings(rows)
         contest = fused.Contest(
-            targets.positions,
-            targets.items,
-            targets.weights,
-            drawn.items,
-            drawn.excluded,
-            drawn.log_q,
+            targets.positions, own, targets.weights, others, drawn.excluded, drawn.log_q
         )
-        total, losses = fused.sampled_softmax(network.head, states, network.items, contest)
+        total, losses = fused.sampled_softmax(network.head, states, table, contest)
         return Loss(total, weight, _statistics(losses, targets.weights), logits)
     queries = lookup(network.head.queries(states), targets.positions)
     if drawn is None:
@@ -57,7 +57,9 @@ def _logits(network: Network, states: Tensor, batch: Batch, kind: str) -> Logits
     targets, drawn = batch.targets, batch.negatives
     queries = lookup(network.head.queries(states), targets.positions)
     if drawn is None:
-        return Logits(network.head.logits(queries, network.keys()), targets.items, targets.weights)
+        return Logits(
+            network.head.logits(queries, network.trained_keys()), targets.items, targets.weights
+        )
     positive, negative, excluded = (
         each.flatten(0, 1)[: len(queries)]
         for each in (*_sampled_logits(network, queries, targets.items, drawn), drawn.excluded)
@@ -76,29 +78,37 @@ def _statistics(losses: Tensor, weights: Tensor) -> dict[str, Tensor]:
     return {LIKELIHOOD: (losses.detach().neg().exp() * weights).sum()}
 
 
+def _has_gpu_kernel(name: Kernel, network: Network, queries: Tensor) -> bool:
+    shape = queries.device, queries.dtype, queries.shape[1]
+    return isinstance(network.head, DotProduct) and usable(name, *shape)
+
+
 def _among_all(network: Network, queries: Tensor, items: Tensor) -> Tensor:
-    if usable("full_softmax", queries.device, queries.dtype, queries.shape[1]):
+    if _has_gpu_kernel("full_softmax", network, queries):
         from seqrec.nn.gpu import losses
 
-        return losses.full_softmax(queries, network.keys(), items)
-    return full_softmax(network.head, queries, network.keys(), items)
+        return losses.full_softmax(queries, network.trained_keys(), items)
+    return full_softmax(network.head, queries, network.trained_keys(), items)
 
 
 def _among_drawn(
     network: Network, queries: Tensor, items: Tensor, drawn: Negatives, kind: str
 ) -> Tensor:
-    if kind == "bce" or not usable(
-        "sampled_softmax", queries.device, queries.dtype, queries.shape[1]
-    ):
+    if kind == "bce" or not _has_gpu_kernel("sampled_softmax", network, queries):
         logits = _sampled_logits(network, queries, items, drawn)
         return _SAMPLED[kind](*logits, drawn.excluded).flatten()[: len(items)]
     from seqrec.nn.gpu import losses
 
-    rows = torch.cat([items, drawn.items.flatten()])
-    places = torch.arange(len(rows), device=rows.device)
-    own, others = places[: len(items)], places[len(items) :].view_as(drawn.items)
+    rows, own, others = _gathered(items, drawn.items)
     keys = network.keys(rows)
     return losses.sampled_softmax(queries, keys, own, others, drawn.excluded, drawn.log_q)
+
+
+def _gathered(targets: Tensor, negatives: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """All their rows end to end, and the places of each in there."""
+    rows = torch.cat([targets, negatives.flatten()])
+    places = torch.arange(len(rows), device=rows.device)
+    return rows, places[: len(targets)], places[len(targets) :].view_as(negatives)
 
 
 def _sampled_logits(

@@ -16,6 +16,7 @@ from seqrec.tasks.next_item.baskets.trend import Trend
 from seqrec.tasks.next_item.baskets.windows import BasketBatch, BasketWindows
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.examples import Examples
+from seqrec.tasks.next_item.item_table import ItemTable
 from seqrec.tasks.next_item.loss import LIKELIHOOD, batch_loss
 from seqrec.tasks.next_item.negatives import Sampler
 from seqrec.tasks.next_item.network import Network
@@ -47,6 +48,7 @@ class _Phase:
     sequences: Sequences
     validation: Examples | None = None
     start: Weights | None = None
+    table: ItemTable | None = None
 
     goal = metrics.GOAL
     criteria = metrics.CRITERIA
@@ -54,9 +56,11 @@ class _Phase:
 
     def __post_init__(self) -> None:
         self.catalogue = Catalogue.of(self.sequences)
+        self.trained = self.catalogue.trained if self.facts.item_features else len(self.catalogue)
 
     def build(self) -> Network:
-        network = new_network(self.recipe.model, self.facts, len(self.catalogue))
+        features = self.table.features_of(self.catalogue.ids) if self.table else None
+        network = new_network(self.recipe.model, self.facts, self.catalogue, features)
         if self.start is not None:
             _copy_by_id(self.start, network, self.catalogue)
         return network
@@ -82,7 +86,7 @@ class EventPhase(_Phase):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._sampler = Sampler(self.recipe.loss, self.catalogue.counts)
+        self._sampler = Sampler(self.recipe.loss, self.catalogue.counts[: self.trained])
 
     def training_set(self, rng: np.random.Generator) -> Dataset:
         return Windows(self.sequences, self.recipe.model.window, self._sampler, rng)
@@ -105,7 +109,8 @@ class BasketPhase(_Phase):
         return network
 
     def training_set(self, rng: np.random.Generator) -> Dataset:
-        return BasketWindows(self._baskets, self._trend, self.facts.horizon, self.recipe, rng)
+        horizon = self.facts.horizon
+        return BasketWindows(self._baskets, self._trend, horizon, self.recipe, rng, self.trained)
 
     def losses(self, model: BasketNetwork, batch: BasketBatch, step: int) -> Iterator[Loss]:
         yield basket_loss(model, batch)
@@ -113,11 +118,18 @@ class BasketPhase(_Phase):
 
 @torch.no_grad()
 def _copy_by_id(start: Weights, network: Network, catalogue: Catalogue) -> None:
-    """Items are matched by id, since their rows differ. New items keep their random start."""
-    rows = torch.from_numpy(rows_in(start.catalogue.ids, catalogue.ids))
+    """Items and features are matched by name, since their rows differ. New ones are left alone."""
+    theirs, ours = _row_names(start.network, start.catalogue), _row_names(network, catalogue)
     for name, parameter in network.named_parameters():
         source = start.network.get_parameter(name)
-        if name in _ITEM_TABLES:
+        if name in ours:
+            rows = torch.from_numpy(rows_in(theirs[name], ours[name]))
             parameter[rows != UNKNOWN] = source[rows[rows != UNKNOWN]]
         else:
             parameter.copy_(source)
+
+
+def _row_names(network: Network, catalogue: Catalogue) -> dict[str, pl.Series]:
+    named = {"features": network.features, "attributes": network.attributes}
+    tables = {f"{name}.table": pl.Series(each.names) for name, each in named.items() if each}
+    return tables | dict.fromkeys(_ITEM_TABLES, catalogue.ids)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ import torch
 from torch.nn import functional as F
 
 from seqrec.contracts import Answer, Ask, Mask
+from seqrec.tasks.next_item.attributes import Attributes
 from seqrec.tasks.next_item.order import best
 from seqrec.tasks.next_item.ranking import Queries
 from seqrec.tasks.next_item.saved import Description, Name, Weights
@@ -18,6 +20,13 @@ from seqrec.tasks.next_item.sequences import UNKNOWN, Floats, Ints, Sequences, o
 from seqrec.tasks.next_item.users import Users
 
 _EVENTS_AT_ONCE = 2**21
+
+
+class _History(NamedTuple):
+    rows: Ints
+    times: Floats
+    attributes: Attributes | None = None
+    """Of the first events. The others are taken for usual ones."""
 
 
 class _Stored:
@@ -33,13 +42,14 @@ class _Stored:
         place, offsets = self._places.get(user), self._histories.offsets
         return 0 if place is None else int(offsets[place + 1] - offsets[place])
 
-    def events(self, user: str, as_of: float) -> tuple[Ints, Floats] | None:
+    def events(self, user: str, as_of: float) -> _History | None:
         if user not in self._places:
             return None
         histories, place = self._histories, self._places[user]
         start, end = histories.offsets[place : place + 2]
         own = slice(start, start + np.searchsorted(histories.times[start:end], as_of, "right"))
-        return self._rows[histories.items[own]], histories.times[own]
+        attributes = None if histories.attributes is None else histories.attributes[own]
+        return _History(self._rows[histories.items[own]], histories.times[own], attributes)
 
 
 class Predictor:
@@ -57,6 +67,10 @@ class Predictor:
     def _stored(self) -> _Stored:
         return _Stored(Users.open(self._fetch_users()), self.items)
 
+    @cached_property
+    def _embeddings(self) -> torch.Tensor:
+        return self._weights.network.embeddings().detach()
+
     def users(self) -> pl.Series:
         return self._stored.ids
 
@@ -73,11 +87,8 @@ class Predictor:
     @torch.inference_mode()
     def _answer(self, asks: Sequence[Ask]) -> list[Answer]:
         as_of = [self._as_of(ask) for ask in asks]
-        found, rows, times = zip(*map(self._history, asks, as_of), strict=True)
-        lengths = np.array([len(each) for each in rows])
-        given = Sequences(
-            self.items, offsets_of(lengths), np.concatenate(rows), np.concatenate(times)
-        )
+        found, histories = zip(*map(self._history, asks, as_of), strict=True)
+        given = self._joined(histories)
         known = given.where(given.items != UNKNOWN)
         usual = not self._ranker.repeats
         lists = self._ranker.top(
@@ -95,14 +106,14 @@ class Predictor:
                 as_of,
                 found,
                 known.lengths.tolist(),
-                lengths.tolist(),
+                given.lengths.tolist(),
                 strict=True,
             )
         ]
 
     def similar(self, row: int, k: int, allowed: Mask | None) -> tuple[list[str], list[float]]:
         """By the cosine of their embeddings."""
-        table = self._weights.network.items.detach()
+        table = self._embeddings
         scores = F.normalize(table[row], dim=0) @ table.mT / table.norm(dim=1).clamp(min=1e-12)
         scores[row] = -np.inf
         if allowed is not None:
@@ -117,17 +128,29 @@ class Predictor:
         # The histories may be newer than the weights.
         return newest if ask.user is None else max(newest, self._stored.newest_event)
 
-    def _history(self, ask: Ask, as_of: float) -> tuple[bool, Ints, Floats]:
+    def _history(self, ask: Ask, as_of: float) -> tuple[bool, _History]:
         """Whether any user that was named is stored, and the events with the typed ones last."""
         stored = None if ask.user is None else self._stored.events(ask.user, as_of)
         if stored is not None and not ask.history:
-            return True, *stored
-        rows, times = stored or (np.empty(0, np.int64), np.empty(0))
+            return True, stored
+        rows, times, attributes = stored or _History(np.empty(0, np.int64), np.empty(0))
         typed = self.rows(ask.history)
         # Only known items take up time, so that a skipped one changes nothing.
         spaced = as_of - self._description.usual_gap * np.cumsum(typed[::-1] != UNKNOWN)[::-1]
         spaced = np.maximum(spaced, times.max(initial=-np.inf))
-        return ask.user is None or stored is not None, np.r_[rows, typed], np.r_[times, spaced]
+        history = _History(np.r_[rows, typed], np.r_[times, spaced], attributes)
+        return ask.user is None or stored is not None, history
+
+    def _joined(self, histories: Sequence[_History]) -> Sequences:
+        rows, times, given = zip(*histories, strict=True)
+        offsets, attributes = offsets_of(np.array([len(each) for each in rows])), None
+        if levels := self._description.data.attributes:
+            attributes = levels.for_plain_events(offsets[-1])
+            for start, own in zip(offsets, given, strict=False):
+                if own is not None:
+                    attributes[start : start + len(own)] = own
+        arrays = np.concatenate(rows), np.concatenate(times), attributes
+        return Sequences(self.items, offsets, *arrays)
 
     def _listed(self, rows: Ints, scores: Floats) -> tuple[list[str], list[float]]:
         items = [self._ids[row] for row in rows.tolist() if row != UNKNOWN]

@@ -8,7 +8,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from seqrec.contracts import USERS
+from seqrec.tasks.next_item.attributes import Levels
 from seqrec.tasks.next_item.examples import Examples
+from seqrec.tasks.next_item.item_table import ItemTable
 from seqrec.tasks.next_item.parts import Part, load_parts
 from seqrec.tasks.next_item.ranking import Catalogue
 from seqrec.tasks.next_item.sequences import Sequences
@@ -35,6 +37,8 @@ class Facts(BaseModel):
     """The newest training event."""
     newest_event: float
     """The default `as_of`."""
+    item_features: bool = False
+    attributes: Levels | None = None
 
 
 class Prepared:
@@ -49,6 +53,10 @@ class Prepared:
     @cached_property
     def users(self) -> Users:
         return Users.open(self.users_folder())
+
+    @cached_property
+    def item_table(self) -> ItemTable | None:
+        return ItemTable.open(self._folder)
 
     def users_folder(self) -> Path:
         return self._folder / USERS

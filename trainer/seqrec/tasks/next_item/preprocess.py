@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from seqrec.contracts import USERS, Json
 from seqrec.errors import InputError
-from seqrec.settings import duration_seconds
 from seqrec.tables.items import read_items
 from seqrec.tables.times import format_time
 from seqrec.tasks.next_item import reader, traits
+from seqrec.tasks.next_item.attributes import Levels
 from seqrec.tasks.next_item.baselines import fit_parts
 from seqrec.tasks.next_item.config import HOLDOUT, DataSettings, Recipe
 from seqrec.tasks.next_item.examples import Examples, examples_in
+from seqrec.tasks.next_item.item_table import ItemTable
 from seqrec.tasks.next_item.parts import save_parts
 from seqrec.tasks.next_item.prepared import (
     DRAWN_FROM,
@@ -31,6 +31,7 @@ from seqrec.tasks.next_item.sequences import UNKNOWN, Sequences, rows_in
 from seqrec.tasks.next_item.splits import SplitKind, Window, split_log
 from seqrec.tasks.next_item.users import Users, is_timed
 from seqrec.tasks.next_item.validation_sets import further_examples
+from seqrec.tasks.next_item.vocabulary import recommendable
 
 log = logging.getLogger(__name__)
 
@@ -64,9 +65,15 @@ def _write_events(
     valid, test = split_log(users.histories, split, data.holdout)
     training = users.histories.cut(users.histories.offsets[:-1], valid.before)
     retired = read_items(sides["retired"][0]).ids if "retired" in sides else None
-    scored, served = (_vocabulary(each, data, retired) for each in (training, users.histories))
+    table, described = None, None
+    if "item table" in sides:
+        table, described = ItemTable.read(sides["item table"][0], data, users.histories.vocabulary)
+        table.save(folder)
+    cold = table.described() if table and data.cold_items else None
+    scored, served = (recommendable(s, data, retired, cold) for s in (training, users.histories))
     share = traits.repeat_share(training, timed)
     facts = _facts(users.histories, training, data, split, timed, (valid, test), share)
+    facts.item_features = bool(table and table.features)
     _check_training(scored, facts)
     users.save(folder / USERS)
     scored.save(folder / SCORED)
@@ -74,6 +81,7 @@ def _write_events(
     (folder / FACTS).write_text(facts.model_dump_json())
     summary: Json = {"split": split, **_decisions(training, facts, data, share)}
     summary |= {"train": _sizes(scored), "refit": _sizes(served)}
+    summary |= {"item table": described} if described else {}
 
     def keep(name: str, examples: Examples, counts: Json, own_users: Users | None = None) -> None:
         sample = examples.capped(data.max_examples)
@@ -137,6 +145,7 @@ def _facts(
         horizon=horizon if 0 < horizon < np.inf else 1,
         trained_until=training.times.max(initial=whole.times.min()),
         newest_event=whole.times.max(),
+        attributes=None if training.attributes is None else Levels.of(training.attributes),
     )
 
 
@@ -154,22 +163,6 @@ def _decisions(training: Sequences, facts: Facts, data: DataSettings, share: flo
     if data.baskets is None and facts.baskets:
         baskets += f", because {traits.basket_share(training):.0%} of them share their time"
     return {"repeats": repeats, "baskets": baskets}
-
-
-def _vocabulary(sequences: Sequences, data: DataSettings, retired: pl.Series | None) -> Sequences:
-    """Without rare and retired items, and then the events of users who have too few left."""
-    kept = sequences.item_counts() >= data.min_item_events
-    if retired is not None:
-        kept &= rows_in(retired, sequences.vocabulary) == UNKNOWN
-    if data.retire_after and len(sequences.times):
-        since = sequences.times.max() - (duration_seconds(data.retire_after) or 0)
-        kept &= sequences.where(sequences.times > since).item_counts() > 0
-    rows = np.where(kept, np.cumsum(kept) - 1, UNKNOWN)
-    sequences = sequences.translate(sequences.vocabulary.filter(kept), rows)
-    enough = sequences.lengths >= data.min_user_events
-    if enough[sequences.lengths > 0].all():
-        return sequences
-    return sequences.where(np.repeat(enough, sequences.lengths))
 
 
 def _sizes(sequences: Sequences) -> Json:
@@ -194,11 +187,12 @@ def _longer_log(facts: Facts) -> str:
 def _check_training(scored: Sequences, facts: Facts) -> None:
     gaps = scored.gaps()
     targets = int(np.count_nonzero(gaps)) if facts.baskets else len(gaps)
-    if targets < _MIN_TRAINING_TARGETS or len(scored.vocabulary) < 2:
+    items = np.count_nonzero(scored.item_counts())
+    if targets < _MIN_TRAINING_TARGETS or items < 2:
         raise InputError(
             f"Too little data: after the split and the minimum counts (data.min_item_events, "
             f"data.min_user_events), {targets} training {'baskets' if facts.baskets else 'events'} "
-            f"follow another by the same user, over {len(scored.vocabulary)} items. At least "
+            f"follow another by the same user, over {items} items. At least "
             f"{_MIN_TRAINING_TARGETS} and 2 items are needed. {_longer_log(facts)}"
         )
 

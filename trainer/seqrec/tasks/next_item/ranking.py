@@ -65,6 +65,11 @@ class Catalogue:
         return len(self.ids)
 
     @cached_property
+    def trained(self) -> int:
+        """Items that are known only by their features come after this many."""
+        return int(np.flatnonzero(self.counts).max(initial=-1)) + 1
+
+    @cached_property
     def popularity(self) -> Shared:
         """Scores in (0, 1] in the order of the counts, with no two equal."""
         places = np.empty(len(self), np.int64)

@@ -19,7 +19,8 @@ from seqrec.tasks.next_item.baskets.network import BasketNetwork, BasketScorer
 from seqrec.tasks.next_item.blend import NETWORK, Blend, BlendWeights
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.examples import Examples
-from seqrec.tasks.next_item.network import Network
+from seqrec.tasks.next_item.item_features import ItemFeatures
+from seqrec.tasks.next_item.network import Known, Network
 from seqrec.tasks.next_item.parts import Part, load_parts, save_parts
 from seqrec.tasks.next_item.prepared import Facts
 from seqrec.tasks.next_item.ranking import (
@@ -52,10 +53,13 @@ class Description(BaseModel):
         return cls.model_validate_json((folder / "model.json").read_text())
 
 
-def new_network(settings: ModelSettings, facts: Facts, items: int) -> Network:
+def new_network(
+    settings: ModelSettings, facts: Facts, catalogue: Catalogue, features: ItemFeatures | None
+) -> Network:
+    known = Known(features, catalogue.trained, facts.attributes)
     if facts.baskets:
-        return BasketNetwork(settings, items, facts.horizon)
-    return Network(settings, items)
+        return BasketNetwork(settings, len(catalogue), facts.horizon, known)
+    return Network(settings, len(catalogue), known)
 
 
 def scorer_of(network: Network) -> Scorer:
@@ -101,6 +105,8 @@ class Weights:
     def save(self, folder: Path, name: Name) -> None:
         with usual_permissions(folder / f"{name}.safetensors") as path:
             save_file(self.network.state_dict(), path)
+        if self.network.features:
+            self.network.features.features().save(folder / f"{name}.features.safetensors")
         if self.parts:
             save_parts(self.parts, folder / f"{name}.blend.safetensors")
         vocabulary = {
@@ -115,9 +121,12 @@ class Weights:
     def open(cls, folder: Path, name: Name, device: torch.device | str = "cpu") -> Self:
         description = Description.open(folder)
         catalogue, vocabulary = read_vocabulary(folder, name)
+        features = None
+        if description.data.item_features:
+            features = ItemFeatures.open(folder / f"{name}.features.safetensors")
         # Building a network draws from the caller's generator.
         with torch.random.fork_rng(devices=[]):
-            network = new_network(description.model, description.data, len(catalogue))
+            network = new_network(description.model, description.data, catalogue, features)
         network.load_state_dict(load_file(folder / f"{name}.safetensors"))
         return cls(
             network.to(device).eval(),

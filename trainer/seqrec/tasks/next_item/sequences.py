@@ -1,7 +1,7 @@
 """Event sequences as jagged arrays, with the vocabulary that gives their items ids."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -14,7 +14,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 UNKNOWN = -1
-_ARRAYS = ("offsets", "items", "times")
+_ARRAYS = ("offsets", "items", "times", "attributes")
 # Work on a whole log goes a piece at a time, which bounds its memory and keeps it in the cache.
 _PIECE_EVENTS = 2**16
 
@@ -58,6 +58,8 @@ class Sequences:
     offsets: Ints
     items: Ints
     times: Floats
+    attributes: NDArray[np.float32] | None = None
+    """[events, 3], if the recipe reads any."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -125,9 +127,12 @@ class Sequences:
 
     def _piece(self, first: int, end: int) -> "Sequences":
         offsets = self.offsets[first : end + 1]
-        events = slice(offsets[0], offsets[-1])
+        return self.of_events(slice(offsets[0], offsets[-1]), offsets - offsets[0])
+
+    def of_events(self, events: Ints | slice, offsets: Ints) -> "Sequences":
+        attributes = None if self.attributes is None else self.attributes[events]
         return Sequences(
-            self.vocabulary, offsets - offsets[0], self.items[events], self.times[events]
+            self.vocabulary, offsets, self.items[events], self.times[events], attributes
         )
 
     def _filtered(self, keep: Callable[["Sequences"], NDArray[np.bool_]]) -> "Sequences":
@@ -140,10 +145,7 @@ class Sequences:
 
     def cut(self, starts: Ints, lengths: Ints) -> "Sequences":
         """New sequences, each a run of these events."""
-        events = ranges(starts, lengths)
-        return Sequences(
-            self.vocabulary, offsets_of(lengths), self.items[events], self.times[events]
-        )
+        return self.of_events(ranges(starts, lengths), offsets_of(lengths))
 
     def select(self, which: Ints) -> "Sequences":
         return self.cut(self.offsets[which], self.offsets[which + 1] - self.offsets[which])
@@ -156,23 +158,24 @@ class Sequences:
     def where(self, keep: NDArray[np.bool_]) -> "Sequences":
         """The same sequences with only these events."""
         kept = np.flatnonzero(keep)
-        offsets = np.searchsorted(kept, self.offsets)
-        return Sequences(self.vocabulary, offsets, self.items[kept], self.times[kept])
+        return self.of_events(kept, np.searchsorted(kept, self.offsets))
 
     def translate(self, vocabulary: pl.Series, rows: Ints) -> "Sequences":
         """In another vocabulary, given each item's row there. Events of unknown items go."""
         items = rows[self.items]
-        translated, known = Sequences(vocabulary, self.offsets, items, self.times), items != UNKNOWN
+        translated, known = replace(self, vocabulary=vocabulary, items=items), items != UNKNOWN
         return translated if known.all() else translated.where(known)
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
         self.vocabulary.rename("item").to_frame().write_parquet(folder / "vocabulary.parquet")
         for name in _ARRAYS:
-            np.save(folder / f"{name}.npy", getattr(self, name))
+            if (array := getattr(self, name)) is not None:
+                np.save(folder / f"{name}.npy", array)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         """Memory-mapped, so that only the events in use are read."""
-        arrays = (np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS)
+        paths = (folder / f"{name}.npy" for name in _ARRAYS)
+        arrays = (np.asarray(np.load(path, mmap_mode="r")) for path in paths if path.exists())
         return cls(pl.read_parquet(folder / "vocabulary.parquet", glob=False)["item"], *arrays)

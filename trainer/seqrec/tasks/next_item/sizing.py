@@ -3,11 +3,12 @@
 import numpy as np
 
 from seqrec.contracts import Json
+from seqrec.errors import InputError
 from seqrec.tasks.next_item.baskets.grouping import Baskets
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.prepared import Prepared
 from seqrec.tasks.next_item.sequences import Ints
-from seqrec.tasks.next_item.windows import count_windows
+from seqrec.tasks.next_item.windows import count_windows, span_of
 
 # About five minutes on two cores, at the default width.
 _TOKEN_BUDGET = 14_000_000
@@ -22,6 +23,10 @@ def choose_sizes(prepared: Prepared, recipe: Recipe) -> Json:
     facts = prepared.facts
     lengths = Baskets.of(prepared.scored).lengths if facts.baskets else prepared.scored.lengths
     lengths = lengths[lengths > 1]
+    if facts.baskets and recipe.loss.keep_events < 1:
+        raise InputError(
+            "loss.keep_events is not for baskets. Remove it, or set data.baskets=false."
+        )
     sampled = recipe.loss.kind != "full_softmax"
     sizes: Json = {
         "data.split": facts.split,
@@ -32,9 +37,9 @@ def choose_sizes(prepared: Prepared, recipe: Recipe) -> Json:
         "model.surges": facts.split == "time",
         "model.sparse_items": sampled and len(prepared.catalogue) > _MOST_DENSE_ITEMS,
         "loss.skip_seen": sampled and not facts.repeats,
-        **(_for_baskets if facts.baskets else _for_events)(lengths, len(prepared.catalogue)),
+        **(_for_baskets if facts.baskets else _for_events)(lengths, prepared.catalogue.trained),
     }
-    window = recipe.choose(sizes).model.window
+    window = span_of(recipe.choose(sizes).model.window, recipe.loss)
     counts = count_windows(lengths, window, recipe.loss)
     windows, tokens = int(counts.sum()), int(np.minimum(lengths - 1, counts * window).sum())
     least, budget, most_epochs = (

@@ -15,9 +15,10 @@ __all__ = ["GOAL", "comparison", "preprocess"]
 
 
 def sides(recipe: Recipe) -> dict[str, Side]:
-    sources, retired = recipe.data.validation_sources(), recipe.data.retired
+    data, sources = recipe.data, recipe.data.validation_sources()
     logs = {f"validation {name}": Side(uri, is_data=True) for name, uri in sources.items() if uri}
-    return logs | ({"retired": Side(retired, is_data=False)} if retired else {})
+    files = {"retired": data.retired, "item table": data.item_table}
+    return logs | {name: Side(uri, is_data=False) for name, uri in files.items() if uri}
 
 
 def newest_event(prepared: Path) -> float | None:

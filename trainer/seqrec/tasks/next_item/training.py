@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from seqrec.contracts import Json, Registered, Trainable
+from seqrec.settings import flatten
 from seqrec.tasks.next_item.baselines import parts_of
 from seqrec.tasks.next_item.blend import NETWORK
 from seqrec.tasks.next_item.blending import candidates, fit_weights
@@ -26,7 +27,12 @@ log = logging.getLogger(__name__)
 
 # These `auto` keys move a little with each night's data, which is no reason to start cold.
 _INHERITED = ("window", "temperature")
-_NO_ARCHITECTURE = {"dropout", "sparse_items", "blend", "surges"}
+_NO_ARCHITECTURE = {"dropout", "block_dropout", "id_dropout", "sparse_items", "blend", "surges"}
+_PARTS = {
+    "baskets": "data.baskets is",
+    "item_features": "item features are",
+    "attributes": "event attributes are",
+}
 _LEAST_KNOWN_EVENTS = 0.5
 # Each example is scored twice against the whole catalogue, so a large one gets fewer.
 _BLEND_EXAMPLES = (1000, 4000)
@@ -44,13 +50,15 @@ class Training:
         described = Description.open(parent.folder)
         inherited = {f"model.{key}": getattr(described.model, key) for key in _INHERITED}
         model = self._recipe.choose(choose_sizes(self._prepared, self._recipe) | inherited).model
+        before, now = (flatten(each.model_dump()) for each in (described.model, model))
         changes = [
-            f"model.{key} was {getattr(described.model, key)} and is {value}"
-            for key, value in model
-            if key not in _NO_ARCHITECTURE and value != getattr(described.model, key)
+            f"model.{key} was {before[key]} and is {value}"
+            for key, value in now.items()
+            if key not in _NO_ARCHITECTURE and value != before[key]
         ]
-        if described.data.baskets != self._facts.baskets:
-            changes.append(f"data.baskets is now {'on' if self._facts.baskets else 'off'}")
+        for name, words in _PARTS.items():
+            if (has := bool(getattr(self._facts, name))) != bool(getattr(described.data, name)):
+                changes.append(f"{words} now {'on' if has else 'off'}")
         if changes:
             return f"the architecture has changed ({'; '.join(changes)})"
         trained_on, prepared = TrainedOn(parent), self._prepared
@@ -71,11 +79,13 @@ class Training:
 
     def fit(self, recipe: Recipe) -> Trainable:
         prepared = self._prepared
-        return self._phase(recipe, self._facts, prepared.scored, prepared.validation(), self._start)
+        data = prepared.scored, prepared.validation()
+        return self._phase(recipe, self._facts, *data, self._start, prepared.item_table)
 
     def refit(self, recipe: Recipe, scored: Network) -> Trainable:
-        start = Weights(scored, self._prepared.catalogue, self._facts.trained_until)
-        return self._phase(recipe, self._facts, self._prepared.served, start=start)
+        prepared = self._prepared
+        start = Weights(scored, prepared.catalogue, self._facts.trained_until)
+        return self._phase(recipe, self._facts, prepared.served, None, start, prepared.item_table)
 
     def finish(self, recipe: Recipe, scored: Network, served: Network | None, folder: Path) -> None:
         prepared, facts = self._prepared, self._facts

@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seqrec.errors import InputError
+from seqrec.tasks.next_item.attributes import NAMES
 from seqrec.tasks.next_item.sequences import Sequences, offsets_of, rows_in, stable_order
 
 EVENT = ["user", "item", "time"]
@@ -36,12 +37,19 @@ class Users:
         by_time = np.argsort(times, kind="stable")
         order = by_time[stable_order(owners[by_time])]
         offsets = offsets_of(np.bincount(owners))
-        return cls(users, Sequences(items, offsets, rows[order].astype(np.int64), times[order]))
+        attributes = None
+        if NAMES[0] in events.collect_schema():
+            attributes = events.select(NAMES).collect().to_numpy()[order]
+        arrays = rows[order].astype(np.int64), times[order], attributes
+        return cls(users, Sequences(items, offsets, *arrays))
 
     def events(self) -> pl.DataFrame:
         histories = self.histories
         columns = self.ids[histories.owners], histories.vocabulary[histories.items], histories.times
-        return pl.DataFrame(dict(zip(EVENT, columns, strict=True)))
+        events = pl.DataFrame(dict(zip(EVENT, columns, strict=True)))
+        if histories.attributes is None:
+            return events
+        return events.hstack(pl.DataFrame(histories.attributes, NAMES, orient="row"))
 
     def without(self, users: list[str]) -> "Users":
         """The items that nobody else had go too."""

@@ -1,15 +1,17 @@
 """Training examples: windows of users' histories, their targets and their negatives."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from seqrec.tasks.next_item.attributes import target_weights
 from seqrec.tasks.next_item.config import LossSettings
 from seqrec.tasks.next_item.negatives import Negatives, Sampler
 from seqrec.tasks.next_item.network import Events
-from seqrec.tasks.next_item.sequences import Ints, Sequences, ranges
+from seqrec.tasks.next_item.sequences import Ints, Sequences, offsets_of, ranges
 
 # Without a limit, an epoch's cost would grow with the square of the longest history.
 _SEEN_LOOKBACK = 4096
@@ -29,6 +31,11 @@ class Batch:
     events: Events
     targets: Targets
     negatives: Negatives | None
+
+
+def span_of(window: int, loss: LossSettings) -> int:
+    """The events of which about `window` are kept."""
+    return math.ceil(window / loss.keep_events)
 
 
 def count_windows(lengths: Ints, window: int, loss: LossSettings) -> Ints:
@@ -61,28 +68,44 @@ class Windows:
         self, sequences: Sequences, window: int, sampler: Sampler, rng: np.random.Generator
     ) -> None:
         self._sequences, self._sampler = sequences, sampler
-        users, self._before, self.costs = cut_windows(
-            sequences.lengths, window, sampler.settings, rng
+        self._window, loss = window, sampler.settings
+        users, self._before, self._lengths = cut_windows(
+            sequences.lengths, span_of(window, loss), loss, rng
         )
         self._starts = sequences.offsets[users] + self._before
+        self.costs = np.minimum(self._lengths, window)
 
     def collate(self, ids: Ints, rng: np.random.Generator) -> Batch:
-        starts, lengths = self._starts[ids], self.costs[ids]
-        windows = self._sequences.cut(starts, lengths)
+        sequences, starts, spans = self._sequences, self._starts[ids], self._lengths[ids]
+        inputs, following, lengths = self._kept(starts, spans, rng)
+        windows = sequences.of_events(inputs, offsets_of(lengths))
         # Shuffled, because neighbouring targets share negatives, and a draw that meets only one
         # user's targets gives a much noisier gradient.
-        positions = rng.permutation(len(windows.items))
-        items = self._sequences.items[ranges(starts + 1, lengths)[positions]]
-        targets = Targets(
-            torch.from_numpy(positions), torch.from_numpy(items), torch.ones(len(items))
-        )
+        positions = rng.permutation(len(inputs))
+        wanted = sequences.of_events(following[positions], windows.offsets)
+        arrays = positions, wanted.items, target_weights(wanted.attributes, len(positions))
         seen = None
         if self._sampler.settings.skip_seen:
             before = np.minimum(self._before[ids], _SEEN_LOOKBACK)
-            histories = self._sequences.cut(starts - before, before + lengths)
-            seen = histories, windows.owners[positions], ranges(before, lengths)[positions]
+            histories, owners = sequences.cut(starts - before, before + spans), windows.owners
+            seen = histories, owners[positions], (inputs - (starts - before)[owners])[positions]
         return Batch(
-            Events.of(windows, as_of=self._sequences.times[starts + lengths]),
-            targets,
-            self._sampler.draw(items, seen, rng),
+            Events.of(windows, as_of=sequences.times[starts + spans]),
+            Targets(*map(torch.from_numpy, arrays)),
+            self._sampler.draw(wanted.items, seen, rng),
         )
+
+    def _kept(self, starts: Ints, spans: Ints, rng: np.random.Generator) -> tuple[Ints, Ints, Ints]:
+        """The events that are read, the one that follows each, and how many each window has."""
+        inputs, chance = ranges(starts, spans), self._sampler.settings.keep_events
+        if chance == 1:
+            return inputs, inputs + 1, spans
+        kept, offsets = rng.random(len(inputs)) < chance, offsets_of(spans)
+        # So that no window is empty.
+        kept[offsets[1:] - 1] |= np.add.reduceat(kept, offsets[:-1]) == 0
+        counts = np.add.reduceat(kept, offsets[:-1])
+        lengths = np.minimum(counts, self._window)
+        inputs = inputs[kept][ranges(counts.cumsum() - lengths, lengths)]
+        following = np.roll(inputs, -1)
+        following[lengths.cumsum() - 1] = starts + spans
+        return inputs, following, lengths

@@ -1,17 +1,19 @@
 """The recipe of the rating task."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from seqrec import settings
 from seqrec.settings import AUTO, Section, Share
+from seqrec.tables.features import named_features
 from seqrec.tables.source import SourceSettings
 
 Role = Literal["user", "item"]
-Kind = Literal["number", "category", "list"]
 
 ROLES: tuple[Role, Role] = ("user", "item")
+KINDS = ("number", "category", "list")
+RANGES = {"train.learning_rate": "0.002..0.03", "model.dropout": "0.2..0.8"}
 
 
 class DataSettings(SourceSettings):
@@ -67,12 +69,7 @@ class DataSettings(SourceSettings):
 
     def features(self, role: Role) -> dict[str, str | None]:
         """Each column that is named, with its kind if that is."""
-        text = (self.user_features if role == "user" else self.item_features) or ""
-        named: dict[str, str | None] = {}
-        for entry in filter(None, map(str.strip, text.split(","))):
-            name, _, kind = map(str.strip, entry.rpartition(":"))
-            named |= {name: kind} if name and kind in get_args(Kind) else {entry: None}
-        return named
+        return named_features(self.user_features if role == "user" else self.item_features, KINDS)
 
 
 class ModelSettings(Section):

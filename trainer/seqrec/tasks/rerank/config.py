@@ -23,6 +23,9 @@ def _listed(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
+RANGES = {"train.learning_rate": "0.00001..0.003"}
+
+
 class DataSettings(ReadySettings):
     valid_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """The share of the training queries that is set aside, if no validation queries are given."""

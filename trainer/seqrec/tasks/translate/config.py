@@ -18,6 +18,7 @@ from seqrec.tables.source import ReadySettings
 Side = Literal["source", "target"]
 
 SIDES: tuple[Side, Side] = ("source", "target")
+RANGES = {"train.learning_rate": "0.0003..0.01", "model.dropout": "0..0.4"}
 
 
 class DataSettings(ReadySettings):

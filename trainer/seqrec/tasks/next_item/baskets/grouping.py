@@ -1,6 +1,6 @@
 """Histories as runs of baskets. A basket is a user's events with one timestamp."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,8 +25,7 @@ class Baskets:
         histories = histories.once_per_basket()
         starts = np.flatnonzero(histories.opens_basket())
         edges = np.append(starts, len(histories.items))
-        contents = Sequences(histories.vocabulary, edges, histories.items, histories.times)
-        return cls(contents, np.searchsorted(starts, histories.offsets))
+        return cls(replace(histories, offsets=edges), np.searchsorted(starts, histories.offsets))
 
     @property
     def lengths(self) -> Ints:

@@ -1,7 +1,7 @@
 """The network for baskets. Each is one token, and a logit has terms for trends and habits."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from seqrec.tasks.next_item.baskets.grouping import Baskets
 from seqrec.tasks.next_item.baskets.habits import FEATURES, Habits, habits
 from seqrec.tasks.next_item.baskets.trend import HALF_LIVES
 from seqrec.tasks.next_item.config import ModelSettings
-from seqrec.tasks.next_item.network import Network, item_table
+from seqrec.tasks.next_item.network import NOTHING_KNOWN, Known, Network, attributes_of, item_table
 from seqrec.tasks.next_item.ranking import Queries
 from seqrec.tasks.next_item.sequences import Floats, Ints, offsets_of, ranges
 
@@ -43,12 +43,13 @@ class Bags:
         return cls(*map(torch.from_numpy, arrays))
 
     def sums(self, table: Tensor) -> Tensor:
-        rows = self.rows
-        if isinstance(table, RowParameter):
-            table, rows = lookup(table, rows), torch.arange(len(rows), device=rows.device)
         return F.embedding_bag(
-            rows, table, self.starts, mode="sum", per_sample_weights=self.weights
+            self.rows, table, self.starts, mode="sum", per_sample_weights=self.weights
         )
+
+    def sums_of(self, values: Tensor) -> Tensor:
+        """From the values of `rows`, in their order."""
+        return replace(self, rows=torch.arange(len(self.rows), device=values.device)).sums(values)
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Visits:
     next_times: Tensor  # [T]
     asked: Tensor  # [P]
     tastes: Bags  # of each query's baskets so far
+    attributes: Tensor | None  # of the contents
 
     @classmethod
     def of(cls, windows: Baskets, asked: Ints, as_of: Floats, horizon: float) -> Self:
@@ -79,6 +81,7 @@ class Visits:
             torch.from_numpy(next_times),
             torch.from_numpy(asked),
             Bags.of(earlier, counts, 0.5 ** (ages / _TASTE_HALF_LIFE)),
+            attributes_of(windows.contents),
         )
 
 
@@ -106,8 +109,10 @@ class Columns:
 class BasketNetwork(Network):
     trend: Tensor
 
-    def __init__(self, settings: ModelSettings, items: int, horizon: float) -> None:
-        super().__init__(settings, items)
+    def __init__(
+        self, settings: ModelSettings, items: int, horizon: float, known: Known = NOTHING_KNOWN
+    ) -> None:
+        super().__init__(settings, items, known)
         self.horizon = horizon
         # The encoder's own biases know the order, and this table would drown small baskets.
         nn.init.zeros_(self.positions)
@@ -121,13 +126,22 @@ class BasketNetwork(Network):
 
     def queries(self, visits: Visits) -> Tensor:
         """[P, D] The encoder's state, and the user's taste: the mean of their recent baskets."""
-        baskets = visits.contents.sums(self.items)
+        baskets = self._baskets(visits)
         x = self.positions.index_select(0, visits.jagged.places).add(
             baskets, alpha=math.sqrt(self.items.shape[1])
         )
         states = self.encoder(self.dropout(x), visits.jagged, visits.times, visits.next_times)
         taste = F.normalize(self.dropout(visits.tastes.sums(baskets)), eps=1e-6)
-        return self.head.queries(states.index_select(0, visits.asked)) + _TASTE_LENGTH * taste
+        return self.head.queries(states.index_select(0, visits.asked), _TASTE_LENGTH * taste)
+
+    def _baskets(self, visits: Visits) -> Tensor:
+        contents = visits.contents
+        if not (self.features or self.attributes or isinstance(self.items, RowParameter)):
+            return contents.sums(self.items)
+        items = self.embeddings(contents.rows)
+        return contents.sums_of(
+            items + self.attributes(visits.attributes) if self.attributes else items
+        )
 
     def logits(self, visits: Visits, columns: Columns, keys: Tensor) -> Tensor:
         """[P, C] query·key + trend, and the user's habit for an item that they have had."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqrec.tasks.next_item.attributes import target_weights
 from seqrec.tasks.next_item.baskets.grouping import Baskets
 from seqrec.tasks.next_item.baskets.habits import habits
 from seqrec.tasks.next_item.baskets.network import LOOKBACK, Columns, Visits
@@ -42,9 +43,11 @@ class BasketWindows:
         horizon: float,
         recipe: Recipe,
         rng: np.random.Generator,
+        trained: int | None = None,
     ) -> None:
+        """Only the first `trained` items are negatives."""
         self._baskets, self._trend, self._horizon = baskets, trend, horizon
-        self._loss, self._catalogue = recipe.loss, len(baskets.contents.vocabulary)
+        self._loss, self._catalogue = recipe.loss, trained or len(baskets.contents.vocabulary)
         users, self._before, self.costs = cut_windows(
             baskets.lengths, recipe.model.window, recipe.loss, rng
         )
@@ -59,9 +62,9 @@ class BasketWindows:
         asked, as_of, weights = self._draw_queries(baskets, rng)
         in_histories = ranges(histories.offsets[:-1] + before, lengths)[asked]
         had = habits(histories, in_histories, as_of, self._horizon)
-        queries, items = self._following(baskets[asked], as_of)
+        queries, items, own_weights = self._following(baskets[asked], as_of)
         # A target counts as much as it would in NDCG@10.
-        weights = (weights / ideal_gain(np.bincount(queries), 10))[queries]
+        weights = (weights / ideal_gain(np.bincount(queries), 10))[queries] * own_weights
         columns, log_counts = self._draw_columns(np.r_[items, histories.contents.items], rng)
         steps, step_of = np.unique(self._trend.steps_at(as_of), return_inverse=True)
         trends = torch.from_numpy(self._trend.table[steps].take(columns, axis=1))
@@ -88,14 +91,16 @@ class BasketWindows:
         ages = (self._trend.end - as_of) / (_RECENCY_HALF_LIFE * self._horizon)
         return asked, as_of, weights[asked] * np.maximum(0.5**ages, _LEAST_RECENCY)
 
-    def _following(self, baskets: Ints, as_of: Floats) -> tuple[Ints, Ints]:
-        """Pairs of a query and a distinct item of its horizon."""
+    def _following(self, baskets: Ints, as_of: Floats) -> tuple[Ints, Ints, Floats]:
+        """Pairs of a query and a distinct item of its horizon, and its events' mean weight."""
         ends = self._baskets.first_after(baskets, as_of + self._horizon)
         ends = np.clip(ends, baskets + 2, baskets + 1 + _MOST_TARGET_BASKETS)
         contents = self._baskets.contents
         first = contents.offsets[baskets + 1]
         targets = contents.cut(first, contents.offsets[ends] - first)
-        return np.divmod(np.unique(targets.pairs()), self._catalogue)
+        pairs, of_event = np.unique(targets.pairs(), return_inverse=True)
+        sums = np.bincount(of_event, target_weights(targets.attributes, len(of_event)))
+        return *np.divmod(pairs, len(contents.vocabulary)), sums / np.bincount(of_event)
 
     def _draw_columns(self, certain: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
         """These items, and a uniform sample that stands for all the others."""

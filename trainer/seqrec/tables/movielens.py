@@ -10,7 +10,6 @@ import polars as pl
 from seqrec.errors import InputError
 from seqrec.tables.table import FAULT, LINE, Table
 from seqrec.tables.text import BLANK, numbered_lines, open_text
-from seqrec.tasks.rating.config import Role
 
 _GENRES = (
     "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
@@ -25,26 +24,28 @@ def _genres(flags: str) -> str:
 
 @dataclass(frozen=True)
 class _Layout:
-    """The pattern's groups are the columns. Titles and postcodes are of no use as features."""
+    """The pattern's groups are the columns. Postcodes are of no use as features."""
 
     pattern: str
     genres: Callable[[str], str] = str
 
 
-_LAYOUTS: dict[Role, list[_Layout]] = {
+_LAYOUTS: dict[str, list[_Layout]] = {
     "user": [
         _Layout(r"(?P<user>\d+)\|(?P<age>\d+)\|(?P<gender>[MF])\|(?P<occupation>[^|]*)\|[^|]*"),
         _Layout(r"(?P<user>\d+)::(?P<gender>[MF])::(?P<age>\d+)::(?P<occupation>\d+)::[^:]*"),
     ],
     "item": [
-        _Layout(r"(?P<item>\d+)(\|[^|]*){4}\|(?P<genres>[01](\|[01]){18})", _genres),
-        _Layout(r"(?P<item>\d+)::.*::(?P<genres>[^:]*)"),
+        _Layout(
+            r"(?P<item>\d+)\|(?P<title>[^|]*)(\|[^|]*){3}\|(?P<genres>[01](\|[01]){18})", _genres
+        ),
+        _Layout(r"(?P<item>\d+)::(?P<title>.*)::(?P<genres>[^:]*)"),
     ],
 }
 KINDS = {"occupation": "category", "genres": "list"}
 
 
-def read_movielens(path: Path, role: Role) -> Table | None:
+def read_movielens(path: Path, role: str) -> Table | None:
     """None if the file is no such table."""
     try:
         with open_text(path) as file:

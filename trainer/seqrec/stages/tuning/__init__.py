@@ -1,0 +1,1 @@
+"""`seqrec tune`: a search for settings, on validation data alone."""
