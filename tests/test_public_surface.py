@@ -7,6 +7,7 @@ from pathlib import Path
 import typer.main
 
 import seqrec
+from seqrec import plugins
 from seqrec.cli.main import app
 from seqrec.launch.pipeline import Pipeline
 from seqrec.serving import model
@@ -59,6 +60,7 @@ def surface():
         *commands(typer.main.get_command(app), "seqrec"),
         *python(),
         *routes(),
+        *(f"entry points {group}" for group in (plugins.TASKS, plugins.ENCODERS)),
         *(line for line in metrics() if not line.endswith("_created")),
         *(f"recipe {task} {key}" for task in TASKS for key in recipe_type(task)().spelled()),
         *(f"parameter {name}" for name in Pipeline(None).defaults),

@@ -108,4 +108,6 @@ def test_proposals_close_in_on_the_best(higher_is_better):
         settings = propose(trials, ranges, Goal("m", higher_is_better), seed=0).settings
         value = abs(settings.get("x", 0) - 0.7) * (-1 if higher_is_better else 1)
         trials.append(Trial(settings=settings, state="finished", curve={10: value}, seconds=1))
-    assert sorted(abs(trial.value) for trial in trials[-10:])[5] < 0.1
+    misses = [abs(trial.value) for trial in trials[6:]]
+    # Of 24 random draws, five would be this near.
+    assert sum(miss < 0.1 for miss in misses) >= 10 and min(misses) < 0.02

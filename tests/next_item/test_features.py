@@ -216,7 +216,8 @@ def test_each_attribute_tells_what_comes_next_in_evaluation_and_in_serving(setti
     result = run(turns(), LEARN | {"data.repeats": True, "train.epochs": 25} | setting)
     assert (result["metrics"]["test"]["mrr"] > 0.95) == bool(setting)
     if setting:
-        assert cli("forget", "--user", "u0", "--yes").code == 0
+        gone = save(pl.DataFrame({"user": ["u0"]}), Path("users.csv"))
+        assert cli("forget", "--users", gone).code == 0
         for user, item, _, kind, *_ in (
             turns().unique("user", keep="last").sort("user")[1:20].rows()
         ):
@@ -234,7 +235,7 @@ def test_baskets_take_features_and_attributes_through_a_blend_and_a_comparison(c
     assert result["recipe"]["data.baskets"] and "i124" in listed("person-1", k=125)
     assert_served_as_evaluated(result)
     later = events.with_columns(pl.col("time") + 10**7)
-    assert cli("models", "compare", "m@1", "m@1", "--data", save(later, Path("new.csv"))).code == 0
+    assert cli("models", "compare", "m@1", "--data", save(later, Path("new.csv"))).code == 0
 
 
 @pytest.mark.parametrize("kind", ["sampled_softmax", "full_softmax"])
