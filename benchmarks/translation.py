@@ -55,9 +55,9 @@ def write_pieces(store: Path, folder: Path) -> int:
 
 
 def speed(settings: list[str]) -> None:
-    """One process each, on one thread and on two. seqrec's figure is of its second epoch."""
+    """One process each, on one thread and on two. seqrec's figure is of its first epoch."""
     python, script = peer_python(), ROOT / "benchmarks" / "opennmt_updates.py"
-    settings = ["train.epochs=2", "train.validation=false", *settings]
+    settings = ["train.epochs=1", "train.validation=false", *settings]
     rows: dict[tuple[str, int], tuple[float, int]] = {}
     for threads in THREADS:
         with tempfile.TemporaryDirectory() as scratch:
@@ -68,6 +68,8 @@ def speed(settings: list[str]) -> None:
                     result = seqrec(stage, MAIN, store, own, **cores).result
                 tokens, trained = write_pieces(store, folder), result["train"]
                 rows[name, threads] = tokens / trained["epoch_seconds"][-1], trained["parameters"]
+                if result["recipe"]["train.precision"] == "float32":
+                    break
             (folder / "recipe.json").write_text(json.dumps(result["recipe"]))
             peer = measure(python, script, folder, PEER_UPDATES, **cores).result
             rows["OpenNMT-py", threads] = peer["tokens_a_second"], peer["parameters"]

@@ -1,11 +1,11 @@
 # The small Transformer of Wu et al. 2021, for Multi30k from English to German.
-# Batches of half their size and a rate that falls to zero make up for under a third of their epochs.
+# Small batches, less dropout and a rate that falls to zero make up for far fewer epochs than theirs.
 task: translate
 
 data:
   source: en
   target: de
-  vocabulary: 8000
+  vocabulary: 5000
 
 model:
   architecture: transformer
@@ -13,7 +13,7 @@ model:
   layers: 4
   heads: 4
   feed_forward: 256
-  dropout: 0.2
+  dropout: 0.15
   attention_dropout: 0
 
 loss:
@@ -27,13 +27,13 @@ train:
   seed: 0
   warm_start: false
   refit_epochs: 0
-  epochs: 40
-  batch_tokens: 4096
+  epochs: 26
+  batch_tokens: 2048
   batch_size: 1024
   microbatch_tokens: 2048
-  learning_rate: 0.005
+  learning_rate: 0.004
   schedule: linear
-  warmup_updates: 600
+  warmup_updates: 800
   clip_norm: 1
   validate_every: 2
   average_last: 3
