@@ -57,7 +57,9 @@ def write_pieces(store: Path, folder: Path) -> int:
 def speed(settings: list[str]) -> None:
     """One process each, on one thread and on two. seqrec's figure is of its first epoch."""
     python, script = peer_python(), ROOT / "benchmarks" / "opennmt_updates.py"
-    settings = ["train.epochs=1", "train.validation=false", *settings]
+    # Tokens are counted for a whole epoch, so nothing may cut it short.
+    uncut = [f"train.max_{limit}=" for limit in ("updates", "minutes", "examples")]
+    settings = [*settings, *uncut, "train.epochs=1", "train.validation=false"]
     rows: dict[tuple[str, int], tuple[float, int]] = {}
     for threads in THREADS:
         with tempfile.TemporaryDirectory() as scratch:
