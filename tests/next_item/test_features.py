@@ -155,6 +155,29 @@ def test_kinds_are_told_and_every_format_gives_the_same_features():
 
 
 @pytest.mark.parametrize(
+    "prices",
+    [
+        "$1,250.75;$-3;$1,000",
+        "1.250,75 €;-3 €;1.000 €",
+        "1\u202f250,75;-3;1\xa0000",
+        "1'250.75;-£3;1e3",
+        "\uff11250.75%;-3 %;1,000%",
+    ],
+)
+def test_prices_are_read_as_shops_write_them_and_their_total_is_no_item(prices):
+    cells = {"item": [*"abcd", "Total"], "price": [*prices.split(";"), None, "2247.75"]}
+    table = read(save(pl.DataFrame(cells), Path("items.csv")))
+    assert table.ids.to_list() == [*"abcd"]
+    assert table.values["price"].to_list() == [1250.75, -3, 1000, None]
+
+
+@pytest.mark.parametrize("prices", [["7", "1,250"], ["7.5", "1 2"], ["7.5", "1,25,0"]])
+def test_a_number_that_has_two_readings_or_none_is_refused(prices):
+    with pytest.raises(InputError, match=f"Line 3 .* '{prices[1]}'"):
+        read(save(pl.DataFrame({"item": ["a", "b"], "price": prices}), Path("items.csv")))
+
+
+@pytest.mark.parametrize(
     "name, kinds, title",
     [
         ("amazon-beauty/Beauty_item2attributes.json", {"features": "list"}, None),

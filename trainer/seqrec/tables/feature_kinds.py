@@ -8,11 +8,11 @@ from contextlib import suppress
 import polars as pl
 
 from seqrec.tables.columns import as_ids
+from seqrec.tables.numbers import look_like_numbers, numbers
 from seqrec.tables.text import BLANK
 
 _MOST_DISTINCT_SHARE = 0.5
 _MOSTLY = 0.8
-_NUMBER = r"^[-+]?[\d.,' \xa0\u202f]*\d([eE][-+]?\d+)?$"
 _NAME_OF_IDS = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$")
 # As JSON, NumPy, Postgres or a plain export would write it.
 _VECTOR = r"""^[\[{(]?[-+\d.eE,;|"\s]*\d\.\d[-+\d.eE,;|"\s]*[\]})]?$"""
@@ -29,7 +29,7 @@ def kind_of(cells: pl.Series, kinds: Collection[str], wanted: bool) -> str | Non
     if "vector" in kinds and (cells.dtype != pl.String or _are_vectors(cells)):
         return "vector"
     cells = _as_text(cells)
-    if not _NAME_OF_IDS.search(cells.name) and _mostly(cells.str.contains(_NUMBER)):
+    if not _NAME_OF_IDS.search(cells.name) and _mostly(look_like_numbers(cells)):
         return "number"
     kind, entries = "category", cells
     if cells.str.contains(r"\||^\[.*\]$").any():
@@ -56,13 +56,6 @@ def parse(cells: pl.Series, kind: str) -> tuple[pl.Series, pl.Series]:
         lists = pl.Series(cells.name, list(entries), pl.List(pl.String))
     lists = lists.list.eval(as_ids(pl.element())).list.unique(maintain_order=True)
     return lists, pl.repeat(False, len(cells), eager=True)
-
-
-def numbers(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
-    # 1,234 is a thousand or about one, unless another cell shows that commas are decimal.
-    decimal = cells.str.contains(r"^[-+]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)$").any()
-    values = (cells.str.replace(",", ".") if decimal else cells).cast(pl.Float64, strict=False)
-    return values, cells.is_not_null() & ~(values.abs() < 1e100).fill_null(False)
 
 
 def _mostly(hits: pl.Series) -> bool:

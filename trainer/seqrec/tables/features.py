@@ -23,11 +23,12 @@ from seqrec.tables.columns import (
 from seqrec.tables.feature_kinds import kind_of, parse
 from seqrec.tables.keyed import read_keyed
 from seqrec.tables.reading import read_table
-from seqrec.tables.table import FAULT, LINE, NOTE, REPEATED_HEADER, Table, column
+from seqrec.tables.table import FAULT, LINE, Table, column, faultless
 
 log = logging.getLogger(__name__)
 
 LEFT_OUT = "left out"
+_TOTAL = r"(?i)^(grand )?(totals?|sum):?$"
 _TITLES = ("title", "name", "product_title", "product_name", "item_name", "description")
 
 
@@ -102,11 +103,11 @@ def _read_cells(path: Path, role: str, id_name: str | None) -> tuple[pl.DataFram
             )
         others = (_text(table, each) for each in table.columns if each != name)
         ids = as_ids(cell_text(table, name)).alias(name)
-        rows = table.rows.select(FAULT, LINE, ids, *others).collect()
-    rows = rows.filter(~pl.col(FAULT).is_in([NOTE, REPEATED_HEADER]).fill_null(False))
-    for line, reason in rows.select(LINE, FAULT).drop_nulls().head(1).rows():
-        raise InputError(f"Line {line} of {path} cannot be read: {reason}. Mend or remove it.")
-    rows = rows.drop(FAULT).filter(column(name).is_not_null())
+        rows = faultless(table.rows.select(FAULT, LINE, ids, *others), path).collect()
+    rows = rows.filter(column(name).is_not_null())
+    if rows[name].tail(1).str.contains(_TOTAL).any():
+        log.warning("%s: the last row is taken for a total, and left out.", path)
+        rows = rows.head(-1)
     if (repeated := rows[name].is_last_distinct().not_()).any():
         log.warning(
             "%s: %d row(s) have the id of a later row, which is used.", path, repeated.sum()

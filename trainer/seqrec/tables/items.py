@@ -11,7 +11,7 @@ from seqrec.tables.columns import as_ids, cell_text, describe_columns, find_colu
 from seqrec.tables.comparing import check_comparison, compare_text, compare_times, compares_times
 from seqrec.tables.conditions import Comparison, parse_conditions
 from seqrec.tables.reading import read_table
-from seqrec.tables.table import FAULT, LINE, NOTE, REPEATED_HEADER, Table, column
+from seqrec.tables.table import FAULT, LINE, Table, column, faultless
 from seqrec.tables.times import time_column
 
 
@@ -67,11 +67,7 @@ def read_items(path: Path) -> ItemTable:
             )
         schema = table.rows.collect_schema()
         plain = [each for each in table.columns if each == name or not schema[each].is_nested()]
-        rows = table.rows.select(
-            LINE, FAULT, *(cell_text(table, n).alias(n) for n in plain)
-        ).collect()
-    rows = rows.filter(~pl.col(FAULT).is_in([NOTE, REPEATED_HEADER]).fill_null(False))
-    for line, reason in rows.select(LINE, FAULT).drop_nulls().head(1).rows():
-        raise InputError(f"Line {line} of {path} cannot be read: {reason}. Mend or remove it.")
-    cells = rows.drop(LINE, FAULT).with_columns(as_ids(column(name)))
+        rows = table.rows.select(LINE, FAULT, *(cell_text(table, n).alias(n) for n in plain))
+        cells = faultless(rows, path).drop(LINE).collect()
+    cells = cells.with_columns(as_ids(column(name)))
     return ItemTable(cells.filter(column(name).is_not_null()), name)

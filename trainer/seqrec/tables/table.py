@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import polars as pl
 
+from seqrec.errors import InputError
+
 # The reader's own columns. No header can hold a NUL, so they never collide with the file's.
 LINE = "\0line"
 FAULT = "\0fault"
@@ -46,6 +48,14 @@ class Table:
 def column(name: str) -> pl.Expr:
     """`pl.col` would take `*` and `^...$` for patterns."""
     return pl.selectors.matches(f"^{pl.escape_regex(name)}$").as_expr()
+
+
+def faultless(rows: pl.LazyFrame, path: Path) -> pl.LazyFrame:
+    """The data of a file of which no row may be lost."""
+    rows = rows.filter(~pl.col(FAULT).is_in([NOTE, REPEATED_HEADER]).fill_null(False))
+    for line, reason in rows.select(LINE, FAULT).drop_nulls().head(1).collect().rows():
+        raise InputError(f"Line {line} of {path} cannot be read: {reason}. Mend or remove it.")
+    return rows.drop(FAULT)
 
 
 def batched(rows: Iterable[T]) -> Iterator[list[T]]:

@@ -9,7 +9,7 @@ import polars as pl
 from seqrec.errors import InputError
 from seqrec.tables.columns import cell_text, describe_columns, find_column, means_missing
 from seqrec.tables.reading import read_table
-from seqrec.tables.table import FAULT, LINE, NOTE, REPEATED_HEADER
+from seqrec.tables.table import FAULT, LINE, faultless
 from seqrec.tables.times import time_column
 
 log = logging.getLogger(__name__)
@@ -39,10 +39,7 @@ def read_users(path: Path) -> pl.DataFrame:
             pl.when(ids.is_null()).then(pl.lit("no user")),
             pl.when(seconds.is_null() & written.is_not_null()).then(pl.lit("as_of is no time")),
         )
-        rows = table.rows.select(user=ids, as_of=seconds, line=pl.col(LINE), fault=fault).collect()
-    rows = rows.filter(~pl.col("fault").is_in([NOTE, REPEATED_HEADER]).fill_null(False))
-    for line, reason in rows.select("line", "fault").drop_nulls().head(1).rows():
-        raise InputError(f"Line {line} of {path} cannot be read: {reason}. Mend or remove it.")
+        rows = faultless(table.rows.select(LINE, fault, user=ids, as_of=seconds), path).collect()
     if rows.is_empty():
         raise InputError(f"{path} lists no users. Put one id on each line under the header.")
     return rows.select("user", "as_of")

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from seqrec.errors import InputError
 from seqrec.tables.columns import as_ids, means_missing
 from seqrec.tables.events import EXTRA_PREFIX
-from seqrec.tables.feature_kinds import numbers
+from seqrec.tables.numbers import numbers
 from seqrec.tables.table import column
 from seqrec.tasks.next_item.config import DataSettings
 

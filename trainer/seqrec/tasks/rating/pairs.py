@@ -11,7 +11,7 @@ import polars as pl
 from seqrec.errors import InputError
 from seqrec.tables.columns import cell_text, describe_columns, find_column
 from seqrec.tables.reading import read_table
-from seqrec.tables.table import FAULT, LINE, NOTE, REPEATED_HEADER
+from seqrec.tables.table import FAULT, LINE, faultless
 from seqrec.tasks.rating.config import ROLES
 
 log = logging.getLogger(__name__)
@@ -38,10 +38,7 @@ def pairs_in_file(path: Path, named: Mapping[str, str | None]) -> Iterator[pl.Da
             )
         ids = {role: cell_text(table, name) for role, name in chosen.items()}
         absent = (pl.when(ids[role].is_null()).then(pl.lit(f"no {role}")) for role in ROLES)
-        rows = table.rows.select(LINE, pl.coalesce(FAULT, *absent), **ids)
-        rows = rows.filter(~pl.col(FAULT).is_in([NOTE, REPEATED_HEADER]).fill_null(False))
-        for line, reason in rows.select(LINE, FAULT).drop_nulls().head(1).collect().rows():
-            raise InputError(f"Line {line} of {path} cannot be read: {reason}. Mend or remove it.")
+        rows = faultless(table.rows.select(LINE, pl.coalesce(FAULT, *absent), **ids), path)
         for first in range(0, max(1, rows.select(pl.len()).collect().item()), _CHUNK_PAIRS):
             yield rows.select(ROLES).slice(first, _CHUNK_PAIRS).collect()
 
