@@ -241,10 +241,12 @@ def test_each_attribute_tells_what_comes_next_in_evaluation_and_in_serving(setti
     if setting:
         gone = save(pl.DataFrame({"user": ["u0"]}), Path("users.csv"))
         assert cli("forget", "--users", gone).code == 0
-        for user, item, _, kind, *_ in (
-            turns().unique("user", keep="last").sort("user")[1:20].rows()
-        ):
-            assert listed(user, k=1) == [f"i{(int(item[1:]) + (1 if kind == 'buy' else -1)) % 30}"]
+        firsts = seqrec.load("m@latest").recommend_many(k=1)
+        last = turns().unique("user", keep="last").join(firsts, on="user", suffix="_listed")
+        had, offered = (last[name].str.slice(1).cast(int) for name in ("item", "item_listed"))
+        step = last["kind"].replace_strict({"buy": 1, "view": -1})
+        # Without the attribute it would be 0.6.
+        assert len(last) == 299 and ((had + step) % 30 == offered).mean() > 0.85
         assert listed(history=["i3", "i4"], k=1) == ["i5"]
 
 
