@@ -27,6 +27,8 @@ def imported_by(*arguments):
     return {line.rpartition("|")[2].strip() for line in lines}
 
 
+@pytest.mark.integration
+@pytest.mark.lengthy
 def test_the_model_clearly_beats_every_baseline_on_the_demo():
     result = json.loads(call(sys.executable, "-m", "seqrec", "run", "--json").stdout)
     best = max(metrics["ndcg@10"] for metrics in result["baselines"].values())

@@ -155,7 +155,8 @@ def test_the_number_of_workers_changes_only_the_rounding(case, calm, workers):
     assert many["baselines"] == one["baselines"]
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.lengthy)])
+@pytest.mark.lengthy
+@pytest.mark.parametrize("workers", [1, 2])
 def test_sigkill_and_then_the_same_command(start, case, new_night, calm, workers):
     rng, (night, command) = random.Random(workers), new_night(workers)
     for share in (rng.uniform(0.05, 0.4), rng.uniform(0.6, 1)):

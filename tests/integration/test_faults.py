@@ -105,6 +105,7 @@ def node(start, night):
     return call
 
 
+@pytest.mark.lengthy
 def test_a_node_joins_and_a_node_dies(node, night, calm):
     first = node("1:2", host=1)
     night.reach(first, 20)
@@ -206,6 +207,7 @@ def small_disk(start, tmp_path):
     return Path(f"/proc/{holder.popen.pid}/cwd/disk")
 
 
+@pytest.mark.lengthy
 def test_the_disk_is_full(start, small_disk, data, calm):
     night = Night(small_disk / "store", data).prepared()
     process = start(*SEQREC, "train", *night.where)
@@ -225,6 +227,7 @@ def test_the_disk_is_full(start, small_disk, data, calm):
     assert "Warning: The checkpoint" not in process.err
 
 
+@pytest.mark.lengthy
 def test_two_trainers_under_one_run_id(start, bucket, data, calm):
     night = Night(f"s3://{bucket}", data).prepared()
     older = start(*SEQREC, "train", *night.where)

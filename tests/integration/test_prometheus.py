@@ -8,6 +8,7 @@ from processes import SEQREC
 from services import fetch, free_port, wait_for
 
 
+@pytest.mark.lengthy
 def test_prometheus_counts_the_examples_that_two_workers_trained_on(start, night, tmp_path):
     port = free_port()
     with services.prometheus(tmp_path, [f"127.0.0.1:{port}"]) as query:

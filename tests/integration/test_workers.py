@@ -24,6 +24,7 @@ def test_runs_side_by_side_find_their_own_ports_and_keep_a_log_for_each_rank(
     assert {log["rank"] for log in logs["logs"] if "fit epoch 1/1" in log["text"]} == {0, 1}
 
 
+@pytest.mark.lengthy
 def test_a_failure_in_the_workers_is_told_once_and_not_tried_again(start, cli, night):
     flags = ["--workers=2", "--set=train.learning_rate=1e30"]
     trainer = start(*SEQREC, "train", *night.prepared().where, *flags)

@@ -25,11 +25,12 @@ STEPS = SETTINGS | {
 
 
 @pytest.mark.integration
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "recipe, settings",
     [
         ("transformer", {"loss.alignment": 0.5, "loss.alignment_heads": 2}),
-        pytest.param("decoder-only", {}, marks=pytest.mark.lengthy),
+        ("decoder-only", {}),
     ],
 )
 def test_two_halves_equal_one_process_and_load_in_one(cli, start, recipe, settings):
