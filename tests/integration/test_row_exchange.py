@@ -12,10 +12,15 @@ from row_exchange import WIDTH, train
 def test_workers_send_only_their_rows_and_end_like_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     prepared, _ = prepare(walks(users=240, items=3000), tmp_path)
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    spawn = multiprocessing.get_context("spawn")
+    # A pool each, because a process keeps the rank with which it first joined.
+    with ProcessPoolExecutor(1, spawn) as zero, ProcessPoolExecutor(1, spawn) as one:
         # With the larger microbatches, one worker has none.
         for tokens in (40, 4000):
-            futures = [pool.submit(train, tmp_path, rank, 2, tokens) for rank in (0, 1)]
+            futures = [
+                pool.submit(train, tmp_path, rank, 2, tokens)
+                for rank, pool in enumerate((zero, one))
+            ]
             alone, _ = train(tmp_path, 0, 1, tokens)
             (first, sent), (second, _) = (future.result(120) for future in futures)
             torch.testing.assert_close(first, second, rtol=0, atol=0)
