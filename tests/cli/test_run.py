@@ -192,7 +192,8 @@ def test_tensorboard_reads_the_events(shop):
     assert losses[-1] < losses[0]
     best = max(event.value for event in events.Scalars("valid/ndcg@10"))
     rows = pl.read_parquet(local_path(shop["result"]["examples"]))
-    alone = rows.filter(set="valid", predictor="network_alone")
+    network = "network_alone" if shop["result"]["variants"] else "model"
+    alone = rows.filter(set="valid", predictor=network)
     assert best == pytest.approx(alone["ndcg@10"].mean(), abs=1e-4)
 
 

@@ -91,6 +91,7 @@ def test_a_run_stopped_after_every_update_ends_like_a_calm_one():
     "settings",
     [
         {"distill": {"teachers": 2}, "max_updates": 7, "optimizer": "sgd", "average_last": 2},
+        {"optimizer": "muon", "max_updates": 5, "weight_decay": 0.1},
         {
             "optimizer": "adafactor",
             "schedule": "inverse_sqrt",

@@ -101,12 +101,39 @@ def test_an_optimizer_equals_torchs_own_and_leaves_frozen_weights_alone(name, pl
     assert not any(name.startswith("optimizer/frozen") for name in learner.state().tensors)
 
 
+def test_muon_moves_the_blocks_matrices_as_torchs_own_does_and_the_rest_as_adamw():
+    task = Attending(dtype=torch.float32)
+    start = task.build()
+    settings = {"learning_rate": 0.05, "weight_decay": 0.5, "schedule": "constant"}
+    muon, adamw = (
+        Learner(copy.deepcopy(start), TrainSettings(optimizer=name, **settings), 4)
+        for name in ("muon", "adamw")
+    )
+    plain = copy.deepcopy(start)
+    matrices = {name: p for name, p in plain.named_parameters() if name.endswith("weight")}
+    theirs = torch.optim.Muon(matrices.values(), 0.05, 0.5, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        for name, parameter in plain.named_parameters():
+            if parameter.requires_grad:
+                parameter.grad = torch.randn_like(parameter)
+                for learner in (muon, adamw):
+                    learner.model.get_parameter(name).grad.copy_(parameter.grad)
+        theirs.step(), muon.update(1, 1, 1), adamw.update(1, 1, 1)
+    for name, ours in muon.model.named_parameters():
+        if name in matrices:
+            # Torch's is in bfloat16.
+            moved = matrices[name] - 0.975**4 * start.get_parameter(name)
+            assert (ours - matrices[name]).norm() < 0.05 * moved.norm()
+        else:
+            assert torch.equal(ours, adamw.model.get_parameter(name))
+
+
 def test_no_optimizer_imports_the_compiler():
     code = """if True:
         import sys, torch
         from seqrec.engine.loop import TrainSettings
-        from seqrec.engine.learner import OPTIMIZERS, Learner
-        for name in OPTIMIZERS:
+        from seqrec.engine.learner import Learner
+        for name in ("adamw", "muon", "adafactor", "sgd"):
             Learner(torch.nn.Linear(2, 2), TrainSettings(optimizer=name), 9).update(1, 1, 1)
         sys.exit(bool({"torch._dynamo", "torch.distributed.tensor"} & set(sys.modules)))"""
     subprocess.run([sys.executable, "-c", code], check=True)

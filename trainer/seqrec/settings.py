@@ -119,6 +119,10 @@ class Section(BaseModel):
         chosen = {key: value for key, value in choices.items() if values[key] == AUTO}
         return self.model_validate(nest(values | chosen))
 
+    def settle(self, wanted: Callable[[str], bool]) -> Self:
+        """A copy in which those of the wanted keys that were `auto` have their plain defaults."""
+        return self.choose({k: v for k, v in flatten(self.model_dump()).items() if wanted(k)})
+
 
 class DistillSettings(Section):
     teachers: NonNegativeInt = 0
@@ -166,7 +170,7 @@ class TrainSettings(Section):
     """An update accumulates gradients over microbatches of at most this many padded tokens."""
     microbatches: PositiveInt | None = None
     """Cuts each batch into this many microbatches, whatever `train.microbatch_tokens` says."""
-    optimizer: Literal["adamw", "adafactor", "sgd"] = "adamw"
+    optimizer: Annotated[Literal["adamw", "muon", "adafactor", "sgd"], AUTO] = "adamw"
     """For all but large tables. Adafactor's rate is relative to the size of each tensor."""
     learning_rate: Annotated[PositiveFloat, AUTO] = 1e-3
     """The peak rate. Under `noam` it is a factor, such as 2."""
@@ -198,7 +202,7 @@ class TrainSettings(Section):
     """AdamW's decay of the mean gradient, and SGD's momentum."""
     beta2: Share = 0.98
     """AdamW's decay of the squared gradient."""
-    weight_decay: NonNegativeFloat = 0.0
+    weight_decay: Annotated[NonNegativeFloat, AUTO] = 0.0
     """Decoupled decay of matrices and tables. A large table's row decays when it is read."""
     clip_norm: PositiveFloat | None = None
     """The longest gradient that is applied as it is."""
@@ -258,8 +262,9 @@ class TrainSettings(Section):
             raise ValueError("train.schedule=plateau needs train.validation")
         if self.stop_on and self.patience is None:
             raise ValueError("train.stop_on needs a train.patience")
-        if self.optimizer == "adafactor" and self.tensor_parallel > 1:
-            raise ValueError("Adafactor needs whole matrices, which train.tensor_parallel splits")
+        if self.optimizer in ("adafactor", "muon") and self.tensor_parallel > 1:
+            name = self.optimizer.title()
+            raise ValueError(f"{name} needs whole matrices, which train.tensor_parallel splits")
         return self
 
 

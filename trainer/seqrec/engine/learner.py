@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from seqrec.engine.adagrad import RowwiseAdagrad
 from seqrec.engine.average import Average
 from seqrec.engine.gradients import Gradients
-from seqrec.engine.optimizer import OPTIMIZERS
+from seqrec.engine.optimizer import optimizers_of
 from seqrec.engine.schedules import DropoutSchedule, learning_rate
 from seqrec.engine.state import State, prefixed, under
 from seqrec.errors import Diverged
@@ -46,7 +46,7 @@ class Learner:
         tables = {name: p for name, p in self._parameters.items() if isinstance(p, RowParameter)}
         dense = {name: p for name, p in self._parameters.items() if name not in tables}
         self.gradients = Gradients(dense, tables)
-        self._optimizer = OPTIMIZERS[settings.optimizer](dense, settings)
+        self._optimizers = optimizers_of(model, dense, settings)
         self._adagrad = RowwiseAdagrad(tables, settings)
 
     @property
@@ -102,7 +102,7 @@ class Learner:
         tensors = prefixed("weights", self.model.state_dict())
         if self._average is not None:
             tensors |= self._average.state()
-        tensors |= prefixed("optimizer", self._optimizer.state | self._adagrad.state)
+        tensors |= prefixed("optimizer", self._optimizer_state())
         facts = {"step": self.step, "loss_scale": self.loss_scale, "calm": self._calm_updates}
         return State(tensors, facts)
 
@@ -110,15 +110,20 @@ class Learner:
         self.model.load_state_dict(under("weights", state.tensors))
         if self._average is not None:
             self._average.restore(state.tensors)
-        for name, tensor in (self._optimizer.state | self._adagrad.state).items():
+        for name, tensor in self._optimizer_state().items():
             tensor.copy_(state.tensors[f"optimizer/{name}"])
         self.step, self.loss_scale = state.facts["step"], state.facts["loss_scale"]
         self._calm_updates = state.facts["calm"]
 
+    def _optimizer_state(self) -> dict[str, Tensor]:
+        states = [*(each.state for each in self._optimizers), self._adagrad.state]
+        return {name: tensor for state in states for name, tensor in state.items()}
+
     def _apply(self, rate: float) -> None:
         if self._average is not None:
             self._average.before_step(self.gradients.of_tables)
-        self._optimizer.step(rate)
+        for optimizer in self._optimizers:
+            optimizer.step(rate)
         self._adagrad.step(self.gradients.of_tables, rate)
         self.step += 1
         if self._average is not None and self.step % self.settings.average_every == 0:

@@ -17,8 +17,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def recomputed_blocks(*models: nn.Module) -> Iterator[None]:
-    """Activation checkpointing. A block is a member of an `nn.ModuleList`."""
-    blocks = [block for model in models for block in _blocks(model)]
+    """Activation checkpointing."""
+    blocks = [block for model in models for block in blocks_of(model)]
     # On the instance, because a wrapping module would rename the parameters.
     for block in blocks:
         vars(block)["forward"] = partial(checkpoint, block.forward, use_reentrant=False)
@@ -29,9 +29,10 @@ def recomputed_blocks(*models: nn.Module) -> Iterator[None]:
             vars(block).pop("forward", None)
 
 
-def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+def blocks_of(module: nn.Module) -> Iterator[nn.Module]:
+    """A block is a member of an `nn.ModuleList`."""
     if isinstance(module, nn.ModuleList):
         yield from module
     else:
         for child in module.children():
-            yield from _blocks(child)
+            yield from blocks_of(child)

@@ -10,9 +10,16 @@ from torch import Tensor, nn
 from torch.optim._adafactor import adafactor
 from torch.optim.adamw import adamw
 
+from seqrec.engine.memory import blocks_of
 from seqrec.settings import TrainSettings
 
 Parameters = dict[str, nn.Parameter]
+
+_MUON_MOMENTUM = 0.95
+# Of the polynomial that pushes every singular value towards 1.
+_NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS = (3.4445, -4.775, 2.0315), 5
+# The usual root mean square of AdamW's steps, so that one rate serves both (Liu et al. 2025).
+_STEP_SIZE = 0.2
 
 
 class Optimizer(ABC):
@@ -119,4 +126,39 @@ class Sgd(Optimizer):
             parameter.sub_(move, alpha=rate)
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {"adamw": AdamW, "adafactor": Adafactor, "sgd": Sgd}
+class Muon(Optimizer):
+    """Jordan et al. 2024: Nesterov's momentum, made orthogonal. Only for matrices.
+
+    Torch's own computes in bfloat16, which is slow on a processor without it.
+    """
+
+    def _first_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        return {"momentum": torch.zeros_like(parameter)}
+
+    def _step(self, group: Parameters, gradients: list[Tensor], rate: float, decay: float) -> None:
+        for (name, matrix), gradient in zip(group.items(), gradients, strict=True):
+            momentum = self.state[f"{name}/momentum"].lerp_(gradient, 1 - _MUON_MOMENTUM)
+            move = _orthogonal(gradient.lerp(momentum, _MUON_MOMENTUM))
+            size = _STEP_SIZE * max(matrix.shape) ** 0.5
+            matrix.mul_(1 - rate * decay).sub_(move, alpha=rate * size)
+
+
+def _orthogonal(x: Tensor) -> Tensor:
+    if x.shape[0] > x.shape[1]:
+        return _orthogonal(x.T).T
+    x, (a, b, c) = x / x.norm().clamp(min=1e-7), _NEWTON_SCHULZ
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+def optimizers_of(model: nn.Module, dense: Parameters, settings: TrainSettings) -> list[Optimizer]:
+    """Muon takes the matrices of the model's blocks, and leaves the rest to AdamW."""
+    if settings.optimizer != "muon":
+        kind = {"adamw": AdamW, "adafactor": Adafactor, "sgd": Sgd}[settings.optimizer]
+        return [kind(dense, settings)]
+    in_blocks = {id(p) for block in blocks_of(model) for p in block.parameters() if p.ndim == 2}
+    matrices = {name: p for name, p in dense.items() if id(p) in in_blocks}
+    rest = {name: p for name, p in dense.items() if name not in matrices}
+    return [Muon(matrices, settings), AdamW(rest, settings)]

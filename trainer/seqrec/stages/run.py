@@ -211,6 +211,10 @@ def open_run(request: Request, may_start: bool) -> Run:
     located = partial(_beside_data, data=data or (record.data if record else None))
     recipe = check_recipe(located(values), located(flatten(dict(request.settings))), source)
     recipe = _with_start_pinned(recipe, storage)
+    if record and record.recipe["task"] == recipe.task:
+        # After an upgrade, `auto` in a key that the run never had would not fit its checkpoints.
+        stored = record.recipe
+        recipe = recipe.settle(lambda key: key not in stored)
     # A run that failed to read its data has nothing to keep, and can be started with other data.
     if record is None or (may_start and data not in (None, record.data) and not record.stages):
         name = default_name(source, data, recipe.task) if request.name is None else request.name

@@ -101,7 +101,9 @@ class _Trainer:
                     run.storage, run.id, job(run).config, choices, run.task.GOAL.metric
                 )
                 metrics.leading(team.size, restarts=self.claim.generation - 1)
-        self.recipe = run.recipe.choose(team.agree(self.claim and self.claim.choices))
+        chosen = run.recipe.choose(team.agree(self.claim and self.claim.choices))
+        # A task need not have a view on each of the engine's keys.
+        self.recipe = chosen.settle(lambda key: key.startswith("train."))
         self.checkpoints = Checkpoints.open(
             team, self.claim, self.recipe.train, metrics.committed_checkpoint
         )
