@@ -8,7 +8,7 @@ import argparse
 from dataclasses import dataclass
 from statistics import mean, stdev
 
-from harness import public_data, run_seqrec
+from harness import PLAIN_HSTU, public_data, run_seqrec
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,9 @@ class Case:
 # Half the arithmetic, so that a short run gets nearer to its end.
 SHORTENED = ("model.layers=2", "data.vocabulary=4000", "train.warmup_updates=150")
 CASES = {
-    "ml-1m": Case("hstu", "ml-1m/ratings.dat", "ndcg@10", 8, 3, ("data.split=leave_one_out",)),
+    "ml-1m": Case(
+        "hstu", "ml-1m/ratings.dat", "ndcg@10", 8, 3, (*PLAIN_HSTU, "data.split=leave_one_out")
+    ),
     "multi30k": Case("transformer-multi30k", "multi30k", "bleu", 8, 1, SHORTENED),
 }
 # Nothing but the epochs may end a run, and only the scored weights are compared.

@@ -12,6 +12,16 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
+# Makes `hstu` a plain network, for the benchmarks that are about the engine.
+PLAIN_HSTU = (
+    "model.heads=1",
+    "model.time_gaps=false",
+    "model.input_table=false",
+    "model.blend=false",
+    "train.optimizer=adamw",
+    "train.learning_rate=0.004",
+    "train.weight_decay=0",
+)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ MOST_GB, MOST_FOR_TEN_TIMES_THE_EVENTS, MOST_FOR_TEN_TIMES_THE_ITEMS = 8, 12, 1.
 SAME_MODEL = (
     "model.width=64",
     "model.window=100",
+    "model.members=1",
     "model.sparse_items=true",
     "train.batch_size=128",
     "train.epochs=1",

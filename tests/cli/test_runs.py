@@ -62,7 +62,8 @@ def test_runs_are_listed_shown_and_compared(cli, run):
     assert [stage["state"] for stage in shown["stages"].values()] == ["done"] * 5
     assert shown["recipe"] == first["recipe"]
     compared = cli("runs", "compare", "b", "a", "--json").json
-    assert compared["settings"] == {"train.learning_rate": [0.004, 1e-5]} and compared["same_data"]
+    differences = {"train.learning_rate": [0.008, 1e-5], "train.weight_decay": [0.625, 1]}
+    assert compared["settings"] == differences and compared["same_data"]
     assert compared["metrics"]["test"]["mrr"] == [
         r["metrics"]["test"]["mrr"] for r in (first, second)
     ]

@@ -12,7 +12,7 @@ from seqrec.stages.tuning.study import propose
 from seqrec.store.tuning import Trial
 
 BASE = {"model.width": 16, "train.epochs": 5, "train.learning_rate": 0.0001}
-BASE |= {"data.split": "leave_one_out", "train.batch_size": 40}
+BASE |= {"data.split": "leave_one_out", "train.batch_size": 40, "model.blend": False}
 RATES = "--search=train.learning_rate=0.00001..0.05"
 
 

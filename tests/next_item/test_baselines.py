@@ -14,7 +14,8 @@ from seqrec.tasks.next_item.favourites import Favourites
 from seqrec.tasks.next_item.parts import load_parts, save_parts
 from seqrec.tasks.next_item.popular import RecentlyPopular
 from seqrec.tasks.next_item.ranking import Catalogue, Queries
-from seqrec.tasks.next_item.related import Ease, ItemToItem
+from seqrec.tasks.next_item.related import Ease, Followers, ItemToItem
+from seqrec.tasks.next_item.scores import dense
 
 FITS = {
     "most_popular": lambda training: lambda queries: torch.tensor(training.item_counts())[None],
@@ -44,6 +45,15 @@ def test_item_to_item_follows_the_latest_items_and_never_pairs_two_users_events(
     training = sequences_of([[0, 1], [0, 1], [2, 3], [2, 3], [4, 4, 4]], 5)
     assert baseline_list("item_to_item", training, [0, 2], 99) == [3, 1, 4]
     assert baseline_list("item_to_item", training, [3], 99) == [2, 4, 0, 1]
+
+
+def test_followers_are_what_came_after_an_item_and_are_stored_as_followers(tmp_path):
+    training = sequences_of([[0, 1, 2, 3]], 4)
+    save_parts({"followers": Followers.fit(training)}, tmp_path / "parts")
+    followers = load_parts(tmp_path / "parts")["followers"]
+    queries = Queries(sequences_of([[1]], 4), np.zeros(1))
+    for each in (followers, followers.refitted(training)):
+        assert dense(each(queries)).tolist() == [[0, 0, 31, 22]]
 
 
 def test_favourites_count_an_item_once_in_a_basket_and_may_fade():

@@ -164,17 +164,19 @@ def test_logits_made_in_slices_are_the_whole_product(monkeypatch):
     torch.testing.assert_close(NetworkScorer(network)(Queries(histories, as_of)), expected)
 
 
+@pytest.mark.parametrize("one_way", [False, True])
 @pytest.mark.parametrize("block", [3, 50, 10**6])
-def test_neighbours_counted_in_blocks_are_those_of_a_plain_count(monkeypatch, block):
+def test_neighbours_counted_in_blocks_are_those_of_a_plain_count(monkeypatch, block, one_way):
     monkeypatch.setattr(neighbours, "_BLOCK_EVENTS", block)
     monkeypatch.setattr(neighbours, "_BLOCK_ITEMS", 32)
     training, near = random_sequences(0, count=25, items=90), Counter()
     events, counts = events_of(training), training.item_counts()
     for i, (user, a, _) in enumerate(events):
         for j, (other, b, _) in enumerate(events):
-            if user == other and a != b and abs(i - j) <= 5:
-                near[a, b] += 6 - abs(i - j)
-    starts, items, weights = neighbours.nearest(training, 8)
+            if user == other and a != b and (0 < j - i <= 10 if one_way else abs(i - j) <= 5):
+                near[a, b] += round(31 * 0.7 ** (j - i - 1)) if one_way else 6 - abs(i - j)
+    nearness = neighbours.AFTER if one_way else neighbours.AROUND
+    starts, items, weights = neighbours.nearest(training, 8, nearness)
     for item in range(90):
         cosines = {
             b: n / math.sqrt(counts[a] * counts[b]) for (a, b), n in near.items() if a == item

@@ -49,7 +49,7 @@ def weights(folder, name):
 )
 def test_a_model_learns_the_next_step(tmp_path, recipe, settings):
     base = {"data.split": "leave_one_out", "train.epochs": 15, "model.dropout": 0.1}
-    result = run(walks(), tmp_path, base | settings, recipe)
+    result = run(walks(), tmp_path, base | settings | {"model.blend": False}, recipe)
     assert result["metrics"]["test"]["ndcg@10"] > 0.8
 
 

@@ -65,6 +65,25 @@ def test_a_thinned_window_predicts_the_next_event_that_is_kept(lengths, window, 
         assert (excluded[0].numpy() == np.isin(drawn, [*had, targets[position]])).all()
 
 
+@given(LENGTHS, st.integers(1, 12), st.integers(0, 99))
+def test_looking_ahead_adds_lighter_targets_from_later_in_the_same_history(lengths, window, seed):
+    _, sequences = numbered(lengths)
+    _, batch = epoch(sequences, window, seed, look_ahead=0.5)
+    inputs = batch.events.items[batch.targets.positions].numpy()
+    items, weights = batch.targets.items.numpy(), batch.targets.weights.numpy()
+    is_next = items == inputs + 1
+    assert sorted(inputs[is_next]) == batch.events.items.tolist()
+    assert (weights == np.where(is_next, 1, 0.5)).all() and (items > inputs).all()
+    assert (sequences.owners[items] == sequences.owners[inputs]).all()
+    assert len(set(inputs[~is_next])) == (~is_next).sum()
+
+
+def test_each_step_further_ahead_is_less_likely():
+    _, batch = epoch(numbered([2000] * 4)[1], 200, look_ahead=1)
+    steps = batch.targets.items - batch.events.items[batch.targets.positions]
+    assert (steps.bincount()[1:5] / 8000).tolist() == pytest.approx([1, 0.4, 0.24, 0.144], abs=0.02)
+
+
 def test_thinning_keeps_its_share_of_the_events():
     _, batch = epoch(numbered([150] * 100)[1], 200, keep_events=0.3)
     assert len(batch.targets.items) == pytest.approx(0.3 * 149 * 100, rel=0.05)

@@ -21,6 +21,9 @@ model:
   blend: false
   surges: false
   sparse_items: false  # as published; true is much faster on a CPU
+  members: 1
+  time_gaps: false
+  input_table: false
 
 loss:
   kind: sampled_softmax
@@ -29,12 +32,14 @@ loss:
   negatives_from: uniform
   shared_by: 16  # the paper draws for each position, which is 1 here and much slower
   skip_seen: false
+  look_ahead: 0
 
 train:
   epochs: 201
   refit_epochs: 0
   warm_start: false
   batch_size: 128
+  optimizer: adamw
   learning_rate: 0.001
   schedule: constant
   warmup_updates: 0

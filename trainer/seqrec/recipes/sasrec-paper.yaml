@@ -20,6 +20,9 @@ model:
   blend: false
   surges: false
   sparse_items: false
+  members: 1
+  time_gaps: false
+  input_table: false
 
 loss:
   kind: sampled_softmax
@@ -28,12 +31,14 @@ loss:
   negatives_from: uniform
   shared_by: 16  # the paper draws for each position, which is 1 here and much slower
   skip_seen: false
+  look_ahead: 0
 
 train:
   epochs: 101
   refit_epochs: 0
   warm_start: false
   batch_size: 128
+  optimizer: adamw
   learning_rate: 0.001
   schedule: constant
   warmup_updates: 0

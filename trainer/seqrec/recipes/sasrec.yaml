@@ -14,7 +14,7 @@ model:
   window: auto
   width: auto
   blocks: 2
-  heads: 1
+  heads: auto
   dropout: auto
   blend: auto
 
@@ -30,6 +30,8 @@ train:
   warm_start: true
   cold_every: 7
   batch_size: auto
+  optimizer: auto
   learning_rate: auto
+  weight_decay: auto
   clip_norm: 5
   validation_sample: 20000

@@ -121,8 +121,10 @@ class ModelSettings(Section):
     """The size of an item's embedding."""
     blocks: PositiveInt = 2
     """The depth of the encoder."""
-    heads: PositiveInt = 1
+    heads: Annotated[PositiveInt, AUTO] = 1
     """Attention heads, each `width // heads` wide."""
+    members: Annotated[PositiveInt, AUTO] = 1
+    """Networks that train side by side, and score by their mean. Each costs as much as one."""
     query_width: PositiveInt | None = None
     """Another width for an HSTU head's queries and keys."""
     value_width: PositiveInt | None = None
@@ -141,6 +143,10 @@ class ModelSettings(Section):
     """Whether HSTU's attention knows how many events lie between two."""
     time_bias: Annotated[bool, AUTO] = True
     """Whether HSTU's attention knows the time between events. `auto` is on if the log has times."""
+    time_gaps: Annotated[bool, AUTO] = False
+    """Whether each event's input holds the time since the one before it, and until the next."""
+    input_table: Annotated[bool, AUTO] = False
+    """Whether an item has a second row, which counts in a history and not in a score."""
     output_norm: Literal["l2", "layer"] = "l2"
     """The norm of the encoder's output."""
     normalize_items: bool = True
@@ -173,6 +179,8 @@ class LossSettings(Section):
     """An epoch covers all of each history, or only its last window."""
     keep_events: Annotated[float, Field(ge=0.001, le=1)] = 1.0
     """The chance that a training event is kept, drawn anew each epoch. Not for baskets."""
+    look_ahead: Annotated[float, Field(ge=0, le=10), AUTO] = 0.0
+    """The weight of a second target for each event, a few events further on. Not for baskets."""
     negatives: PositiveInt = 256
     """Negatives for each target of the sampled softmax."""
     negatives_from: Literal["uniform", "in_batch", "mixed"] = "uniform"

@@ -1,6 +1,6 @@
-"""What features add to an item's embedding, and attributes to an event's.
+"""What features add to an item's embedding, and attributes and times to an event's.
 
-Both tables start at zero, so that a row which is never trained adds nothing. `names` says which
+All tables start at zero, so that a row which is never trained adds nothing. `names` says which
 row is which, for a warm start.
 """
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqrec.nn.hstu_attention import TIME_BUCKETS, time_buckets
 from seqrec.nn.rows import lookup
 from seqrec.tasks.next_item.attributes import NAMES, Levels
 from seqrec.tasks.next_item.item_features import ItemFeatures
@@ -87,3 +88,21 @@ class AttributeEmbedding(nn.Module):
         nearest = torch.bucketize(cells.double(), (values[:-1].double() + values[1:]) / 2)
         known = values[nearest] == cells if name == "type" else ~cells.isnan()
         return (nearest + 1) * known
+
+
+class GapEmbedding(nn.Module):
+    """The time until the next event and since the last, which tell where a visit ends."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.until = nn.Parameter(torch.zeros(TIME_BUCKETS, width))
+        # The last row is for a window's first event.
+        self.since = nn.Parameter(torch.zeros(TIME_BUCKETS + 1, width))
+
+    def forward(self, gaps: Tensor, is_first: Tensor) -> Tensor:
+        """From the seconds after each of [T] events to [T, D]."""
+        # The added second gives equal times a bucket of their own.
+        until = time_buckets(gaps.clamp(min=0) + 1)
+        since = until.roll(1).masked_fill(is_first, TIME_BUCKETS)
+        # Doubled, so that these rows keep up with the items', which are scaled too.
+        return 2 * (lookup(self.until, until) + lookup(self.since, since))

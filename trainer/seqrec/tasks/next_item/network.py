@@ -14,7 +14,7 @@ from seqrec.nn.jagged import Jagged
 from seqrec.nn.rows import RowParameter, lookup
 from seqrec.tasks.next_item.attributes import Levels
 from seqrec.tasks.next_item.config import ModelSettings
-from seqrec.tasks.next_item.embeddings import AttributeEmbedding, FeatureEmbedding
+from seqrec.tasks.next_item.embeddings import AttributeEmbedding, FeatureEmbedding, GapEmbedding
 from seqrec.tasks.next_item.encoders import new_encoder, new_head
 from seqrec.tasks.next_item.item_features import ItemFeatures
 from seqrec.tasks.next_item.sequences import Floats, Sequences
@@ -71,6 +71,11 @@ class Network(nn.Module):
             known.features, known.trained, width, settings.id_dropout
         )
         self.attributes = known.attributes and AttributeEmbedding(known.attributes, width)
+        self.gaps = GapEmbedding(width) if settings.time_gaps else None
+        # With one table, "b follows a" and "a follows b" pull on the same two rows.
+        self.as_input = (
+            item_table(torch.zeros(items, width), settings) if settings.input_table else None
+        )
 
     @property
     def device(self) -> torch.device:
@@ -90,9 +95,13 @@ class Network(nn.Module):
 
     def _inputs(self, events: Events) -> Tensor:
         items = self.embeddings(events.items)
+        if self.as_input is not None:
+            items = items + lookup(self.as_input, events.items)
         if self.attributes:
             items = items + self.attributes(events.attributes)
         places = lookup(self.positions, events.jagged.places)
+        if self.gaps:
+            places = places + self.gaps(events.next_times - events.times, events.jagged.places == 0)
         return self.dropout(places.add(items, alpha=math.sqrt(self.items.shape[1])))
 
     def embeddings(self, items: Tensor | None = None) -> Tensor:

@@ -11,10 +11,10 @@ from seqrec.contracts import Dataset, Loss, Metrics
 from seqrec.tasks.next_item import metrics
 from seqrec.tasks.next_item.baskets.grouping import Baskets
 from seqrec.tasks.next_item.baskets.loss import basket_loss
-from seqrec.tasks.next_item.baskets.network import BasketNetwork
 from seqrec.tasks.next_item.baskets.trend import Trend
 from seqrec.tasks.next_item.baskets.windows import BasketBatch, BasketWindows
 from seqrec.tasks.next_item.config import Recipe
+from seqrec.tasks.next_item.ensemble import Networks, members_of
 from seqrec.tasks.next_item.examples import Examples
 from seqrec.tasks.next_item.item_table import ItemTable
 from seqrec.tasks.next_item.loss import LIKELIHOOD, batch_loss
@@ -27,7 +27,7 @@ from seqrec.tasks.next_item.sequences import UNKNOWN, Ints, Sequences, rows_in
 from seqrec.tasks.next_item.windows import Batch, Windows
 
 # The parameters with a row for each item.
-_ITEM_TABLES = ("items", "repeat_bias")
+_ITEM_TABLES = ("items", "as_input", "repeat_bias")
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,12 @@ class _Phase:
         self.catalogue = Catalogue.of(self.sequences)
         self.trained = self.catalogue.trained if self.facts.item_features else len(self.catalogue)
 
-    def build(self) -> Network:
+    def build(self) -> Networks:
         features = self.table.features_of(self.catalogue.ids) if self.table else None
         network = new_network(self.recipe.model, self.facts, self.catalogue, features)
         if self.start is not None:
-            _copy_by_id(self.start, network, self.catalogue)
+            for theirs, ours in zip(*map(members_of, (self.start.network, network)), strict=True):
+                _copy_by_id(theirs, self.start.catalogue, ours, self.catalogue)
         return network
 
     def validation_set(self) -> _ValidationSet | None:
@@ -73,7 +74,7 @@ class _Phase:
         costs = 1 + np.minimum(lengths, self.recipe.model.window) // 32
         return _ValidationSet(self.validation, costs)
 
-    def score(self, model: Network, batch: Examples) -> pl.DataFrame:
+    def score(self, model: Networks, batch: Examples) -> pl.DataFrame:
         ranker = Ranker(self.catalogue, scorer_of(model), self.facts.repeats)
         return ranker.rows(batch.queries, batch.targets)
 
@@ -91,8 +92,8 @@ class EventPhase(_Phase):
     def training_set(self, rng: np.random.Generator) -> Dataset:
         return Windows(self.sequences, self.recipe.model.window, self._sampler, rng)
 
-    def losses(self, model: Network, batch: Batch, step: int) -> Iterator[Loss]:
-        yield batch_loss(model, batch, self.recipe.loss)
+    def losses(self, model: Networks, batch: Batch, step: int) -> Iterator[Loss]:
+        return (batch_loss(member, batch, self.recipe.loss) for member in members_of(model))
 
 
 class BasketPhase(_Phase):
@@ -103,25 +104,26 @@ class BasketPhase(_Phase):
         self._baskets = Baskets.of(self.sequences)
         self._trend = Trend(self._baskets.contents, self.facts.horizon)
 
-    def build(self) -> Network:
+    def build(self) -> Networks:
         network = super().build()
-        network.get_buffer("trend").copy_(torch.from_numpy(self._trend.table[0]))
+        for member in members_of(network):
+            member.trend.copy_(torch.from_numpy(self._trend.table[0]))
         return network
 
     def training_set(self, rng: np.random.Generator) -> Dataset:
         horizon = self.facts.horizon
         return BasketWindows(self._baskets, self._trend, horizon, self.recipe, rng, self.trained)
 
-    def losses(self, model: BasketNetwork, batch: BasketBatch, step: int) -> Iterator[Loss]:
-        yield basket_loss(model, batch)
+    def losses(self, model: Networks, batch: BasketBatch, step: int) -> Iterator[Loss]:
+        return (basket_loss(member, batch) for member in members_of(model))
 
 
 @torch.no_grad()
-def _copy_by_id(start: Weights, network: Network, catalogue: Catalogue) -> None:
+def _copy_by_id(start: Network, known: Catalogue, network: Network, catalogue: Catalogue) -> None:
     """Items and features are matched by name, since their rows differ. New ones are left alone."""
-    theirs, ours = _row_names(start.network, start.catalogue), _row_names(network, catalogue)
+    theirs, ours = _row_names(start, known), _row_names(network, catalogue)
     for name, parameter in network.named_parameters():
-        source = start.network.get_parameter(name)
+        source = start.get_parameter(name)
         if name in ours:
             rows = torch.from_numpy(rows_in(theirs[name], ours[name]))
             parameter[rows != UNKNOWN] = source[rows[rows != UNKNOWN]]

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from seqrec.contracts import Answer, Ask, Mask
 from seqrec.tasks.next_item.attributes import Attributes
+from seqrec.tasks.next_item.ensemble import members_of
 from seqrec.tasks.next_item.order import best
 from seqrec.tasks.next_item.ranking import Queries
 from seqrec.tasks.next_item.saved import Description, Name, Weights
@@ -69,7 +70,8 @@ class Predictor:
 
     @cached_property
     def _embeddings(self) -> torch.Tensor:
-        return self._weights.network.embeddings().detach()
+        tables = [member.embeddings().detach() for member in members_of(self._weights.network)]
+        return torch.hstack(tables) if tables[1:] else tables[0]
 
     def users(self) -> pl.Series:
         return self._stored.ids

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec.tasks.next_item.favourites import fading
-from seqrec.tasks.next_item.neighbours import nearest
+from seqrec.tasks.next_item.neighbours import AFTER, nearest
 from seqrec.tasks.next_item.ranking import Queries
 from seqrec.tasks.next_item.scores import Scores, summed
 from seqrec.tasks.next_item.sequences import Ints, Sequences, ranges
@@ -53,6 +53,15 @@ class ItemToItem(_Neighbours):
         pairs = np.repeat(recent.owners * width, sizes) + self.items[places]
         weights = np.repeat(_HISTORY_DECAY**age, sizes) * self.weights[places]
         return summed(len(recent), width, pairs, weights)
+
+
+@dataclass(frozen=True)
+class Followers(ItemToItem):
+    """The same in one direction: what others had soon after a user's latest items."""
+
+    @classmethod
+    def fit(cls, training: Sequences) -> Self:
+        return cls(*nearest(training, _NEIGHBOURS, AFTER))
 
 
 @dataclass(frozen=True)

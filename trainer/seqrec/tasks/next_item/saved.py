@@ -18,6 +18,7 @@ from seqrec.store.files import usual_permissions
 from seqrec.tasks.next_item.baskets.network import BasketNetwork, BasketScorer
 from seqrec.tasks.next_item.blend import NETWORK, Blend, BlendWeights
 from seqrec.tasks.next_item.config import ModelSettings
+from seqrec.tasks.next_item.ensemble import Ensemble, MeanScorer, Networks, members_of
 from seqrec.tasks.next_item.examples import Examples
 from seqrec.tasks.next_item.item_features import ItemFeatures
 from seqrec.tasks.next_item.network import Known, Network
@@ -55,14 +56,20 @@ class Description(BaseModel):
 
 def new_network(
     settings: ModelSettings, facts: Facts, catalogue: Catalogue, features: ItemFeatures | None
-) -> Network:
+) -> Networks:
     known = Known(features, catalogue.trained, facts.attributes)
-    if facts.baskets:
-        return BasketNetwork(settings, len(catalogue), facts.horizon, known)
-    return Network(settings, len(catalogue), known)
+    members = [
+        BasketNetwork(settings, len(catalogue), facts.horizon, known)
+        if facts.baskets
+        else Network(settings, len(catalogue), known)
+        for _ in range(settings.members)
+    ]
+    return Ensemble(members) if members[1:] else members[0]
 
 
-def scorer_of(network: Network) -> Scorer:
+def scorer_of(network: Networks) -> Scorer:
+    if isinstance(network, Ensemble):
+        return MeanScorer([scorer_of(member) for member in members_of(network)])
     return BasketScorer(network) if isinstance(network, BasketNetwork) else NetworkScorer(network)
 
 
@@ -70,7 +77,7 @@ def scorer_of(network: Network) -> Scorer:
 class Weights:
     """All that was fitted on one set of events, the newest of them at `until`."""
 
-    network: Network
+    network: Networks
     catalogue: Catalogue
     until: float
     parts: Mapping[str, Part] = field(default_factory=dict)
@@ -105,8 +112,8 @@ class Weights:
     def save(self, folder: Path, name: Name) -> None:
         with usual_permissions(folder / f"{name}.safetensors") as path:
             save_file(self.network.state_dict(), path)
-        if self.network.features:
-            self.network.features.features().save(folder / f"{name}.features.safetensors")
+        if embedding := members_of(self.network)[0].features:
+            embedding.features().save(folder / f"{name}.features.safetensors")
         if self.parts:
             save_parts(self.parts, folder / f"{name}.blend.safetensors")
         vocabulary = {

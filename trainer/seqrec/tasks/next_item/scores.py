@@ -10,7 +10,7 @@ from torch import Tensor
 from seqrec.tasks.next_item.sequences import Floats, Ints
 
 # Up to this many items, a full row is quicker than the sparse form.
-MOST_DENSE_ITEMS = 2**14
+MOST_DENSE_ITEMS = 2**13
 
 
 class Shared:

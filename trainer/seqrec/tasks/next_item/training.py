@@ -12,12 +12,13 @@ from seqrec.tasks.next_item.baselines import parts_of
 from seqrec.tasks.next_item.blend import NETWORK
 from seqrec.tasks.next_item.blending import candidates, fit_weights
 from seqrec.tasks.next_item.config import Recipe
+from seqrec.tasks.next_item.ensemble import Networks
 from seqrec.tasks.next_item.metrics import GOAL
-from seqrec.tasks.next_item.network import Network
 from seqrec.tasks.next_item.overlap import TrainedOn
 from seqrec.tasks.next_item.phases import BasketPhase, EventPhase
 from seqrec.tasks.next_item.prepared import Prepared
 from seqrec.tasks.next_item.ranking import Catalogue
+from seqrec.tasks.next_item.related import Followers
 from seqrec.tasks.next_item.saved import Description, Weights
 from seqrec.tasks.next_item.sequences import UNKNOWN, rows_in
 from seqrec.tasks.next_item.sizing import choose_sizes
@@ -26,7 +27,7 @@ from seqrec.tasks.next_item.surges import find_surges
 log = logging.getLogger(__name__)
 
 # These `auto` keys move a little with each night's data, which is no reason to start cold.
-_INHERITED = ("window", "temperature")
+_INHERITED = ("window", "heads", "members", "temperature", "time_gaps", "input_table")
 _NO_ARCHITECTURE = {"dropout", "block_dropout", "id_dropout", "sparse_items", "blend", "surges"}
 _PARTS = {
     "baskets": "data.baskets is",
@@ -37,6 +38,8 @@ _LEAST_KNOWN_EVENTS = 0.5
 # Each example is scored twice against the whole catalogue, so a large one gets fewer.
 _BLEND_EXAMPLES = (1000, 4000)
 _BLEND_SCORES = 10**9
+# They take up to 80 bytes an event, in each of the two sets of weights.
+_MOST_EVENTS_FOR_FOLLOWERS = 5_000_000
 
 
 class Training:
@@ -82,12 +85,14 @@ class Training:
         data = prepared.scored, prepared.validation()
         return self._phase(recipe, self._facts, *data, self._start, prepared.item_table)
 
-    def refit(self, recipe: Recipe, scored: Network) -> Trainable:
+    def refit(self, recipe: Recipe, scored: Networks) -> Trainable:
         prepared = self._prepared
         start = Weights(scored, prepared.catalogue, self._facts.trained_until)
         return self._phase(recipe, self._facts, prepared.served, None, start, prepared.item_table)
 
-    def finish(self, recipe: Recipe, scored: Network, served: Network | None, folder: Path) -> None:
+    def finish(
+        self, recipe: Recipe, scored: Networks, served: Networks | None, folder: Path
+    ) -> None:
         prepared, facts = self._prepared, self._facts
         # A typed history has no times, and is taken for one basket.
         gap = 0 if facts.baskets else float(np.median(prepared.scored.gaps()))
@@ -112,6 +117,9 @@ class Training:
         parts, repeats = parts_of(self._prepared), self._facts.repeats
         if "recent_ease" in parts:
             del parts["ease"]
+        events = self._prepared.scored
+        if not self._facts.baskets and len(events.items) <= _MOST_EVENTS_FOR_FOLLOWERS:
+            parts["followers"] = Followers.fit(events)
         weights = replace(alone, parts=parts)
         count = np.clip(_BLEND_SCORES // len(weights.catalogue), *_BLEND_EXAMPLES)
         examples = self._prepared.validation().spaced(int(count))

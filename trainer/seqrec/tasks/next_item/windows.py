@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec.tasks.next_item.attributes import target_weights
@@ -15,6 +16,8 @@ from seqrec.tasks.next_item.sequences import Ints, Sequences, offsets_of, ranges
 
 # Without a limit, an epoch's cost would grow with the square of the longest history.
 _SEEN_LOOKBACK = 4096
+# The chance that a second target is the event after next, and else the one after that, and so on.
+_LOOK_AHEAD_NEARNESS = 0.4
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def cut_windows(
 
 
 class Windows:
-    """One epoch's examples. Every event but a user's first is a target at most once."""
+    """One epoch's examples. Every event but a user's first is the next one at most once."""
 
     def __init__(
         self, sequences: Sequences, window: int, sampler: Sampler, rng: np.random.Generator
@@ -73,17 +76,22 @@ class Windows:
             sequences.lengths, span_of(window, loss), loss, rng
         )
         self._starts = sequences.offsets[users] + self._before
+        self._history_ends = sequences.offsets[users + 1]
         self.costs = np.minimum(self._lengths, window)
 
     def collate(self, ids: Ints, rng: np.random.Generator) -> Batch:
         sequences, starts, spans = self._sequences, self._starts[ids], self._lengths[ids]
         inputs, following, lengths = self._kept(starts, spans, rng)
         windows = sequences.of_events(inputs, offsets_of(lengths))
+        positions, events, shares = self._targets(
+            following, np.repeat(self._history_ends[ids], lengths), rng
+        )
         # Shuffled, because neighbouring targets share negatives, and a draw that meets only one
         # user's targets gives a much noisier gradient.
-        positions = rng.permutation(len(inputs))
-        wanted = sequences.of_events(following[positions], windows.offsets)
-        arrays = positions, wanted.items, target_weights(wanted.attributes, len(positions))
+        order = rng.permutation(len(positions))
+        positions, wanted = positions[order], sequences.of_events(events[order], windows.offsets)
+        weights = target_weights(wanted.attributes, len(order)) * shares[order]
+        arrays = positions, wanted.items, weights
         seen = None
         if self._sampler.settings.skip_seen:
             before = np.minimum(self._before[ids], _SEEN_LOOKBACK)
@@ -93,6 +101,21 @@ class Windows:
             Events.of(windows, as_of=sequences.times[starts + spans]),
             Targets(*map(torch.from_numpy, arrays)),
             self._sampler.draw(wanted.items, seen, rng),
+        )
+
+    def _targets(
+        self, following: Ints, ends: Ints, rng: np.random.Generator
+    ) -> tuple[Ints, Ints, NDArray[np.float32]]:
+        """Each one's position, its event and its share: the next events, and some later ones."""
+        positions, shares = np.arange(len(following)), np.ones(len(following), np.float32)
+        if not (share := self._sampler.settings.look_ahead):
+            return positions, following, shares
+        later = following + rng.geometric(_LOOK_AHEAD_NEARNESS, len(following))
+        exists = later < ends
+        return (
+            np.concatenate([positions, positions[exists]]),
+            np.concatenate([following, later[exists]]),
+            np.concatenate([shares, shares[exists] * share]),
         )
 
     def _kept(self, starts: Ints, spans: Ints, rng: np.random.Generator) -> tuple[Ints, Ints, Ints]:
