@@ -16,9 +16,10 @@ from statistics import median
 
 import psutil
 
-from harness import measure, ml1m, verdict
+from harness import PLAIN_HSTU, measure, ml1m, verdict
 
 SEQREC = [sys.executable, "-m", "seqrec"]
+RECIPES = {"hstu-paper": (), "hstu": PLAIN_HSTU}
 ROUNDS = 3
 LEAST_SPEED_UP = 1.7
 MOST_CHECKPOINT_SHARE = 0.03
@@ -27,7 +28,8 @@ KILLS = 30
 
 
 def flags(recipe: str, store: str, *settings: str) -> list[str]:
-    given = [f"--set={setting}" for setting in ("data.split=leave_one_out", *settings)]
+    settings = ("data.split=leave_one_out", *RECIPES[recipe], *settings)
+    given = [f"--set={setting}" for setting in settings]
     return [recipe, f"--data={ml1m()}", f"--store={store}", "--json", "--quiet", *given]
 
 
@@ -55,7 +57,7 @@ def alternate(recipe: str, *arms: tuple[int, str]) -> list[float]:
 
 def scaling() -> None:
     usual = f"train.checkpoint_seconds={DEFAULT_CHECKPOINT_SECONDS}"
-    for recipe in ("hstu-paper", "hstu"):
+    for recipe in RECIPES:
         one, two = alternate(recipe, (1, usual), (2, usual))
         print(f"{one / two:.2f} times as fast: {verdict(one / two >= LEAST_SPEED_UP)}\n")
 

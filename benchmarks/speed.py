@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 import torch
 
-from harness import ROOT, Measured, measure, ml1m, run_seqrec, verdict
+from harness import PLAIN_HSTU, ROOT, Measured, measure, ml1m, run_seqrec, verdict
 
 LEAST_SPEED_UP, MOST_MEMORY_SHARE = 20, 1 / 3
 PUBLISHED_HR, PUBLISHED_NDCG = 0.3227, 0.1879
@@ -20,6 +20,7 @@ GOAL, LEAST_SPEED_UP_TO_GOAL = 0.18, 50
 # So short a run has no time to overfit. These were chosen on validation.
 QUICK_RECIPE = (
     "hstu",
+    *PLAIN_HSTU,
     "train.epochs=3",
     "train.validate_every=3",
     "train.refit_epochs=0",

@@ -7,15 +7,14 @@ import torch
 
 from helpers import DAY, baskets, prepare, sequences_of
 from seqrec.tasks.next_item import baselines
-from seqrec.tasks.next_item.blend import Blend
+from seqrec.tasks.next_item.blend import Blend, feature
 from seqrec.tasks.next_item.blending import candidates, fit_weights
 from seqrec.tasks.next_item.examples import Examples
 from seqrec.tasks.next_item.favourites import Favourites
 from seqrec.tasks.next_item.parts import load_parts, save_parts
 from seqrec.tasks.next_item.popular import RecentlyPopular
 from seqrec.tasks.next_item.ranking import Catalogue, Queries
-from seqrec.tasks.next_item.related import Ease, Followers, ItemToItem
-from seqrec.tasks.next_item.scores import dense
+from seqrec.tasks.next_item.related import ORDERED, Ease, ItemToItem
 
 FITS = {
     "most_popular": lambda training: lambda queries: torch.tensor(training.item_counts())[None],
@@ -47,13 +46,21 @@ def test_item_to_item_follows_the_latest_items_and_never_pairs_two_users_events(
     assert baseline_list("item_to_item", training, [3], 99) == [2, 4, 0, 1]
 
 
-def test_followers_are_what_came_after_an_item_and_are_stored_as_followers(tmp_path):
+@pytest.mark.parametrize(
+    "name, expected",
+    [
+        ("followers", [0, 0.7 * 31, 31 + 0.7 * 22, 22 + 0.7 * 15]),
+        ("around_last", [5, 0, 5, 4]),
+        ("after_last", [0, 0, 1, 0]),
+    ],
+)
+def test_an_ordered_part_keeps_its_kind_when_stored_and_refitted(tmp_path, name, expected):
     training = sequences_of([[0, 1, 2, 3]], 4)
-    save_parts({"followers": Followers.fit(training)}, tmp_path / "parts")
-    followers = load_parts(tmp_path / "parts")["followers"]
-    queries = Queries(sequences_of([[1]], 4), np.zeros(1))
-    for each in (followers, followers.refitted(training)):
-        assert dense(each(queries)).tolist() == [[0, 0, 31, 22]]
+    save_parts({name: ORDERED[name].fit(training)}, tmp_path / "parts")
+    part = load_parts(tmp_path / "parts")[name]
+    for each in (part, part.refitted(training)):
+        scores = each(Queries(sequences_of([[0, 1]], 4), np.zeros(1)))
+        assert scores[0].tolist() == pytest.approx(expected)
 
 
 def test_favourites_count_an_item_once_in_a_basket_and_may_fade():
@@ -123,3 +130,17 @@ def test_a_blend_learns_which_scorer_foretells_repeats_and_which_discoveries():
     assert abs(weights.had["network"]) < 0.3 and abs(weights.new["noise"]) < 0.5
     hits = (Blend(scorers, weights)(queries).argmax(1).numpy() == targets[:, 0]).mean()
     assert hits > 0.9 * (truth.argmax(1) == targets[:, 0]).mean()
+
+
+def test_a_blend_learns_a_curve():
+    rng, users, items = np.random.default_rng(0), 1500, 30
+    table = torch.tensor(rng.normal(size=(users, items)))
+    truth = 6 * feature("other", table).square()
+    targets = (truth.numpy() + rng.gumbel(size=truth.shape))[:, 1:].argmax(1)[:, None] + 1
+    histories = sequences_of([[0]] * users, items)
+    queries = Queries(histories, np.arange(users, dtype=float))
+    examples = Examples(pl.Series(range(users)), queries, sequences_of(targets, items))
+    scorers = {"other": lambda queries: table[queries.as_of.astype(int)]}
+    found = candidates(scorers, Catalogue.of(histories), examples, repeats=False)
+    scores = Blend(scorers, fit_weights(found, ["other"], curved=["other"]))(queries)
+    torch.testing.assert_close(scores[:, 1:], truth[:, 1:], rtol=0.1, atol=0.05)

@@ -67,7 +67,8 @@ def examples_and_scorers():
 
 def blend_of(scorers, names):
     had, new = (dict(zip(names, each, strict=False)) for each in ((1, -2, 3, 1), (2, 1, -1, 3)))
-    return Blend(scorers, BlendWeights(had=had, new=new, had_bias=0.5))
+    squared = {"recently_popular": 2, "item_to_item": -1}
+    return Blend(scorers, BlendWeights(had=had, new=new, had_bias=0.5, squared=squared))
 
 
 @pytest.mark.parametrize("repeats", [False, True])

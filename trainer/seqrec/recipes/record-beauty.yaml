@@ -15,7 +15,7 @@ model:
   heads: 2
   dropout: 0.6
   temperature: 0.065
-  members: 8
+  members: 4
   time_gaps: false
   input_table: false
   blend: true

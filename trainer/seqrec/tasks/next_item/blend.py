@@ -32,6 +32,8 @@ class BlendWeights(BaseModel):
     had: dict[str, float]
     new: dict[str, float]
     had_bias: float
+    squared: dict[str, float] = {}
+    """For new items, the weights of some features' squares."""
 
 
 def feature(name: str, scores: Scores) -> Scores:
@@ -60,6 +62,17 @@ def _squashed_shared(shared: Shared) -> Shared:
     return Shared(_squashed(values, values.square().mean()))
 
 
+def _squared(scores: Scores) -> Scores:
+    if isinstance(scores, Tensor):
+        return scores.square()
+    return replace(scores, shared=_squared_shared(scores.shared), values=scores.values.square())
+
+
+@lru_cache(maxsize=4)
+def _squared_shared(shared: Shared) -> Shared:
+    return Shared(shared.values.square())
+
+
 @dataclass(frozen=True)
 class Blend:
     scorers: Mapping[str, Scorer]
@@ -71,8 +84,9 @@ class Blend:
         of_had = torch.full([len(had)], weights.had_bias)
         for name, values in features.items():
             of_had.add_(at(values, had), alpha=weights.had[name])
-        scores = _weighted_sum([(values, weights.new[name]) for name, values in features.items()])
-        return put(scores, had, of_had)
+        terms = [(values, weights.new[name]) for name, values in features.items()]
+        terms += [(_squared(features[name]), weight) for name, weight in weights.squared.items()]
+        return put(_weighted_sum(terms), had, of_had)
 
 
 def _weighted_sum(terms: list[tuple[Scores, float]]) -> Scores:

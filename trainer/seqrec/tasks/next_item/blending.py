@@ -76,13 +76,15 @@ def _likeliest(scores: Scores, had: Ints, items: int) -> Ints:
     return np.hstack([new, best(put(masked, had, of_had), min(_HAD_CANDIDATES, items))[0]])
 
 
-def fit_weights(found: Candidates, names: Sequence[str]) -> BlendWeights:
+def fit_weights(
+    found: Candidates, names: Sequence[str], curved: Sequence[str] = ()
+) -> BlendWeights:
     """Newton's method, under a unit Gaussian prior around the network alone."""
-    values = found.features[..., [found.names.index(name) for name in names]]
+    values, bent = (found.features[..., list(map(found.names.index, n))] for n in (names, curved))
     had = found.had[..., None].float()
-    x = torch.cat([values * had, values * (1 - had), had], -1)
+    x = torch.cat([values * had, values * (1 - had), bent.square() * (1 - had), had], -1)
     barred, totals = ~found.allowed * _MASKED, found.gains.sum(1, keepdim=True)
-    prior = torch.tensor([float(name == NETWORK) for name in names] * 2 + [0.0])
+    prior = torch.tensor([float(name == NETWORK) for name in names] * 2 + [0.0] * (len(curved) + 1))
 
     def loss(weights: Tensor) -> float:
         fit = ((x @ weights + barred).log_softmax(1) * found.gains).double().sum()
@@ -100,9 +102,10 @@ def fit_weights(found: Candidates, names: Sequence[str]) -> BlendWeights:
         weights = weights - step
         if not step.abs().max() > 1e-3:
             break
-    *pairs, bias = weights.tolist()
+    of_had, of_new, of_squares, bias = weights.split([len(names), len(names), len(curved), 1])
     return BlendWeights(
-        had=dict(zip(names, pairs[: len(names)], strict=True)),
-        new=dict(zip(names, pairs[len(names) :], strict=True)),
-        had_bias=bias,
+        had=dict(zip(names, of_had.tolist(), strict=True)),
+        new=dict(zip(names, of_new.tolist(), strict=True)),
+        had_bias=float(bias),
+        squared=dict(zip(curved, of_squares.tolist(), strict=True)),
     )

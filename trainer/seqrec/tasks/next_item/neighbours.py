@@ -25,6 +25,7 @@ _NEARNESS_BITS, _NEIGHBOUR_BITS = 5, 31
 # What an item counts for at each place around another, which is in the middle.
 AROUND = np.array([1, 2, 3, 4, 5, 0, 5, 4, 3, 2, 1])
 AFTER = np.array([0] * 11 + [31, 22, 15, 11, 7, 5, 4, 3, 2, 1])
+NEXT = np.array([0, 0, 1])
 
 
 def nearest(

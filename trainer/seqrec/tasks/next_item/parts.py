@@ -13,13 +13,13 @@ from seqrec.store.files import usual_permissions
 from seqrec.tasks.next_item.favourites import Favourites
 from seqrec.tasks.next_item.popular import LastWeek
 from seqrec.tasks.next_item.ranking import Scorer
-from seqrec.tasks.next_item.related import Ease, Followers, ItemToItem
+from seqrec.tasks.next_item.related import ORDERED, Ease, ItemToItem
 from seqrec.tasks.next_item.sequences import Sequences
 
 _KINDS: dict[str, type] = {
     "recently_popular": LastWeek,
     "item_to_item": ItemToItem,
-    "followers": Followers,
+    **ORDERED,
     "favourites": Favourites,
     "ease": Ease,
     "recent_ease": Ease,

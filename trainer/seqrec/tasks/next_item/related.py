@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec.tasks.next_item.favourites import fading
-from seqrec.tasks.next_item.neighbours import AFTER, nearest
+from seqrec.tasks.next_item.neighbours import AFTER, AROUND, NEXT, nearest
 from seqrec.tasks.next_item.ranking import Queries
 from seqrec.tasks.next_item.scores import Scores, summed
 from seqrec.tasks.next_item.sequences import Ints, Sequences, ranges
@@ -18,7 +18,6 @@ from seqrec.tasks.next_item.sequences import Ints, Sequences, ranges
 # EASE inverts a matrix with a row and a column for each item.
 MOST_EASE_ITEMS = 8192
 _NEIGHBOURS = 200
-_HISTORY_EVENTS = 20
 _HISTORY_DECAY = 0.7
 _CHUNK_USERS = 2048
 _LEAST_WEIGHT = 0.01
@@ -37,15 +36,18 @@ class _Neighbours:
 class ItemToItem(_Neighbours):
     """Cosine neighbours of a user's latest items, by how often two occur a few events apart."""
 
+    nearness: ClassVar[Ints] = AROUND
+    history_events: ClassVar[int] = 20
+
     @classmethod
     def fit(cls, training: Sequences) -> Self:
-        return cls(*nearest(training, _NEIGHBOURS))
+        return cls(*nearest(training, _NEIGHBOURS, cls.nearness))
 
     def refitted(self, events: Sequences) -> Self:
         return self.fit(events)
 
     def __call__(self, queries: Queries) -> Scores:
-        recent = queries.histories.last(_HISTORY_EVENTS)
+        recent = queries.histories.last(self.history_events)
         age = recent.offsets[1:][recent.owners] - 1 - np.arange(len(recent.items))
         width, starts = len(self.starts) - 1, self.starts[recent.items]
         sizes = self.starts[recent.items + 1] - starts
@@ -55,13 +57,30 @@ class ItemToItem(_Neighbours):
         return summed(len(recent), width, pairs, weights)
 
 
-@dataclass(frozen=True)
 class Followers(ItemToItem):
     """The same in one direction: what others had soon after a user's latest items."""
 
-    @classmethod
-    def fit(cls, training: Sequences) -> Self:
-        return cls(*nearest(training, _NEIGHBOURS, AFTER))
+    nearness = AFTER
+
+
+class AroundLast(ItemToItem):
+    """The neighbours of a user's last item alone."""
+
+    history_events = 1
+
+
+class AfterLast(AroundLast):
+    """What others had straight after it."""
+
+    nearness = NEXT
+
+
+# What a blend adds to the baselines, where the order of events means something.
+ORDERED: dict[str, type[ItemToItem]] = {
+    "followers": Followers,
+    "around_last": AroundLast,
+    "after_last": AfterLast,
+}
 
 
 @dataclass(frozen=True)

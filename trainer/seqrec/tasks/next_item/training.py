@@ -18,7 +18,7 @@ from seqrec.tasks.next_item.overlap import TrainedOn
 from seqrec.tasks.next_item.phases import BasketPhase, EventPhase
 from seqrec.tasks.next_item.prepared import Prepared
 from seqrec.tasks.next_item.ranking import Catalogue
-from seqrec.tasks.next_item.related import Followers
+from seqrec.tasks.next_item.related import ORDERED
 from seqrec.tasks.next_item.saved import Description, Weights
 from seqrec.tasks.next_item.sequences import UNKNOWN, rows_in
 from seqrec.tasks.next_item.sizing import choose_sizes
@@ -34,12 +34,14 @@ _PARTS = {
     "item_features": "item features are",
     "attributes": "event attributes are",
 }
+# Weak evidence from these two says little, and strong evidence more than a line allows.
+_CURVED = ("recently_popular", "followers")
 _LEAST_KNOWN_EVENTS = 0.5
 # Each example is scored twice against the whole catalogue, so a large one gets fewer.
 _BLEND_EXAMPLES = (1000, 4000)
 _BLEND_SCORES = 10**9
-# They take up to 80 bytes an event, in each of the two sets of weights.
-_MOST_EVENTS_FOR_FOLLOWERS = 5_000_000
+# They take up to 170 bytes an event, in each of the two sets of weights.
+_MOST_EVENTS_FOR_ORDERED = 5_000_000
 
 
 class Training:
@@ -118,15 +120,16 @@ class Training:
         if "recent_ease" in parts:
             del parts["ease"]
         events = self._prepared.scored
-        if not self._facts.baskets and len(events.items) <= _MOST_EVENTS_FOR_FOLLOWERS:
-            parts["followers"] = Followers.fit(events)
+        if not self._facts.baskets and len(events.items) <= _MOST_EVENTS_FOR_ORDERED:
+            parts |= {name: kind.fit(events) for name, kind in ORDERED.items()}
+        curved = _CURVED if "followers" in parts else ()
         weights = replace(alone, parts=parts)
         count = np.clip(_BLEND_SCORES // len(weights.catalogue), *_BLEND_EXAMPLES)
         examples = self._prepared.validation().spaced(int(count))
         found = candidates(weights.scorers(), weights.catalogue, examples, repeats)
         if found is None:
             return alone
-        blend = fit_weights(found, [NETWORK, *parts])
+        blend = fit_weights(found, [NETWORK, *parts], curved)
         both = weights.rows_with_and_without(blend, repeats, examples)
         blended, unblended = (rows[GOAL.metric].to_numpy() for rows in both)
         # A blend is the safer of the two, so it goes only if it loses by more than chance.
@@ -143,6 +146,6 @@ class Training:
         if not kept:
             return alone
         description.blend = blend
-        description.blend_without_network = fit_weights(found, list(parts))
+        description.blend_without_network = fit_weights(found, list(parts), curved)
         # A copy, which does not hold on to the keys.
         return replace(weights)
