@@ -153,11 +153,13 @@ def _orthogonal(x: Tensor) -> Tensor:
     return x
 
 
+_FOR_ALL_TENSORS: dict[str, type[Optimizer]] = {"adamw": AdamW, "adafactor": Adafactor, "sgd": Sgd}
+
+
 def optimizers_of(model: nn.Module, dense: Parameters, settings: TrainSettings) -> list[Optimizer]:
     """Muon takes the matrices of the model's blocks, and leaves the rest to AdamW."""
     if settings.optimizer != "muon":
-        kind = {"adamw": AdamW, "adafactor": Adafactor, "sgd": Sgd}[settings.optimizer]
-        return [kind(dense, settings)]
+        return [_FOR_ALL_TENSORS[settings.optimizer](dense, settings)]
     in_blocks = {id(p) for block in blocks_of(model) for p in block.parameters() if p.ndim == 2}
     matrices = {name: p for name, p in dense.items() if id(p) in in_blocks}
     rest = {name: p for name, p in dense.items() if name not in matrices}
