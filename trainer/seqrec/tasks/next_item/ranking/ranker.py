@@ -32,12 +32,15 @@ class Queries:
 
     histories: Sequences
     as_of: Floats
+    segments: Ints | None = None
+    """[queries, columns] Each one's value in the user table and the request's context, as codes."""
 
     def __len__(self) -> int:
         return len(self.as_of)
 
     def select(self, which: Ints) -> "Queries":
-        return Queries(self.histories.select(which), self.as_of[which])
+        segments = None if self.segments is None else self.segments[which]
+        return Queries(self.histories.select(which), self.as_of[which], segments)
 
 
 def chunks(lengths: Ints, items: int) -> Iterator[Ints]:
@@ -105,12 +108,12 @@ class ListRules:
         """The queries in the catalogue's rows, without the events of unknown items."""
         rows = catalogue.rows_of(queries.histories.vocabulary)
         histories = replace(queries.histories, target_types=self.target_types)
-        return Queries(histories.translate(catalogue.ids, rows), queries.as_of)
+        return replace(queries, histories=histories.translate(catalogue.ids, rows))
 
     def for_scoring(self, queries: Queries) -> Queries:
         if self.context is None:
             return queries
-        return Queries(queries.histories.last(self.context), queries.as_of)
+        return replace(queries, histories=queries.histories.last(self.context))
 
 
 class Scorer(Protocol):
