@@ -20,7 +20,8 @@ def rows(section: Section) -> Iterator[str]:
         choices = [c for kind in kinds if get_origin(kind) is Literal for c in get_args(kind)]
         among = f" One of `{'`, `'.join(choices)}`." if len(choices) > 1 else ""
         default = AUTO if AUTO in field.metadata else json.dumps(value).strip('"')
-        yield f"| `{key}` | {default} | {field.description}{among} |\n"
+        meaning = " ".join(str(field.description).split())
+        yield f"| `{key}` | {default} | {meaning}{among} |\n"
 
 
 def current_page() -> str:

@@ -196,6 +196,9 @@ class ModelSettings(Section):
     """Whether an update changes only the items that it reads, by row-wise Adagrad."""
     blend: Annotated[bool, AUTO] = False
     """Whether to blend the network with the baselines, unless that is worse on validation."""
+    ranker: Literal["auto", "trees", "linear"] = "auto"
+    """With `model.blend`, what orders the retrieved candidates. `auto` lets validation choose
+    between LightGBM's trees, a linear model and the network alone."""
     surges: Annotated[bool, AUTO] = False
     """Whether to lift items that a large share of the users suddenly had on the last day."""
 
