@@ -28,7 +28,9 @@ COPY pyproject.toml LICENSE ./
 # hadolint ignore=DL3013
 RUN mkdir -p trainer/seqrec pipelines && touch README.md pipelines/seqrec.yaml \
     && echo '__version__ = "0"' > trainer/seqrec/version.py \
-    && pip install ".[rerank,translate,tune,kubernetes,tensorboard,fbgemm-$DEVICE]" && pip uninstall --yes seqrec
+    && systems=live,delta,iceberg,databases,mlflow \
+    && pip install ".[rerank,text,translate,tune,kubernetes,tensorboard,$systems,fbgemm-$DEVICE]" \
+    && pip uninstall --yes seqrec
 COPY README.md ./
 COPY pipelines/seqrec.yaml pipelines/
 COPY trainer trainer
@@ -38,11 +40,11 @@ RUN PYTHONPATH=$(echo /package/lib/python3*/site-packages) python -m seqrec.nn.k
 
 FROM ${BASE_IMAGE}
 ARG DEVICE
-# Triton compiles its launcher when it first runs.
+# LightGBM links to the system's OpenMP, and Triton compiles its launcher when it first runs.
 # hadolint ignore=DL3008
-RUN if [ "$DEVICE" = cuda ]; then apt-get update \
-    && apt-get install --yes --no-install-recommends gcc libc6-dev \
-    && rm -rf /var/lib/apt/lists/*; fi
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 \
+    && if [ "$DEVICE" = cuda ]; then apt-get install --yes --no-install-recommends gcc libc6-dev; fi \
+    && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 65532 --user-group --home-dir /tmp --no-log-init seqrec
 COPY --from=build /opt/seqrec /opt/seqrec
 COPY --from=build /package /opt/seqrec

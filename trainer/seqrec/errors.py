@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class SeqrecError(Exception):
@@ -61,3 +62,11 @@ def did_you_mean(wrong: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the nearest choice, with a leading space, or nothing."""
     nearest = get_close_matches(wrong, list(choices), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Stop with the line that installs an extra, unless its top-level `modules` are there."""
+    if not all(find_spec(module) for module in modules):
+        raise InputError(
+            f"{purpose} needs seqrec's {extra} extra. Run `pip install 'seqrec[{extra}]'`."
+        )
