@@ -28,6 +28,10 @@ from seqrec.contracts.engine import Update as Update
 from seqrec.contracts.engine import Validation as Validation
 from seqrec.contracts.serving import Answer as Answer
 from seqrec.contracts.serving import Ask as Ask
+from seqrec.contracts.serving import Explanation as Explanation
+from seqrec.contracts.serving import ItemVectors as ItemVectors
+from seqrec.contracts.serving import LiveEvent as LiveEvent
+from seqrec.contracts.serving import LiveRecommender as LiveRecommender
 from seqrec.contracts.serving import Mask as Mask
 from seqrec.contracts.serving import PredictorLoader as PredictorLoader
 from seqrec.contracts.serving import Recommender as Recommender

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,17 @@ Mask = NDArray[np.bool_]
 WeightsName = Literal["scored", "served"]
 
 
+class LiveEvent(NamedTuple):
+    """An event that reached a server, and that a model may or may not have stored since."""
+
+    user: str
+    """`session:` and the session's id, if nobody was logged in."""
+    item: str
+    time: float
+    type: str | None = None
+    session: str | None = None
+
+
 @dataclass(frozen=True)
 class Ask:
     """A request for one list of recommendations."""
@@ -31,9 +42,26 @@ class Ask:
     """The time of the request, in epoch seconds. None is that of the newest ingested event."""
     k: int = 10
     allowed: Mask | None = None
-    """[catalogue] The items that may be listed."""
+    """[catalogue] The items that may be listed. Those that came after its end may not."""
     new_only: bool | None = None
     """Whether to leave out the items that the user has seen. None is the model's own rule."""
+    explain: bool = False
+    """Whether to say why each item is listed. A model that cannot may ignore it."""
+    session: str | None = None
+    live: Sequence[LiveEvent] | None = None
+    """The live events of the user and the session. None if they were not, or could not be, read."""
+    baseline: str | None = None
+    """One of the recommender's `baselines`, to make the list in place of the model."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why one item is in a list."""
+
+    sources: list[str]
+    """What proposed the item, such as the network or what is trending."""
+    reasons: list[tuple[str, float]]
+    """The strongest reasons first, each in plain words and with what it adds to the score."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +76,8 @@ class Answer:
     """There was no history to go on, so the list is not personal."""
     unknown_items: int = 0
     """How many of the history's items were skipped."""
+    explanations: list[Explanation] | None = None
+    """One for each item, if they were asked for."""
 
 
 @runtime_checkable
@@ -56,7 +86,7 @@ class Recommender(Protocol):
 
     @property
     def items(self) -> pl.Series:
-        """The catalogue's ids, in the order of a mask."""
+        """The catalogue's ids, in the order of a mask. Live events may add to its end."""
 
     def rows(self, items: Sequence[str]) -> NDArray[np.int64]:
         """The items' positions in the catalogue. An unknown item's is negative."""
@@ -69,6 +99,28 @@ class Recommender(Protocol):
 
     def similar(self, row: int, k: int, allowed: Mask | None) -> tuple[list[str], list[float]]:
         """The ids and scores of the `k` items that are most like the one at this position."""
+
+
+@runtime_checkable
+class ItemVectors(Protocol):
+    """A `Recommender` that has a vector for each item, which a list's `diversity` needs."""
+
+    def item_vectors(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        """[rows, width] Alike items have a high cosine. An item without a vector has zeros."""
+
+
+@runtime_checkable
+class LiveRecommender(Recommender, Protocol):
+    """A `Recommender` that can follow live events, behind `seqrec serve --live`."""
+
+    def live_copy(self) -> LiveRecommender:
+        """A recommender with the same weights and with counts of its own, which may `advance`."""
+
+    def advance(self, events: Sequence[LiveEvent]) -> None:
+        """Add events to the items' counts, but for those that the model has counted already."""
+
+    def list_new_items(self) -> None:
+        """Append to `items` those that `advance` has met. Call it between two requests."""
 
 
 @runtime_checkable

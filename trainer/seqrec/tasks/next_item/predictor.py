@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional as F
 
 from seqrec.contracts import Answer, Ask, Mask, WeightsName
@@ -98,6 +99,13 @@ class NextItemPredictor:
             scores[~allowed] = -np.inf
         rows, values = top_k(scores[None], min(k, len(scores)))
         return self._listed(rows[0], values[0])
+
+    def item_vectors(self, rows: Ints) -> NDArray[np.float32]:
+        table = self._embeddings.numpy()
+        vectors = np.zeros((len(rows), table.shape[1]), np.float32)
+        is_embedded = rows < len(table)
+        vectors[is_embedded] = table[rows[is_embedded]]
+        return vectors
 
     def _as_of(self, ask: Ask) -> float:
         if ask.as_of is not None:
