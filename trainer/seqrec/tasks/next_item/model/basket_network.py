@@ -169,11 +169,18 @@ class BasketNetwork(SequenceNetwork):
         seen = candidates.seen_queries * width + candidates.seen_columns
         seen_steps = candidates.steps[candidates.seen_queries] * width + candidates.seen_columns
         seen_trend = trend.flatten().index_select(0, seen_steps)
-        repeat = (
-            self.habit(torch.column_stack([candidates.repeat_features, 0.3 * seen_trend]))[:, 0]
-            + candidates.repeat_features[:, -1]
-            + lookup(self.repeat_bias, candidates.seen_items)
-            - _SEEN_DISCOUNT * match.flatten().index_select(0, seen)
+        seen_match = match.flatten().index_select(0, seen)
+        repeat = self.repeat_terms(
+            candidates.seen_items, candidates.repeat_features, seen_match, seen_trend
         )
         logits = match + trend.index_select(0, candidates.steps)
         return logits.flatten().index_add(0, seen, repeat).view_as(logits)
+
+    def repeat_terms(self, items: Tensor, features: Tensor, match: Tensor, trend: Tensor) -> Tensor:
+        """[H] What is added to the logits of `items` [H] that their queries' users have seen."""
+        return (
+            self.habit(torch.column_stack([features, 0.3 * trend]))[:, 0]
+            + features[:, -1]
+            + lookup(self.repeat_bias, items)
+            - _SEEN_DISCOUNT * match
+        )
