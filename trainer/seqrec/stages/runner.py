@@ -15,8 +15,10 @@ from seqrec.errors import InputError
 from seqrec.launch.local import launch
 from seqrec.launch.orphans import stop_when_orphaned
 from seqrec.serving.publishing import Publication
+from seqrec.settings import flatten
 from seqrec.stages import evaluate, train
 from seqrec.stages.ingest import ingest
+from seqrec.stages.notebook import FrameInputs, RunResult, registered_report
 from seqrec.stages.post_run import PostRunActions
 from seqrec.stages.preprocess import preprocess
 from seqrec.stages.register import register
@@ -31,8 +33,10 @@ from seqrec.stages.run.monitoring import (
 from seqrec.stages.run.profiling import write_profile
 from seqrec.stages.run.resources import Resources
 from seqrec.stages.run.state import ArtifactSpec, Run
+from seqrec.store.backends.storage import open_storage
 from seqrec.store.checkpoints import read_index
 from seqrec.store.locations import PathOrUri
+from seqrec.tables.frames import Frame, is_frame
 from seqrec.telemetry.console import is_quiet, messages
 
 log = logging.getLogger(__name__)
@@ -56,7 +60,7 @@ _LEADER_STAGES = {"ingest": ingest, "preprocess": preprocess, "register": regist
 
 def run(
     recipe: PathOrUri | None = None,
-    data: PathOrUri | None = None,
+    data: PathOrUri | Frame | None = None,
     *,
     store: PathOrUri | None = None,
     name: str | None = None,
@@ -76,12 +80,20 @@ def run(
     """Ingest, preprocess, train, evaluate and register, and return what `seqrec run --json` prints.
 
     The arguments are that command's flags. `settings` maps keys like `train.epochs` to values.
+    A Polars or pandas frame or an Arrow table may stand for `data`, and for any table in `settings`
+    or `publish_options`.
     """
-    request = Request(_text(recipe), _text(data), store, name, run_id, settings or {}, no_promote)
-    actions = PostRunActions(Publication.of(_text(publish), publish_options or {}), keep)
+    if is_frame(recipe):
+        raise InputError("The recipe comes first, as in seqrec.run('hstu', frame).")
     resources = Resources(workers, str(device), metrics_port, pushgateway, profile)
-    with messages(quiet):
-        return run_stages(request, resources, actions=actions)
+    storage = open_storage(store)
+    with messages(quiet), FrameInputs(storage) as frames:
+        publication = Publication.of(_text(publish), frames.options(publish_options or {}))
+        actions = PostRunActions(publication, keep)
+        values = frames.options(flatten(dict(settings or {})))
+        request = Request(_text(recipe), frames.data(data), store, name, run_id, values, no_promote)
+        output = run_stages(request, resources, actions=actions)
+    return RunResult(output, registered_report(storage, output["model"], output["version"]))
 
 
 def run_stages(

@@ -55,6 +55,10 @@ class Artifact:
     def uri(self, name: str = "") -> str:
         return self.storage.uri(f"{self.key}/{self.manifest.attempt}/{name}")
 
+    def read(self, name: str) -> bytes | None:
+        """One file, without fetching the others. None if the artifact has no such file."""
+        return self.storage.read(f"{self.key}/{self.manifest.attempt}/{name}")
+
     @cached_property
     def folder(self) -> Path:
         """A local folder with the files, which have been checked against the manifest."""

@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from seqrec.tables.table import column
 Frame = Any
 """A Polars or pandas frame, a lazy Polars frame, or an Arrow table."""
 
+_GROUP_ROWS = 100_000
 _NESTED = (dict, list, tuple, np.ndarray)
 
 
@@ -44,6 +46,13 @@ def to_polars(frame: Frame, source: str = "The frame") -> pl.LazyFrame:
             rows = _from_arrow(frame).lazy()
         schema = rows.collect_schema()
     return rows.select(_plain(name, kind) for name, kind in schema.items())
+
+
+def write_frame(frame: Frame, path: Path, source: str) -> None:
+    """Stream a frame to a Parquet file. Equal frames give equal bytes, however they are chunked."""
+    rows = to_polars(frame, source)
+    with explaining_frame_errors(source):
+        rows.sink_parquet(path, compression="lz4", statistics=False, row_group_size=_GROUP_ROWS)
 
 
 @contextmanager

@@ -16,8 +16,11 @@ _LOGGER = logging.getLogger("seqrec")
 
 @cache
 def console() -> Console:
-    # Without markup, since ids and paths may look like it.
-    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    # Without markup, since ids and paths may look like it. In a notebook too it writes plain
+    # lines, where Rich would make an HTML output of each.
+    return Console(
+        stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False
+    )
 
 
 def printable(text: str) -> str:
