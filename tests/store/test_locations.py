@@ -79,7 +79,7 @@ def test_a_local_location_covers_what_lies_in_it_however_that_is_spelt(tmp_path,
     ],
 )
 def test_a_prefix_covers_its_keys_without_a_request(outer, other, expected, monkeypatch):
-    monkeypatch.setattr("seqrec.store.locations._connect", pytest.fail)
+    monkeypatch.setattr("seqrec.store.locations.buckets._connect", pytest.fail)
     assert locate(f"s3://{outer}").covers(locate(f"s3://{other}")) == expected
 
 

@@ -15,10 +15,19 @@ class FileInfo:
     modified: float
     """In epoch seconds."""
     etag: str = ""
-    """Only in S3."""
+    """Only in a bucket."""
 
 
 Files = dict[str, FileInfo]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The objects and the folders under a prefix."""
+
+    files: Files
+    folders: list[str]
+    """Prefixes, each with its closing slash."""
 
 
 def size_of(files: Files, under: str = "") -> int:

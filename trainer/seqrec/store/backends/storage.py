@@ -4,13 +4,17 @@ import os
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
+from seqrec.errors import InputError
 from seqrec.store.backends.local import LocalStorage
 from seqrec.store.backends.s3 import S3Storage
 from seqrec.store.files import Files
 from seqrec.store.layout import TOP_LEVEL, own_keys
-from seqrec.store.locations import Location, PathOrUri, S3Path, local_path, locate
+from seqrec.store.locations import BucketPath, LocalPath, Location, PathOrUri, locate
+
+if TYPE_CHECKING:
+    from seqrec.store.s3_client.bucket import Bucket
 
 DEFAULT_STORE = "seqrec-store"
 
@@ -94,6 +98,17 @@ def open_storage(uri: PathOrUri | None) -> Storage:
     if uri is None:
         uri = os.environ.get("SEQREC_STORE") or DEFAULT_STORE
     root = locate(uri)
-    if isinstance(root, S3Path):
-        return S3Storage(root.connect(), root.key)
-    return LocalStorage(local_path(uri).absolute())
+    if isinstance(root, LocalPath):
+        return LocalStorage(root.path.absolute())
+    require_s3(root)
+    assert isinstance(root, BucketPath)
+    return S3Storage(cast("Bucket", root.connect()), root.key)
+
+
+def require_s3(store: Location) -> None:
+    """Refuse a remote store elsewhere: commits rest on S3's conditional writes."""
+    if not str(store).startswith("s3://"):
+        raise InputError(
+            f"The store cannot be at {store}. It lives in a folder, or under s3:// on a server "
+            "with conditional writes. Only data and published lists can be under gs:// or az://."
+        )

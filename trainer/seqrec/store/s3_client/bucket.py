@@ -23,7 +23,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from seqrec.errors import InputError, SeqrecError
 from seqrec.store.checksums import checksum
-from seqrec.store.files import FileInfo, Files
+from seqrec.store.files import FileInfo, Listing
 from seqrec.store.s3_client import errors
 
 log = logging.getLogger(__name__)
@@ -41,15 +41,6 @@ _CHUNK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Listing:
-    """The objects and the folders under a prefix."""
-
-    files: Files
-    folders: list[str]
-    """Prefixes, each with its closing slash."""
-
-
-@dataclass(frozen=True)
 class S3Object:
     """A small object that has been read whole."""
 
@@ -64,7 +55,8 @@ class Bucket:
     def __init__(self, name: str) -> None:
         self.name = name
         try:
-            self.client = boto3.Session().client("s3", config=_CLIENT)
+            self._session = boto3.Session()
+            self.client = self._session.client("s3", config=_CLIENT)
         except BotoCoreError as error:
             raise InputError(f"The AWS settings cannot be used: {error}") from None
         except ValueError:
@@ -80,6 +72,19 @@ class Bucket:
 
     def uri(self, key: str) -> str:
         return f"s3://{self.name}/{key}"
+
+    def storage_options(self) -> dict[str, str]:
+        """The region, any endpoint and the keys that boto3 has found, for another library."""
+        options = {"aws_region": self.client.meta.region_name.replace("aws-global", "us-east-1")}
+        if ".amazonaws.com" not in self.endpoint:
+            options |= {"aws_endpoint_url": self.endpoint, "allow_http": "true"}
+        if credentials := self._session.get_credentials():
+            keys = credentials.get_frozen_credentials()
+            options["aws_access_key_id"] = keys.access_key or ""
+            options["aws_secret_access_key"] = keys.secret_key or ""
+            if keys.token:
+                options["aws_session_token"] = keys.token
+        return options
 
     def get(self, key: str) -> S3Object | None:
         def read(response: Any) -> S3Object:
@@ -154,6 +159,12 @@ class Bucket:
 
     def etag(self, key: str) -> str:
         return self._call(key, lambda: self._head(key))["ETag"]
+
+    def has_object(self, key: str) -> bool:
+        return self.first_key(key) == key
+
+    def has_prefix(self, prefix: str) -> bool:
+        return self.first_key(prefix) is not None
 
     def first_key(self, prefix: str) -> str | None:
         """The first key that starts with the prefix, in one small request."""
