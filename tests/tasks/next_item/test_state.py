@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import DAY, START, lists_of
+from seqrec.contracts import LiveEvent
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.state.counts import HALF_LIVES, ItemCounts, shares
 from seqrec.tasks.next_item.state.replay import Replay, later_events
-from seqrec.tasks.next_item.state.state import State
+from seqrec.tasks.next_item.state.state import MAX_NEW_ITEMS, State
 
 rows = st.tuples(st.sampled_from("abcd"), st.sampled_from("uvwxyz"), st.integers(0, 12))
 logs = st.lists(rows, min_size=2, max_size=40).map(lambda found: log_of(found, DAY / 4))
@@ -26,9 +27,13 @@ def log_of(found, unit=1):
     )
 
 
-def state_of(events):
+def state_of(events, retired=()):
     users = UserHistories.from_events(events.lazy())
-    return State(users, ItemCounts.of(users.histories))
+    return State(users, ItemCounts.of(users.histories)).live_copy(np.inf, retired)
+
+
+def live(events):
+    return [LiveEvent(*row) for row in events.rows()]
 
 
 def plain_shares(events, half_life):
@@ -46,20 +51,23 @@ def shares_of(counts, half_life, as_of=np.inf):
     return {item: share for item, share, first in named if first <= as_of}
 
 
-@given(logs, st.lists(st.integers(1, 40), min_size=1, max_size=4))
-def test_advancing_in_any_steps_gives_the_plain_counts_and_histories(events, cuts):
+@given(logs, st.lists(st.integers(1, 40), min_size=1, max_size=4), st.booleans())
+def test_advancing_in_any_steps_gives_the_plain_counts_and_histories(events, cuts, overlaps):
+    """With `overlaps`, the live events include the stored ones, as after a promotion."""
+    events = events.with_columns(pl.col("time") + pl.int_range(pl.len()))
     cuts = sorted(cuts)
     state = state_of(events.head(cuts[0]))
-    for start, end in pairwise([*cuts, 40]):
-        state.advance(events[start:end])
+    first = 0 if overlaps else cuts[0]
+    for start, end in pairwise([first, *cuts, 40]):
+        state.advance(live(events[start:end]))
     for half_life in ("6h", "7d"):
         expected = plain_shares(events, half_life)
         assert shares_of(state.counts, half_life) == pytest.approx(expected, rel=1e-6)
     for (user,), own in events.group_by("user"):
+        sent = live(events[first:].filter(user=user))
         until = own.filter(pl.col("time") <= START + DAY)
-        assert lists_of(state.history(user, np.inf)) == [own["item"].to_list()]
-        assert lists_of(state.history(user, START + DAY)) == [until["item"].to_list()]
-    assert sorted(state.users()) == sorted(set(events["user"]))
+        assert lists_of(state.history(user, np.inf, sent)) == [own["item"].to_list()]
+        assert lists_of(state.history(user, START + DAY, sent)) == [until["item"].to_list()]
 
 
 @given(logs, st.integers(0, 12))
@@ -76,28 +84,43 @@ def test_a_replay_has_at_each_moment_the_counts_of_the_events_so_far(events, cut
 
 def test_a_late_event_falls_into_place_and_counts_once():
     state = state_of(log_of([("a", "x", 0), ("a", "y", 20)]))
-    state.advance(log_of([("a", "z", 10), ("a", "y", 5), ("b", "x", 1)]))
-    assert lists_of(state.history("a", np.inf)) == [["x", "y", "z", "y"]]
+    late = live(log_of([("a", "z", 10), ("a", "y", 5)]))
+    state.advance([*late, LiveEvent("b", "x", START + 1)])
+    assert lists_of(state.history("a", np.inf, late)) == [["x", "y", "z", "y"]]
     assert shares_of(state.counts, "28d") == pytest.approx({"x": 0.5, "y": 0.25, "z": 0.25}, 1e-3)
 
 
-def test_one_user_cannot_make_a_trend():
+@pytest.mark.parametrize("stored", [1003, 3, 300])
+def test_one_user_cannot_make_a_trend(stored):
     crowd = [(f"person-{n}", "wanted", n) for n in range(3)]
     pushing = [("bot", "pushed", 10 + n) for n in range(500)]
     crawling = [("crawler", f"i{n}", 10 + n) for n in range(500)]
-    found = shares_of(state_of(log_of(crowd + pushing + crawling)).counts, "28d")
+    events = log_of(crowd + pushing + crawling)
+    state = state_of(events.head(stored))
+    state.advance(live(events[stored:]))
+    found = shares_of(state.counts, "28d")
     assert found["wanted"] == pytest.approx(3 * found["pushed"], 1e-3)
     assert sum(item.startswith("i") for item, share in found.items() if share) == 100
 
 
-def test_a_saved_state_goes_on_as_the_one_that_was_not(tmp_path):
-    events = log_of([("a", "x", 0), ("b", "y", 1), ("c", "z", 2), ("c", "z", 3), ("a", "w", 4)])
-    state = state_of(events.head(2))
-    state.advance(events[2:3])
-    state.save(tmp_path / "state")
-    opened = State.open(tmp_path / "state")
-    for each in (state, opened):
-        each.advance(events[3:])
-    assert shares_of(opened.counts, "10m") == shares_of(state.counts, "10m")
-    assert shares_of(opened.counts, "10m") == pytest.approx(plain_shares(events, "10m"))
-    assert [lists_of(opened.history(user, np.inf)) for user in "ac"] == [[["x", "w"]], [["z", "z"]]]
+def test_a_stored_event_stands_for_one_live_event_of_its_second():
+    state = state_of(log_of([("a", "x", 0), ("a", "y", 7)]))
+    sent = [LiveEvent("a", "y", START + seconds) for seconds in (7.25, 7.5, 8)]
+    assert state.history("a", np.inf, sent).times.tolist() == [START + t for t in (0, 7, 7.5, 8)]
+
+
+def test_stored_events_that_the_counts_lack_are_added_once():
+    events = log_of([("a", "x", 0), ("b", "y", 1), ("c", "y", 2), ("c", "z", 3)])
+    older = ItemCounts.of(UserHistories.from_events(events.head(2).lazy()).histories)
+    frozen = State(UserHistories.from_events(events.lazy()), older)
+    state = frozen.live_copy(START + 1, ())
+    state.advance(live(events))
+    assert shares_of(state.counts, "10m") == pytest.approx(plain_shares(events, "10m"))
+    assert shares_of(frozen.counts, "10m") == pytest.approx(plain_shares(events.head(2), "10m"))
+
+
+def test_new_items_are_bounded_and_never_retired_ones():
+    state = state_of(log_of([("a", "x", 0)]), retired=["gone"])
+    names = ["gone", *map(str, range(MAX_NEW_ITEMS + 5))]
+    state.advance([LiveEvent(name, name, START + 1) for name in names])
+    assert state.items.to_list() == ["x", *names[1:-5]]

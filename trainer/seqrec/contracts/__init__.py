@@ -26,6 +26,7 @@ from seqrec.contracts.engine import Splittable as Splittable
 from seqrec.contracts.engine import Trainable as Trainable
 from seqrec.contracts.engine import Update as Update
 from seqrec.contracts.engine import Validation as Validation
+from seqrec.contracts.serving import SESSION_PREFIX as SESSION_PREFIX
 from seqrec.contracts.serving import Answer as Answer
 from seqrec.contracts.serving import Ask as Ask
 from seqrec.contracts.serving import Explanation as Explanation

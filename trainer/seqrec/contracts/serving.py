@@ -19,12 +19,14 @@ Mask = NDArray[np.bool_]
 # every metric is theirs. The served ones come from the refit on all the data, and answer requests.
 WeightsName = Literal["scored", "served"]
 
+SESSION_PREFIX = "session:"
+
 
 class LiveEvent(NamedTuple):
     """An event that reached a server, and that a model may or may not have stored since."""
 
     user: str
-    """`session:` and the session's id, if nobody was logged in."""
+    """`SESSION_PREFIX` and the session's id, if nobody was logged in."""
     item: str
     time: float
     type: str | None = None

@@ -7,10 +7,11 @@ only this is kept out of the data. A new kind of stored file needs a pattern her
 import re
 from collections.abc import Collection
 
+LIVE = "live"
 STORE_FOLDERS = ("artifacts", "housekeeping", "models", "runs")
 SCRATCH = ".scratch"
 LOCK = ".lock"
-TOP_LEVEL = (*STORE_FOLDERS, SCRATCH, LOCK)
+TOP_LEVEL = (*STORE_FOLDERS, LIVE, SCRATCH, LOCK)
 MANIFEST = "manifest.json"
 # One of these makes a folder under runs/ a run's.
 RUN_DOCUMENTS = {"run.json", "status.json", "reserved.json"}
@@ -20,6 +21,8 @@ TOMBSTONE = ".artifact-deleted"
 ARTIFACT_KEY = re.compile(r"(?:artifacts/[^/]+|models/[^/]+/(?:model|users))/[0-9a-f]{24}")
 ATTEMPT_NAME = re.compile(r"[0-9a-f]{12}")
 CHECKPOINT_NAME = re.compile(r"\d{8,}-g(?P<generation>\d+)-[0-9a-f]{8}")
+_FLUSHED = r"(\d{16}-[0-9a-f]{12}|day-\d{4}-\d\d-\d\d)\.parquet"
+FLUSHED_EVENTS = re.compile(rf"{LIVE}/[^/]+/events/{_FLUSHED}")
 
 _IN_RUN = (
     r"(run|status|reserved|tuning)\.json",
@@ -35,6 +38,9 @@ _OWN_KEYS = (
     rf"runs/[^/]+/({'|'.join(_IN_RUN)})",
     r"models/[^/]+/index\.json",
     r"housekeeping/(lease|forgotten)\.json",
+    rf"{LIVE}/[^/]+/(events|lists)/{_FLUSHED}",
+    rf"{LIVE}/[^/]+/logs/[0-9a-f]{{12}}\.json",
+    rf"{LIVE}/[^/]+/sqlite/(events|lists)\.(sqlite(-wal|-shm)?|lock)",
 )
 
 

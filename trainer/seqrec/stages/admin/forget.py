@@ -6,7 +6,8 @@ from pathlib import Path
 
 from seqrec import tasks
 from seqrec.contracts import Json
-from seqrec.errors import Damaged, InputError
+from seqrec.errors import Damaged, InputError, SeqrecError
+from seqrec.serving.live.erasing import erase_everywhere, joined_sessions, live_users
 from seqrec.stages.run.privacy import TABLE, users_in
 from seqrec.store.artifacts import Artifact, find_artifact, make_artifact
 from seqrec.store.backends.storage import Storage
@@ -59,6 +60,8 @@ def forget(
     with leased(storage) as confirm:
         _refuse_live_runs(storage, force)
         stored, parts = _survey(storage)
+        live = live_users(storage)
+        stored = list({*stored, *live["user"]})
         known = KnownIds(clean_ids(stored), "user", "the store")
         listed = set(known.spelt(users))
         # Those forgotten before match nobody, and a repeat must still go through.
@@ -70,17 +73,24 @@ def forget(
         # An older store may spell the id 17 as 17.000.
         spellings = zip(stored, clean_ids(stored), strict=True)
         ids = [*users, *listed, *(as_stored for as_stored, clean in spellings if clean in listed)]
-        forgotten = begin_forgetting(storage, ids + linked_ids(parts, list(listed)))
+        linked = linked_ids(parts, list(listed)) + joined_sessions(live, listed)
+        forgotten = begin_forgetting(storage, ids + linked)
         eraser = _Eraser(storage, forgotten, confirm)
         eraser.sweep("artifacts")
         registry = Registry(storage)
         versions = [f"{name}@{n}" for name in registry.names() for n in eraser.move_pointers(name)]
         eraser.sweep("models")
+        missed = erase_everywhere(storage, forgotten)
         for removal in removals.of_scratch(storage):
             eraser.remove(removal)
         storage.drop_copies(keep=eraser.clean)
         confirm()
         end_forgetting(storage)
+    if missed:
+        raise SeqrecError(
+            f"The users are erased from the store, but not everywhere. {' '.join(missed)} A server "
+            "erases them as soon as it reaches that log. Repeat this command to check."
+        )
     result = {"users": match.total, "found": match.exact, "versions": versions}
     return result | removals.summarize(eraser.removed)
 

@@ -1,10 +1,13 @@
 """Serving: recommendations from a saved model, for stored users and for given histories."""
 
+import copy
+import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -12,30 +15,36 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional as F
 
-from seqrec.contracts import Answer, Ask, Mask, WeightsName
+from seqrec.contracts import Answer, Ask, LiveEvent, Mask, WeightsName
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemModelConfig
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences, joined
 from seqrec.tasks.next_item.model.network import members_of
-from seqrec.tasks.next_item.ranking.ranker import ListRules, Queries
+from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker
 from seqrec.tasks.next_item.ranking.topk import top_k
+from seqrec.tasks.next_item.scorers.fading_count import FADING_COUNT, LiveScorers
 from seqrec.tasks.next_item.state.counts import ItemCounts
+from seqrec.tasks.next_item.state.live_events import is_target
 from seqrec.tasks.next_item.state.state import State
 
 _EVENTS_AT_ONCE = 2**21
 # No stored session has a negative hash.
 _TYPED_SESSION = -1
+_MOST_POPULAR = "most_popular"
 
 
 class NextItemPredictor:
-    """The task's `contracts.Recommender`. It fetches the stored users only if one is asked for."""
+    """The task's `contracts.LiveRecommender`. It fetches the stored users only when needed."""
 
     def __init__(self, model: Path, users: Callable[[], Path], name: WeightsName) -> None:
         self._config = NextItemModelConfig.open(model)
         self._model = FittedModel.open(model, name)
-        self._ranker = self._model.ranker(self._config.blend, ListRules.of(self._config.data))
-        self.items = self._ranker.catalogue.ids
+        self._rules = ListRules.of(self._config.data)
+        self._rankers = self._frozen_rankers()
+        """The model's under None, and each baseline's under its name."""
+        self.baselines = tuple(filter(None, self._rankers))
+        self.items = self._model.catalogue.ids
         self._ids: list[str] = self.items.to_list()
         self._rows = {item: row for row, item in enumerate(self._ids)}
         self._fetch_users = users
@@ -43,7 +52,8 @@ class NextItemPredictor:
     @cached_property
     def _state(self) -> State:
         users = UserHistories.open(self._fetch_users(), self._config.data.target_types)
-        return State(users, self._model.counts or ItemCounts.empty(self.items))
+        counts = self._model.counts or ItemCounts.empty(self.items)
+        return State(users, counts, self._config.data.attributes)
 
     @cached_property
     def _embeddings(self) -> torch.Tensor:
@@ -56,26 +66,82 @@ class NextItemPredictor:
     def rows(self, items: Sequence[str]) -> Ints:
         return np.array([self._rows.get(item, UNKNOWN) for item in items], np.int64)
 
+    def is_target(self, event_type: str | None) -> bool:
+        """Whether the model predicts events of this type."""
+        return is_target(event_type, self._config.data.target_types)
+
+    def live_copy(self) -> Self:
+        live = copy.copy(self)
+        retired = getattr(self._config.data, "retired", None)
+        live._state = self._state.live_copy(self._model.until, retired)
+        live._ids = list(self._ids)
+        live._rows = dict(self._rows)
+        live._use_counts(live._state.counts)
+        return live
+
+    def advance(self, events: Sequence[LiveEvent]) -> None:
+        self._state.advance(events)
+
+    def list_new_items(self) -> None:
+        counts = self._state.counts
+        if len(counts.items) > len(self.items):
+            self._use_counts(counts)
+
+    def _use_counts(self, counts: ItemCounts) -> None:
+        new = counts.items[len(self._ids) :].to_list()
+        self._rows.update({item: row for row, item in enumerate(new, len(self._ids))})
+        self._ids += new
+        self._rankers = self._live_rankers(counts)
+        self.items = counts.items
+
+    def _frozen_rankers(self) -> dict[str | None, Ranker]:
+        model = self._model
+        rankers: dict[str | None, Ranker] = {None: model.ranker(self._config.blend, self._rules)}
+        if count := model.count_scorers.get(FADING_COUNT):
+            rankers[FADING_COUNT] = Ranker(model.catalogue, count, self._rules, count)
+        return rankers | {_MOST_POPULAR: _most_popular(model.catalogue, self._rules)}
+
+    def _live_rankers(self, counts: ItemCounts) -> dict[str | None, Ranker]:
+        """They read the counts as those change, but list only the items that they have now."""
+        config = self._config
+        rankers = self._frozen_rankers()
+        if config.half_lives:
+            scorers = LiveScorers(counts, self._model.catalogue)
+            half_life = config.half_lives.live or config.half_lives.frozen
+            rankers[FADING_COUNT] = scorers.count_ranker(half_life, self._rules)
+            if config.live_blend:
+                model = self._model.scorer(config.blend)
+                rankers[None] = scorers.model_ranker(
+                    model, config.live_blend, half_life, self._rules
+                )
+        return rankers
+
     def answer(self, asks: Sequence[Ask]) -> list[Answer]:
-        # In spans of bounded size, since one very long history may be asked for many times.
+        # In groups of bounded size, since one very long history may be asked for many times.
         sizes = [0 if ask.user is None else self._state.length(ask.user) for ask in asks]
-        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _EVENTS_AT_ONCE)) + 1
-        spans = pairwise([0, *cuts.tolist(), len(asks)])
-        return [answer for start, end in spans for answer in self._answer(asks[start:end])]
+        groups = defaultdict(list)
+        for index, span in enumerate((np.cumsum(sizes) // _EVENTS_AT_ONCE).tolist()):
+            groups[asks[index].baseline, span].append(index)
+        answers: dict[int, Answer] = {}
+        for (baseline, _), indices in groups.items():
+            made = self._answer([asks[index] for index in indices], self._rankers[baseline])
+            answers.update(zip(indices, made, strict=True))
+        return [answers[index] for index in range(len(asks))]
 
     @torch.inference_mode()
-    def _answer(self, asks: Sequence[Ask]) -> list[Answer]:
+    def _answer(self, asks: Sequence[Ask], ranker: Ranker) -> list[Answer]:
         as_of = [self._as_of(ask) for ask in asks]
         given = joined(list(map(self._history, asks, as_of)))
-        # The state's items begin with the catalogue.
-        known = given.where((given.items != UNKNOWN) & (given.items < len(self.items)))
-        known = replace(known, vocabulary=self.items)
-        by_default = not self._ranker.rules.repeats
-        lists = self._ranker.top(
+        # The state's items begin with the ranker's.
+        size = len(ranker.catalogue)
+        known = given.where((given.items != UNKNOWN) & (given.items < size))
+        known = replace(known, vocabulary=ranker.catalogue.ids)
+        by_default = not self._rules.repeats
+        lists = ranker.top(
             Queries(known, np.array(as_of)),
             max(ask.k for ask in asks),
             np.array([by_default if ask.new_only is None else ask.new_only for ask in asks]),
-            [ask.allowed for ask in asks],
+            [_resized(ask.allowed, size) for ask in asks],
         )
         used = known.lengths.tolist()
         skipped = (given.lengths - known.lengths).tolist()
@@ -83,7 +149,7 @@ class NextItemPredictor:
             Answer(
                 *self._listed(lists.items[index, : ask.k], lists.scores[index]),
                 as_of=as_of[index],
-                known_user=ask.user is None or self._state.knows(ask.user),
+                known_user=ask.user is None or bool(ask.live) or self._state.knows(ask.user),
                 popular=used[index] == 0,
                 unknown_items=skipped[index],
             )
@@ -93,10 +159,12 @@ class NextItemPredictor:
     def similar(self, row: int, k: int, allowed: Mask | None) -> tuple[list[str], list[float]]:
         """The items whose embeddings have the highest cosine with this one's, and those cosines."""
         table = self._embeddings
+        if row >= len(table):
+            return [], []  # An item that live events brought has no embedding.
         scores = F.normalize(table[row], dim=0) @ table.mT / table.norm(dim=1).clamp(min=1e-12)
         scores[row] = -np.inf
-        if allowed is not None:
-            scores[~allowed] = -np.inf
+        if (mask := _resized(allowed, len(table))) is not None:
+            scores[~mask] = -np.inf
         rows, values = top_k(scores[None], min(k, len(scores)))
         return self._listed(rows[0], values[0])
 
@@ -111,14 +179,18 @@ class NextItemPredictor:
         if ask.as_of is not None:
             return ask.as_of
         newest = self._config.data.newest_event
+        if ask.live is not None:
+            # A client whose clock is ahead moves the time of its own lists alone.
+            anyones = min(self._state.newest_event, time.time())
+            return max([newest, anyones, *(event.time for event in ask.live)])
         # The histories may be newer than the weights.
         return newest if ask.user is None else max(newest, self._state.newest_event)
 
     def _history(self, ask: Ask, as_of: float) -> Sequences:
-        """The user's stored events and then the request's own, as one sequence."""
-        if ask.user is None:
+        """The user's stored and live events and then the request's own, as one sequence."""
+        if ask.user is None and not ask.live:
             return self._typed(ask.history, as_of, -np.inf)
-        stored = self._state.history(ask.user, as_of)
+        stored = self._state.history(ask.user, as_of, ask.live or ())
         if not ask.history:
             return stored
         both = joined([stored, self._typed(ask.history, as_of, stored.times.max(initial=-np.inf))])
@@ -142,6 +214,22 @@ class NextItemPredictor:
     def _listed(self, rows: Ints, scores: Floats) -> tuple[list[str], list[float]]:
         items = [self._ids[row] for row in rows.tolist() if row != UNKNOWN]
         return items, scores[: len(items)].tolist()
+
+
+def _most_popular(catalogue: Catalogue, rules: ListRules) -> Ranker:
+    return Ranker(catalogue, lambda queries: catalogue.popularity.for_queries(len(queries)), rules)
+
+
+def _resized(allowed: Mask | None, size: int) -> Mask | None:
+    """A mask for the catalogue's first `size` items. It allows none that came after it was made."""
+    if allowed is None or len(allowed) == size:
+        return allowed
+    return np.pad(allowed[:size], (0, max(0, size - len(allowed))))
+
+
+def target_test(model: Path) -> Callable[[str | None], bool]:
+    """`NextItemPredictor.is_target` of a model's folder, without loading its weights."""
+    return partial(is_target, target_types=NextItemModelConfig.open(model).data.target_types)
 
 
 def load(

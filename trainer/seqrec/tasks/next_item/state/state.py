@@ -1,108 +1,186 @@
 """The state from which lists are made: each user's history, and each item's fading counts."""
 
+import copy
+from array import array
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from seqrec.contracts import USERS
-from seqrec.tasks.common.arrays import UNKNOWN, rows_in
+from seqrec.contracts import SESSION_PREFIX, LiveEvent
+from seqrec.tables.side_tables.matching import KnownIds
+from seqrec.tasks.common.arrays import UNKNOWN, Floats, rows_in
+from seqrec.tasks.next_item.data.event_attributes import AttributeLevels
 from seqrec.tasks.next_item.data.histories import UserHistories
-from seqrec.tasks.next_item.data.sequences import Sequences, TargetTypes, joined
-from seqrec.tasks.next_item.state.counts import DAY, ItemCounts, counted
+from seqrec.tasks.next_item.data.sequences import Sequences, joined
+from seqrec.tasks.next_item.state.counts import DAY, ItemCounts
+from seqrec.tasks.next_item.state.live_events import is_target, live_attributes, live_sessions
+from seqrec.tasks.next_item.state.replay import later_events
 
-_COUNTS = "counts.safetensors"
+MAX_NEW_ITEMS = 100_000
+# As in `counts.counted`, of which `State._counts` is the form for one event at a time.
+_MOST_ITEMS_A_DAY = 100
+# A user who drops out of these may count for an item again, but only once among so many others.
+_USER_DAYS_KEPT = 50_000
 
 
 class State:
-    """A fold over events: stored histories and counts, and whatever `advance` has added since.
+    """Stored histories and counts, and what live events add to them.
 
-    Its `items` begin with those of the counts, which are a model's catalogue, and go on with the
-    others that any history holds. The stored histories stay memory-mapped, and only a user who has
-    a new event is copied.
+    Its `items` are those of the counts: a model's catalogue, and then the items that `advance` has
+    met. Its memory is bounded, since it keeps no live event: the stored histories are
+    memory-mapped, and a user's live events come with each call of `history`.
     """
 
-    def __init__(self, users: UserHistories, counts: ItemCounts) -> None:
-        stored = users.histories
-        others = stored.vocabulary.filter(rows_in(counts.items, stored.vocabulary) == UNKNOWN)
-        self.counts = counts.with_items(others)
-        self.newest_event = float(stored.times.max(initial=-np.inf))
+    def __init__(
+        self, users: UserHistories, counts: ItemCounts, levels: AttributeLevels | None = None
+    ) -> None:
+        self.counts = counts
+        self.newest_event = float(users.histories.times.max(initial=-np.inf))
         self._stored = users
-        self._stored_rows = rows_in(self.items, stored.vocabulary)
+        self._levels = levels
+        self._stored_rows = rows_in(self.items, users.histories.vocabulary)
         self._indices = {user: index for index, user in enumerate(users.ids)}
-        self._advanced: dict[str, Sequences] = {}
+        self._known_items = KnownIds(self.items)
+        self._known_users = KnownIds(users.ids)
+        self._max_items = len(self.items) + MAX_NEW_ITEMS
+        self._retired: Collection[str] = ()
+        self._counted: OrderedDict[int, array[int]] = OrderedDict()
+        """For the users' days that were last active, the items that have counted. All hashed."""
 
     @property
     def items(self) -> pl.Series:
         return self.counts.items
 
     def users(self) -> pl.Series:
-        new = [user for user in self._advanced if user not in self._indices]
-        return pl.concat([self._stored.ids, pl.Series(new, dtype=pl.String)])
+        return self._stored.ids
 
     def knows(self, user: str) -> bool:
-        return user in self._indices or user in self._advanced
+        return user in self._indices
 
     def length(self, user: str) -> int:
-        """The number of the user's events."""
-        return len(self._events(user).items)
+        """The number of the user's stored events."""
+        return len(self._stored_events(user).items)
 
-    def history(self, user: str, as_of: float) -> Sequences:
-        """The user's events up to and including `as_of`, as one sequence. It may be empty."""
-        events = self._events(user)
+    def history(self, user: str | None, as_of: float, live: Sequence[LiveEvent] = ()) -> Sequences:
+        """The user's stored and live events up to and including `as_of`, as one sequence.
+
+        It may be empty. An item that is not among `items` is UNKNOWN.
+        """
+        events = self._stored_events(user)
+        events = replace(events, vocabulary=self.items, items=self._stored_rows[events.items])
+        if live:
+            both = joined([events, self._not_stored(live, events)])
+            events = both.of_events(np.argsort(both.times, kind="stable"), both.offsets[[0, -1]])
         end = int(np.searchsorted(events.times, as_of, "right"))
-        events = events.of_events(slice(end), np.array([0, end]))
-        rows = events.items if user in self._advanced else self._stored_rows[events.items]
-        return replace(events, vocabulary=self.items, items=rows)
+        return events.of_events(slice(end), np.array([0, end]))
 
-    def advance(self, events: pl.DataFrame) -> None:
-        """Folds in events like those of `UserHistories.events`. Late ones fall into place."""
-        if events.is_empty():
-            return
-        added = UserHistories.from_events(events.lazy(), self._stored.histories.target_types)
-        appearing = events.sort("time", maintain_order=True)["item"].unique(maintain_order=True)
-        new = appearing.filter(rows_in(self.items, appearing) == UNKNOWN)
-        if len(new):
-            self.counts = self.counts.with_items(new)
-        rows = rows_in(self.items, added.histories.vocabulary)
-        histories = added.histories.translate(self.items, rows)
-        for index, user in enumerate(added.ids):
-            self._append(user, histories.select(np.array([index])))
-        self.newest_event = max(self.newest_event, float(histories.times.max()))
+    def live_copy(self, counted_until: float, retired: Iterable[str] | None) -> Self:
+        """A state with counts of its own to `advance`, which begin with all the stored events.
 
-    def save(self, folder: Path) -> None:
-        """Writes the state into a new folder. It names users."""
-        users = self.users()
-        histories = joined([self.history(user, np.inf) for user in users])
-        folder.mkdir()
-        UserHistories(users, histories).save(folder / USERS)
-        self.counts.save(folder / _COUNTS)
-
-    @classmethod
-    def open(cls, folder: Path, target_types: TargetTypes = ()) -> Self:
-        users = UserHistories.open(folder / USERS, target_types)
-        return cls(users, ItemCounts.open(folder / _COUNTS, users.histories.vocabulary))
-
-    def _events(self, user: str) -> Sequences:
-        if user in self._advanced:
-            return self._advanced[user]
+        This one's have those up to `counted_until`. No event adds a `retired` item. If those are
+        not known, any stored item that the catalogue leaves out may be one.
+        """
         stored = self._stored.histories
-        index = self._indices.get(user)
+        state = copy.copy(self)
+        state.counts = self.counts.with_items(self.items.clear())
+        state._rows = dict(self._rows)
+        state._counted = OrderedDict()
+        if retired is None:
+            retired = stored.vocabulary.filter(self._stored_rows == UNKNOWN)
+        state._retired = set(retired)
+        if self.newest_event > counted_until:
+            later = later_events(stored, counted_until)
+            state._add(later["item"].to_list(), later["time"].to_numpy())
+        return state
+
+    def advance(self, events: Sequence[LiveEvent]) -> None:
+        """Adds live events to the counts, in place. They may come in any order."""
+        users = self._known_users.spelt(each.user for each in events)
+        items = self._known_items.spelt(each.item for each in events)
+        spelt = zip(users, items, events, strict=True)
+        counted = [
+            (item, event.time)
+            for user, item, event in spelt
+            if is_target(event.type, self._stored.histories.target_types)
+            and self._counts(user, item, event.time // DAY)
+        ]
+        self._add([item for item, _ in counted], np.array([time for _, time in counted], float))
+        self.newest_event = max([self.newest_event, *(each.time for each in events)])
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {item: row for row, item in enumerate(self.items)}
+
+    def _stored_events(self, user: str | None) -> Sequences:
+        stored = self._stored.histories
+        index = None if user is None else self._indices.get(user)
         start, end = (0, 0) if index is None else stored.offsets[index : index + 2]
         return stored.of_events(slice(start, end), np.array([0, end - start]))
 
-    def _append(self, user: str, events: Sequences) -> None:
-        before = self.history(user, np.inf)
-        both = joined([before, events])
-        offsets = np.array([0, len(both.items)])
-        self._advanced[user] = both.of_events(np.argsort(both.times, kind="stable"), offsets)
-        # Whether an event counts depends on its own day alone. In their order of arrival, a late
-        # event cannot take the place of one that was counted already.
-        days = both.times // DAY
-        same_days = np.flatnonzero(np.isin(days, events.times // DAY))
-        order = same_days[np.argsort(days[same_days], kind="stable")]
-        counts = counted(both.of_events(order, np.array([0, len(order)])))
-        new = order[counts & (order >= len(before.items))]
-        self.counts.add(both.items[new], both.times[new])
+    def _not_stored(self, live: Sequence[LiveEvent], stored: Sequences) -> Sequences:
+        """The live events, less one for each stored event of the same item in the same second.
+
+        A newer model has stored some of them, and an export may have dropped the fractions.
+        """
+        items = self._known_items.spelt(each.item for each in live)
+        rows = np.array([self._rows.get(item, UNKNOWN) for item in items])
+        times = np.array([each.time for each in live], float)
+        events = Sequences(
+            self.items,
+            np.array([0, len(live)]),
+            rows,
+            times,
+            live_attributes([each.type for each in live], self._levels) if self._levels else None,
+            None if stored.sessions is None else live_sessions([each.session for each in live]),
+            stored.target_types,
+        )
+        recent = stored.times >= np.floor(times.min())
+        if not recent.any():
+            return events
+        unmatched = Counter(zip(stored.items[recent], stored.times[recent] // 1, strict=True))
+        is_new = np.empty(len(live), bool)
+        for index, key in enumerate(zip(rows, times // 1, strict=True)):
+            is_new[index] = unmatched[key] <= 0
+            unmatched[key] -= 1
+        return events.where(is_new)
+
+    def _counts(self, user: str, item: str, day: float) -> bool:
+        """Whether a target event adds to its item's count. If so, no repeat on that day will."""
+        key = hash((user, day))
+        items = self._counted.pop(key, None) or array("q", self._stored_items(user, day))
+        self._counted[key] = items
+        if len(self._counted) > _USER_DAYS_KEPT:
+            self._counted.popitem(last=False)
+        if len(items) >= _MOST_ITEMS_A_DAY or hash(item) in items:
+            return False
+        items.append(hash(item))
+        return True
+
+    def _stored_items(self, user: str, day: float) -> set[int]:
+        """Hashes of the items of the user's stored target events on that day."""
+        # An export's sessions are stored under their bare ids, where no person has the same.
+        for name in (user, user.removeprefix(SESSION_PREFIX)):
+            if self.knows(name):
+                events = self._stored_events(name)
+                start, end = np.searchsorted(events.times, [day * DAY, (day + 1) * DAY])
+                events = events.of_events(slice(start, end), np.array([0, end - start]))
+                rows = events.items[events.is_target()].tolist()
+                return {hash(events.vocabulary[row]) for row in rows}
+        return set()
+
+    def _add(self, items: list[str], times: Floats) -> None:
+        unknown = dict.fromkeys(item for item in items if item not in self._rows)
+        new = [item for item in unknown if item not in self._retired]
+        if new := new[: self._max_items - len(self.items)]:
+            first = len(self.items)
+            self.counts = self.counts.with_items(pl.Series(new))
+            self._stored_rows = rows_in(self.items, self._stored.histories.vocabulary)
+            self._rows.update({item: row for row, item in enumerate(new, first)})
+        rows = np.array([self._rows.get(item, UNKNOWN) for item in items], np.int64)
+        is_listed = rows != UNKNOWN
+        self.counts.add(rows[is_listed], times[is_listed])
