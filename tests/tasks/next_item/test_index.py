@@ -13,8 +13,8 @@ from seqrec.tasks.next_item.data.baskets import Baskets
 from seqrec.tasks.next_item.model.basket_features import repeat_features
 from seqrec.tasks.next_item.model.basket_network import BasketInputs, BasketNetwork, CandidateItems
 from seqrec.tasks.next_item.model.network import NO_SIDE_INPUTS, SequenceNetwork
+from seqrec.tasks.next_item.ranking.index import ItemIndex
 from seqrec.tasks.next_item.ranking.ranker import Queries
-from seqrec.tasks.next_item.retrieval.index import ItemIndex
 from seqrec.tasks.next_item.scorers.network import BasketScorer, EventScorer, MeanScorer
 
 ITEMS = 20_000

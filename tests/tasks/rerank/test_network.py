@@ -9,10 +9,10 @@ from transformers import T5ForConditionalGeneration
 
 from searches import tiny_t5
 from seqrec.errors import InputError
+from seqrec.tasks.common.pretrained_files import pretrained_files
 from seqrec.tasks.rerank.config import ModelSettings
 from seqrec.tasks.rerank.data.lists import CandidateList
 from seqrec.tasks.rerank.model import fusion_in_t5
-from seqrec.tasks.rerank.model.fetching import files_of
 from seqrec.tasks.rerank.model.from_hf import convert
 from seqrec.tasks.rerank.model.pretrained import open_tokenizer
 from seqrec.tasks.rerank.model.saved_model import Reranker, RerankModelConfig
@@ -27,7 +27,8 @@ CANDIDATES = CandidateList(
 
 
 def converted(source, folder):
-    return convert(source, {name: Path(path) for name, path in files_of(source).items()}, folder)
+    files = pretrained_files(source, "model.base")
+    return convert(source, {name: Path(path) for name, path in files.items()}, folder)
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +85,7 @@ def test_step_zero_is_transformers_own_t5(tmp_path, monkeypatch, tied, fusion_bl
 def test_flan_t5_keeps_its_own_head(tmp_path):
     name = "google/flan-t5-small"
     try:
-        files_of(name)
+        pretrained_files(name, "model.base")
     except InputError as error:
         pytest.skip(str(error))
     scorer = scorer_of(converted(name, tmp_path))

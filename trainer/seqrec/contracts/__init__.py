@@ -43,6 +43,7 @@ from seqrec.contracts.task import CLUSTER as CLUSTER
 from seqrec.contracts.task import USER_TABLE as USER_TABLE
 from seqrec.contracts.task import USERS as USERS
 from seqrec.contracts.task import Check as Check
+from seqrec.contracts.task import EncodingTexts as EncodingTexts
 from seqrec.contracts.task import Evaluation as Evaluation
 from seqrec.contracts.task import Example as Example
 from seqrec.contracts.task import Explaining as Explaining
@@ -59,3 +60,4 @@ from seqrec.contracts.task import Side as Side
 from seqrec.contracts.task import Task as Task
 from seqrec.contracts.task import Tested as Tested
 from seqrec.contracts.task import Training as Training
+from seqrec.contracts.task import VectorCache as VectorCache

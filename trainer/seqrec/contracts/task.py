@@ -280,3 +280,33 @@ class Task(Protocol):
 
     def comparison(self, parts: list[Path], recipe: Any, models: Sequence[Registered]) -> Scoring:
         """For `models compare`: a set named `test`, of data that none of the models trained on."""
+
+
+class VectorCache(Protocol):
+    """The store's memory of texts' vectors, which lasts from night to night."""
+
+    def vectors(
+        self,
+        model: str,
+        texts: Sequence[str],
+        encode: Callable[[Sequence[str]], NDArray[np.float32]],
+    ) -> NDArray[np.float32]:
+        """[texts, width] Their vectors. `encode` gets only the texts that are new to this model.
+
+        `model` is a fingerprint of all that decides a vector, beside its text.
+        """
+
+
+@runtime_checkable
+class EncodingTexts(Protocol):
+    """A `Task` whose preprocessing may turn texts into vectors."""
+
+    def preprocess_with_cache(
+        self,
+        parts: list[Path],
+        recipe: Any,
+        folder: Path,
+        sides: Mapping[str, list[Path]],
+        cache: VectorCache,
+    ) -> Json:
+        """What the stage calls in place of `preprocess`."""

@@ -5,12 +5,13 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from seqrec.contracts import DAY_REPORT, Json
+from seqrec.contracts import DAY_REPORT, EncodingTexts, Json
 from seqrec.stages.ingest import open_parts
 from seqrec.stages.parse_cache import forgotten_rows, make_parts
 from seqrec.stages.run.state import ArtifactSpec, Run
 from seqrec.stages.screening import left_out_inputs, report_file, screen
 from seqrec.stages.sources import drop_copies, find_sources, report_left_out
+from seqrec.stages.vector_cache import StoredVectors
 from seqrec.store.checksums import checksum
 from seqrec.tables.files.opening import open_table
 from seqrec.tables.streams import first_bytes
@@ -41,6 +42,8 @@ def preprocess(run: Run) -> Json:
                 inputs[name] = [checksum(path)]
                 paths[name] = [path]
 
+    cache = StoredVectors(run)
+
     def write(folder: Path) -> Json:
         with ExitStack() as stack:
             # While a file is open, an error names it as the user did, and not by its local copy.
@@ -48,10 +51,15 @@ def preprocess(run: Run) -> Json:
                 if not side.is_data:
                     stack.enter_context(open_table(side.uri))
             folders = [part.folder for part in open_parts(run)]
-            return run.task.preprocess(folders, run.recipe, folder, paths)
+            if not isinstance(run.task, EncodingTexts):
+                return run.task.preprocess(folders, run.recipe, folder, paths)
+            summary = run.task.preprocess_with_cache(folders, run.recipe, folder, paths, cache)
+            cache.note_in(folder)
+            return summary
 
     config = run.config(lambda key: key.startswith("data."))
     artifact = run.produce(ArtifactSpec("preprocess", inputs, config), write)
+    cache.reserve_noted(artifact)
     for name, facts in artifact.summary.items():
         log.info("preprocess: %s: %s", name, _describe(facts))
     return {

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 LEFT_OUT = "left out"
 _TOTAL = r"(?i)^(grand )?(totals?|sum):?$"
+_WORDS = r"\p{L}{2}.*\s.*\p{L}{2}|\p{Han}"
 _TITLES = ("title", "name", "product_title", "product_name", "item_name", "description")
 
 
@@ -45,6 +46,8 @@ class FeatureTable:
     titles: pl.Series | None
     unreadable: dict[str, int] = field(default_factory=dict)
     """By column, how many cells are not of its kind, and so are taken as empty."""
+    prose: dict[str, pl.Series] = field(default_factory=dict)
+    """The cells of the columns that a text model should read, as written. Titles come first."""
 
     def unreadable_facts(self) -> dict[str, int]:
         """`unreadable`, as lines of a stage's summary."""
@@ -94,7 +97,30 @@ def read_feature_table(
                 table.unreadable[name] = int(unreadable.sum())
         if kind == "category":
             _report_respellings(path, cells[name])
+    table.prose.update(_prose(cells, chosen, table.kinds))
     return table
+
+
+def _prose(
+    cells: pl.DataFrame, given_kinds: Mapping[str, str | None], kinds: Mapping[str, str]
+) -> dict[str, pl.Series]:
+    """The columns of the kind `text`, and titles, also if they are single words or repeat."""
+    titles = matching_columns(kinds, _TITLES)
+
+    def is_prose(name: str) -> bool:
+        if cells[name].dtype != pl.String or not cells[name].count():
+            return False
+        if given_kinds[name]:
+            return given_kinds[name] == "text"
+        if name in titles:
+            return kinds[name] not in ("number", "vector")
+        # A time like `2024-05-01 10:00` has several words too, and may change every night.
+        return (
+            kinds[name] == "text"
+            and cells[name].str.contains(_WORDS).sum() > cells[name].count() / 2
+        )
+
+    return {name: cells[name] for name in (*titles, *sorted(kinds)) if is_prose(name)}
 
 
 def _read_cells(

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from seqrec.contracts import Side
+from seqrec.errors import require_extra
+from seqrec.tasks.common.pretrained_files import pretrained_files
 from seqrec.tasks.rerank.config import Recipe
 from seqrec.tasks.rerank.evaluation import RerankEvaluation, comparison
 from seqrec.tasks.rerank.metrics import GOAL
-from seqrec.tasks.rerank.model.fetching import files_of
 from seqrec.tasks.rerank.preprocess import preprocess
 from seqrec.tasks.rerank.training.training import RerankTraining
 
@@ -14,7 +15,9 @@ __all__ = ["GOAL", "comparison", "evaluation", "newest_event", "preprocess", "si
 
 
 def sides(recipe: Recipe) -> dict[str, Side]:
-    return {name: Side(uri, is_data=False) for name, uri in files_of(recipe.model.base).items()}
+    require_extra("rerank", "Re-ranking", "transformers")
+    files = pretrained_files(recipe.model.base, "model.base")
+    return {name: Side(uri, is_data=False) for name, uri in files.items()}
 
 
 def newest_event(prepared: Path) -> None:

@@ -1,6 +1,7 @@
 """An item table's columns as arrays: a bag of named features and a vector for each item."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 from seqrec.contracts import Mask
 from seqrec.store.files import usual_permissions
 from seqrec.tables.side_tables.features import FeatureTable
-from seqrec.tasks.common.arrays import rows_in
+from seqrec.tasks.common.arrays import Matrix, rows_in
 
 # A feature that only one item has says no more than that item's id.
 _FEWEST_ITEMS = 2
@@ -35,14 +36,17 @@ class ItemFeatures:
     vectors: NDArray[np.float32]  # [items, V]
 
     @classmethod
-    def of(cls, table: FeatureTable) -> Self:
-        """Encodes a table. Each column adds a vector of length at most 1, whatever its kind."""
+    def of(cls, table: FeatureTable, encoded: Mapping[str, pl.Series] | None = None) -> Self:
+        """Encodes a table. Each column adds a vector of length at most 1, whatever its kind.
+
+        `encoded` are further columns of vectors, which were made of its texts.
+        """
         count = len(table.ids)
         names = list[str]()
         vectors = [np.empty((count, 0), np.float32)]
         entries = [pl.DataFrame(schema=_ENTRIES)]
-        for name, values in table.values.items():
-            if table.kinds[name] == "vector":
+        for name, values in {**table.values, **(encoded or {})}.items():
+            if values.dtype == pl.Array:
                 vectors.append(_centred(values))
                 names += [f"{name}[{index}]" for index in range(vectors[-1].shape[1])]
             else:
@@ -80,14 +84,15 @@ def _as_bytes(names: list[str]) -> NDArray[np.uint8]:
     return np.frombuffer(json.dumps(names).encode(), np.uint8)
 
 
-def _centred(values: pl.Series) -> NDArray[np.float32]:
+def _centred(values: pl.Series) -> Matrix:
     """Unit vectors, after subtracting the mean, which is most of a text embedding's length."""
     given = values.drop_nulls().to_numpy().astype(np.float64)
     vectors = np.zeros((len(values), given.shape[1]), np.float32)
     if len(given):
         given -= given.mean(0)
-        lengths = np.linalg.norm(given, axis=1, keepdims=True)
-        vectors[values.is_not_null().to_numpy()] = given / np.maximum(lengths, 1e-30)
+        lengths = np.sqrt(np.einsum("ij,ij->i", given, given))[:, None]
+        given /= np.maximum(lengths, 1e-30)
+        vectors[values.is_not_null().to_numpy()] = given
     return vectors
 
 

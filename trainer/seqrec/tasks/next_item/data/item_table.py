@@ -8,9 +8,10 @@ import polars as pl
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError
-from seqrec.tables.side_tables.features import named_features, read_feature_table
+from seqrec.tables.side_tables.features import FeatureTable, named_features, read_feature_table
 from seqrec.tasks.next_item.config import DataSettings
 from seqrec.tasks.next_item.data.item_features import ItemFeatures
+from seqrec.tasks.next_item.data.text_model import TextModel
 
 KINDS = ("number", "category", "list", "text", "vector")
 _ITEMS = "items.parquet"
@@ -27,14 +28,17 @@ class ItemTable:
     """None if only the titles are wanted."""
 
     @classmethod
-    def read(cls, path: Path, data: DataSettings, logged: pl.Series) -> tuple[Self, Json]:
+    def read(
+        cls, path: Path, data: DataSettings, logged: pl.Series, text_model: TextModel | None = None
+    ) -> tuple[Self, Json]:
         """The table, and facts for the report. `logged` are the items that have events."""
         wanted = data.item_features != "none"
         named = named_features(data.item_features, KINDS) if wanted else None
         table = read_feature_table(
             path, "item", data.columns.item, named, KINDS, data.table_text_options, logged
         )
-        features = ItemFeatures.of(table) if wanted else None
+        encoded = _text_vectors(path, table, text_model) if text_model else None
+        features = ItemFeatures.of(table, encoded) if wanted else None
         if features and not features.names:
             raise InputError(
                 f"{path} has no column that can be a feature, with values that items share. Name "
@@ -50,7 +54,14 @@ class ItemTable:
         titles = table.ids.clear(len(table.ids)) if table.titles is None else table.titles
         kinds = {f"column {name}": kind for name, kind in table.kinds.items()}
         facts = {f"of {len(logged):,} items described": covered, **kinds}
+        if text_model:
+            facts["text model reads"] = " and ".join(table.prose)
         return cls(table.ids, titles, features), facts | table.unreadable_facts()
+
+    @property
+    def has_vectors(self) -> bool:
+        """Whether any of its features is a vector, from a text model or ready-made."""
+        return self.features is not None and self.features.vectors.size > 0
 
     def described(self) -> pl.Series:
         """The items that have a feature."""
@@ -79,3 +90,19 @@ class ItemTable:
         path = folder / _FEATURES
         features = ItemFeatures.open(path) if path.exists() else None
         return cls(items["item"], items["title"], features)
+
+
+def _text_vectors(path: Path, table: FeatureTable, model: TextModel) -> dict[str, pl.Series]:
+    """A column with the vector of each item's titles and descriptions, read as one text."""
+    if not table.prose:
+        raise InputError(
+            f"{path} has no column of text for data.text_model to read. Name one in "
+            "data.item_features, like title:text."
+        )
+    joined = pl.concat_str(list(table.prose.values()), separator=". ", ignore_nulls=True)
+    texts = pl.select(joined.str.normalize("NFC").str.replace_all(r"\s+", " ")).to_series()
+    has_text = texts != ""
+    vectors = pl.Series(model.vectors(texts.filter(has_text).to_list()))
+    rows = pl.select(pl.when(has_text).then(has_text.cum_sum() - 1)).to_series()
+    # A warm start copies features by name, and another model's dimensions mean other things.
+    return {f"text {model.fingerprint}": vectors.gather(rows)}

@@ -59,19 +59,19 @@ class ItemIndex:
 
     def __init__(self, keys: Tensor, partition: Partition) -> None:
         self._keys = keys
-        self._partition = partition
+        self.partition = partition
         self._sizes = np.bincount(partition.cells)
         self._lists = _inverted_lists(keys.numpy(), partition.cells)
 
     @property
     def recall(self) -> float:
         """The share of the exact top 100 that it found, for queries that did not choose it."""
-        return self._partition.recall
+        return self.partition.recall
 
     @property
     def probes(self) -> int:
         """The number of cells that a search without a mask reads."""
-        return self._partition.probes
+        return self.partition.probes
 
     @property
     def cell_count(self) -> int:
@@ -95,11 +95,11 @@ class ItemIndex:
         while True:
             _, scores = index.search(confirming, exact.shape[1])
             recall = float(np.mean(scores >= lowest))
-            index._partition = replace(index._partition, recall=recall)
+            index.partition = replace(index.partition, recall=recall)
             if recall >= LEAST_RECALL or index.probes >= index.cell_count:
                 return index
             probes = min(2 * index.probes, index.cell_count)
-            index._partition = replace(index._partition, probes=probes)
+            index.partition = replace(index.partition, probes=probes)
 
     def search(
         self, vectors: Tensor, k: int, allowed: Sequence[Mask | None] | None = None
@@ -121,7 +121,7 @@ class ItemIndex:
 
     def _search_one(self, vector: Tensor, k: int, mask: Mask | None) -> tuple[Ints, Matrix]:
         """Under any mask it scores as many allowed items as it would score without one."""
-        cells = self._partition.best_first(vector)
+        cells = self.partition.best_first(vector)
         wanted = max(self._sizes[cells[: self.probes]].sum(), _LEAST_SCORED_PER_RESULT * k)
         if mask is not None and np.count_nonzero(mask) <= wanted:
             rows = np.flatnonzero(mask)
@@ -134,7 +134,7 @@ class ItemIndex:
     def _allowed_by_cell(self, mask: Mask | None) -> Ints:
         if mask is None:
             return self._sizes
-        cells = self._partition.cells
+        cells = self.partition.cells
         # Counting the rarer kind is quicker.
         if 2 * np.count_nonzero(mask) < len(mask):
             return np.bincount(cells[np.flatnonzero(mask)], minlength=self.cell_count)
@@ -142,7 +142,7 @@ class ItemIndex:
 
     def save(self, path: Path) -> None:
         """Writes the partition. Faiss's own format would load a damaged file without a word."""
-        arrays = {f.name: np.asarray(getattr(self._partition, f.name)) for f in fields(Partition)}
+        arrays = {f.name: np.asarray(getattr(self.partition, f.name)) for f in fields(Partition)}
         arrays["cells"] = arrays["cells"].astype(np.int32)
         with usual_permissions(path):
             save_file({**arrays, "checksum": _checksum(arrays)}, path)
