@@ -18,14 +18,16 @@ from seqrec.store.backends.storage import open_storage
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# No test may reach a real account, store, cluster or Pushgateway.
+# No test may reach a real account, store, cluster, tracker or Pushgateway.
+_OUTSIDE = ("AWS_", "GOOGLE_", "AZURE_", "PYICEBERG_", "PG", "MLFLOW_", "SEQREC_", "KUBE", "KF_")
 for name in list(os.environ):
-    if name.startswith(("AWS_", "SEQREC_", "KUBE", "KF_")) and "_TEST_" not in name:
+    if name.startswith(_OUTSIDE) and "_TEST_" not in name:
         del os.environ[name]
 os.environ |= dict.fromkeys(
     ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG"), os.devnull
 )
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
 def pytest_collection_finish():

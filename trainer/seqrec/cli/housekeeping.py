@@ -14,6 +14,7 @@ from seqrec.cli.common import (
     print_table,
     text_options,
 )
+from seqrec.cli.models import update_tracker
 from seqrec.errors import Damaged, InputError
 
 app = typer.Typer(help="Clean the store, and check it.", no_args_is_help=True)
@@ -74,10 +75,15 @@ def prune(
 ) -> None:
     """Remove old versions, but none that an alias, a rollback or a live run needs."""
     from seqrec.stages.admin import retention
+    from seqrec.store.registry import Registry
     from seqrec.telemetry.console import messages
 
+    storage = open_store(store)
     with messages(quiet=False):
-        result = retention.prune(open_store(store), name, keep, dry_run)
+        result = retention.prune(storage, name, keep, dry_run)
+    for model, versions in result["models"].items():
+        if versions["pruned"] and not dry_run:
+            update_tracker(Registry(storage), model)
     if as_json:
         print_json(result)
         return

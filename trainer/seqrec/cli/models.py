@@ -16,6 +16,7 @@ from seqrec.cli.common import (
     open_store,
     print_details,
     print_json,
+    print_notes,
     print_table,
     read_settings,
 )
@@ -168,6 +169,39 @@ def accept(
     print("The next run will use those events." if accepted else "There is nothing to accept.")
 
 
+@app.command()
+def sync(
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this model.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Bring the MLflow at $MLFLOW_TRACKING_URI up to date with the store."""
+    from seqrec.stages.tracking.sync import sync as sync_model
+    from seqrec.telemetry.console import messages
+
+    registry = _registry(store)
+    names = registry.names() if name is None else [name]
+    with messages(quiet=True):
+        models = {model: sync_model(registry.storage, model) for model in names}
+    if as_json:
+        print_json({"models": models})
+    else:
+        rows = ([model, *pair] for model, versions in models.items() for pair in versions.items())
+        print_table(["model", "version", "in MLflow"], rows)
+
+
+def update_tracker(registry: Registry, name: str) -> None:
+    """Let MLflow follow a change that a command has made, or say why it cannot."""
+    from seqrec.stages.tracking.sync import try_sync
+    from seqrec.telemetry.console import messages
+
+    with messages(quiet=True):
+        tracking = try_sync(registry.storage, name)
+    if tracking is None and registry.index(name).tracked:
+        fix = f"Set MLFLOW_TRACKING_URI, and run `seqrec models sync {name}`."
+        print_notes([f"MLflow has not been told of this. {fix}"])
+
+
 def _push(registry: Registry, name: str) -> None:
     from seqrec.stages.run.monitoring import push_model
     from seqrec.telemetry.console import messages
@@ -186,8 +220,9 @@ def _announce(
     alias: str = "champion",
     **more: str,
 ) -> None:
-    """Tell the Pushgateway and the user of a move of an alias or a pin."""
+    """Tell the Pushgateway, MLflow and the user of a move of an alias or a pin."""
     _push(registry, name)
+    update_tracker(registry, name)
     if as_json:
         pinned = registry.index(name).pin is not None
         moved = {"model": name, "version": version, "alias": alias, "changed": changed}

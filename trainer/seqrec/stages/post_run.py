@@ -11,6 +11,7 @@ from seqrec.recipes.loader import is_recipe_file
 from seqrec.serving.publishing import Publication
 from seqrec.stages.admin.retention import apply_retention
 from seqrec.stages.run.state import Run
+from seqrec.stages.tracking.sync import try_sync
 from seqrec.tables.files.markers import Marker
 
 
@@ -54,3 +55,13 @@ class PostRunActions:
         if self.keep:
             result["retention"] = apply_retention(run.storage, run.record.name, self.keep)
         return result
+
+
+def after_register(run: Run, actions: PostRunActions | None) -> Json:
+    """Perform the actions, and tell MLflow. That comes last, so that it delays no publishing."""
+    try:
+        result = actions.perform(run) if actions else {}
+    finally:
+        # The champion may have moved, even if its lists could not be published.
+        tracking = try_sync(run.storage, run.record.name)
+    return result | {"mlflow": tracking} if tracking else result

@@ -6,7 +6,7 @@ from pathlib import Path
 from seqrec.contracts import USERS, Json
 from seqrec.stages.evaluation.report import write_report
 from seqrec.stages.evaluation.results import EXAMPLES, EvaluationResult, GateResult
-from seqrec.stages.results import IngestResult, Lineage, Registration, TrainResult
+from seqrec.stages.results import TRAINING, IngestResult, Lineage, Registration, TrainResult
 from seqrec.stages.run.parent import PARENT
 from seqrec.stages.run.privacy import redact_path
 from seqrec.stages.run.state import Run
@@ -112,13 +112,15 @@ def _model_artifact(run: Run, evaluated: Artifact) -> Artifact:
         write_report(folder, run, result)
         lineage = _lineage(run, trained, evaluated)
         (folder / "lineage.json").write_text(lineage.model_dump_json(indent=2), encoding="utf-8")
+        training = TrainResult.of(trained)
+        (folder / TRAINING).write_text(training.model_dump_json(indent=2), encoding="utf-8")
         return {
             "task": run.recipe.task,
             "goal": result.goal,
             "metrics": result.of_model("metrics"),
             "verdict": result.verdict.as_json(),
             "gate": result.gate.as_json(),
-            "recipe": TrainResult.of(trained).recipe,
+            "recipe": training.recipe,
             "lineage": lineage.as_json(),
         }
 

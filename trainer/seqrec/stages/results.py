@@ -14,6 +14,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 from seqrec.contracts import Json
 from seqrec.store.artifacts import Artifact
 
+# In a registered model: its `TrainResult`.
+TRAINING = "training.json"
+
 # JSON has no NaN or infinity, so a manifest holds null for them.
 Figure = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 Figures = dict[str, Figure]

@@ -19,7 +19,7 @@ from seqrec.settings import flatten
 from seqrec.stages import evaluate, train
 from seqrec.stages.ingest import ingest
 from seqrec.stages.notebook import FrameInputs, RunResult, registered_report
-from seqrec.stages.post_run import PostRunActions
+from seqrec.stages.post_run import PostRunActions, after_register
 from seqrec.stages.preprocess import preprocess
 from seqrec.stages.register import register
 from seqrec.stages.run.context import Request, open_run
@@ -120,8 +120,8 @@ def run_stages(
                 if actions:
                     runner.group.run_on_leader(lambda: actions.check(run, request.recipe))
                 output = runner.perform()
-                if actions:
-                    output |= runner.group.run_on_leader(lambda: actions.perform(run))
+                if "register" in stages:
+                    output |= runner.group.run_on_leader(lambda: after_register(run, actions))
                 succeeded = True
             finally:
                 if only is None and runner.group.is_leader:

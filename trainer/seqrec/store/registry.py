@@ -76,6 +76,8 @@ class Index(Document):
     """The last run's newest days, and those that it left out, which are the quarantine."""
     accepted_days: dict[date, list[str]] = {}
     """The days that a person has taken out of quarantine, with the signals that they failed."""
+    tracked: bool = False
+    """Whether it has ever been mirrored in MLflow."""
 
     @property
     def pin(self) -> PinChange | None:
