@@ -72,6 +72,13 @@ class EventPart:
             return self.stored[name]
         return wanted if wanted in ROLES and wanted in self.roles else None
 
+    def role_of(self, wanted: str) -> str | None:
+        """The role of the column that a recipe names: `extra` if it has none, None if it is absent."""
+        name = named_column(self.stored, wanted)
+        if name is None:
+            return self.find(wanted)
+        return next((role for role, own in self.roles.items() if own == name), "extra")
+
     def extras_hash(self) -> pl.Expr:
         """A hash of the extra columns that does not depend on their order."""
         schema = self.table.rows.collect_schema()

@@ -8,11 +8,14 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 
 from seqrec import plugins, settings
 from seqrec.settings import AUTO, Duration, Section, Share, TextList, as_text_list, duration_seconds
-from seqrec.tables.columns import clean_ids
+from seqrec.tables.columns import clean_ids, plain_name
 from seqrec.tables.events.settings import SourceSettings
+from seqrec.tables.side_tables.features import named_features
 
 HOLDOUT = "holdout"
 _ENCODERS = ("hstu", "sasrec")
+_CONTEXT_KINDS = ("category", "number")
+_MOST_CONTEXT = 16
 _TAKEN_NAMES = (
     "valid",
     "test",
@@ -25,6 +28,7 @@ _TAKEN_NAMES = (
     "targets",
     "half-lives",
     "new_visitors",
+    "with_context",
 )
 # What `seqrec tune` searches unless it is told otherwise.
 RANGES = {
@@ -68,10 +72,16 @@ class DataSettings(SourceSettings):
     """The columns to use, like `price, title:text`, or `none`. Without it, all that can be."""
     cold_items: bool = True
     """Whether an item with features and no training event can be recommended."""
+    user_table: str | None = None
+    """A table of users, whose other columns are features. A user needs no event to have a row."""
+    user_features: TextList | None = None
+    """The columns to use, like `age, zip:category, tags:list`. Without it, all that can be."""
+    context: TextList | None = None
+    """The event's columns that a request knows too, like `device, store, hour`."""
     event_type: str | None = None
     """A column with each event's kind, like view or purchase, which the model reads."""
     target_events: TextList | None = None
-    """The types to predict, like `purchase`. Events of other types are only context."""
+    """The types to predict, like `purchase`. Events of other types are only input."""
     event_rating: bool = False
     """Whether the model reads each event's rating."""
     event_weight: str | None = None
@@ -81,7 +91,17 @@ class DataSettings(SourceSettings):
     def _features_have_a_table(self) -> Self:
         if self.item_features and not self.item_table:
             raise ValueError("data.item_features is set, but data.item_table is not")
+        if self.user_features and not self.user_table:
+            raise ValueError("data.user_features is set, but data.user_table is not")
         return self
+
+    @field_validator("context")
+    @classmethod
+    def _distinct_columns(cls, text: str | None) -> str | None:
+        names = list(named_features(text, _CONTEXT_KINDS))
+        if len(names) > _MOST_CONTEXT or len(set(map(plain_name, names))) < len(names):
+            raise ValueError(f"it should name up to {_MOST_CONTEXT} columns, each once")
+        return text
 
     @field_validator("holdout", mode="before")
     @classmethod
@@ -112,6 +132,10 @@ class DataSettings(SourceSettings):
         """The types in `data.target_events`, spelt as those of the log are."""
         names = (name.strip() for name in (self.target_events or "").split(","))
         return clean_ids(unicodedata.normalize("NFC", name) for name in names if name)
+
+    def context_names(self) -> dict[str, str | None]:
+        """The columns in `data.context`, each with its kind if that is given."""
+        return named_features(self.context, _CONTEXT_KINDS)
 
     def validation_sources(self) -> dict[str, str | None]:
         """Each set's location, the deciding one first. The split's own has none."""

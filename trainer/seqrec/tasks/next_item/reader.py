@@ -1,16 +1,21 @@
 """Reading the event log of the next-item task. This module is a `tables.reader.Reader`."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 
+from seqrec.errors import InputError
+from seqrec.tables.columns import plain_name
 from seqrec.tables.events import settings as event_settings
-from seqrec.tables.events.part_files import EXTRA_PREFIX, drop_users
+from seqrec.tables.events.part_files import EXTRA_PREFIX, EventPart, drop_users
 from seqrec.tables.events.parts import write_part
 from seqrec.tables.events.selection import EventLog
 from seqrec.tables.events.settings import READER_KEYS
 from seqrec.tables.reader import FileContext, FileReport, Tally
 from seqrec.tasks.next_item.config import DataSettings, Recipe
+from seqrec.tasks.next_item.data.context import ContextColumns, ContextKind, context_kind
 from seqrec.tasks.next_item.data.event_attributes import require_types, with_attributes
 from seqrec.tasks.next_item.data.histories import SESSION, UserHistories, session_hashes
 from seqrec.tasks.next_item.demo import write_demo
@@ -28,8 +33,8 @@ __all__ = [
 ]
 
 OWN_NAMES = None
-# The stored histories hold the attributes, and are shared by all runs with the same selection.
-SELECTION_KEYS = (*event_settings.SELECTION_KEYS, "data.event_", "data.quarantine")
+# The stored histories hold attributes and context, and are shared by all runs with one selection.
+SELECTION_KEYS = (*event_settings.SELECTION_KEYS, "data.event_", "data.context", "data.quarantine")
 
 
 def read_file(source: Path, recipe: Recipe, context: FileContext, folder: Path) -> FileReport:
@@ -37,18 +42,58 @@ def read_file(source: Path, recipe: Recipe, context: FileContext, folder: Path) 
 
 
 def count(parts: list[Path], recipe: Recipe) -> Tally:
-    return _event_log(parts, recipe.data).tally()
+    return _event_log(parts, recipe.data, _logged_context(parts, recipe.data)).tally()
 
 
-def events(parts: list[Path], recipe: Recipe) -> pl.LazyFrame:
-    """The selected events in file order: user, item, time, and any session and attributes."""
+def events(
+    parts: list[Path], recipe: Recipe, context: ContextColumns | None = None
+) -> pl.LazyFrame:
+    """The selected events in file order: user, item, time, any session, attributes and context."""
     data = recipe.data
-    log = _event_log(parts, data)
+    context = context or ContextColumns()
+    log = _event_log(parts, data, context.in_log())
     sessions = [session_hashes(pl.col(SESSION))] if log.has_sessions else []
     extras = {EXTRA_PREFIX + name for name in (data.event_type, data.event_weight) if name}
-    if not (extras or data.event_rating):
-        return log.events(*sessions)
-    return with_attributes(log.events(*sessions, "rating", *extras), data)
+    has_attributes = bool(extras or data.event_rating)
+    extras |= {EXTRA_PREFIX + name for name in context.in_log()}
+    rows = log.events(*sessions, "rating", *extras)
+    rows = with_attributes(rows, data) if has_attributes else rows.drop("rating")
+    return rows.with_columns(context.of_events(rows)).drop(pl.selectors.by_name(extras))
+
+
+def context_columns(parts: list[Path], recipe: Recipe) -> ContextColumns:
+    """How this log's `data.context` is read."""
+    data = recipe.data
+    if not data.context_names():
+        return ContextColumns()
+    logged = _logged_context(parts, data)
+    rows = _event_log(parts, data, logged).events(*(EXTRA_PREFIX + name for name in logged))
+    kinds = {
+        name: (kind or context_kind(rows, name)) if name in logged else plain_name(name)
+        for name, kind in data.context_names().items()
+    }
+    return ContextColumns(kinds=cast(dict[str, ContextKind], kinds), timezone=data.timezone)
+
+
+def _logged_context(parts: list[Path], data: DataSettings) -> list[str]:
+    """The names in `data.context` that the log has to have as columns. The others are of the time."""
+    logged = []
+    for name in data.context_names():
+        roles = {EventPart(part).role_of(name) for part in parts}
+        if plain_name(name) in ("hour", "weekday") and roles <= {None, "time", "time_of_day"}:
+            if not all("time" in EventPart(part).roles for part in parts):
+                raise InputError(
+                    f"data.context names '{name}', and the log has neither that column nor times. "
+                    "Name its time column with data.columns.time."
+                )
+        elif taken := roles - {None, "extra"}:
+            raise InputError(
+                f"data.context names '{name}', which is the log's {min(map(str, taken))} column. "
+                "Name what a request knows beside its user, like a device, a store, hour or weekday."
+            )
+        else:
+            logged.append(name)
+    return logged
 
 
 def check_targets(parts: list[Path], recipe: Recipe) -> None:
@@ -59,9 +104,10 @@ def check_targets(parts: list[Path], recipe: Recipe) -> None:
         require_types(typed, data.event_type, data.target_names())
 
 
-def _event_log(parts: list[Path], data: DataSettings) -> EventLog:
+def _event_log(parts: list[Path], data: DataSettings, context: Iterable[str] = ()) -> EventLog:
     named = {"data.event_type": data.event_type, "data.event_weight": data.event_weight}
     extras = {name: key for key, name in named.items() if name}
+    extras |= dict.fromkeys(context, "data.context")
     ratings_needed_by = "data.event_rating" if data.event_rating else None
     return EventLog(parts, data, extras, ratings_needed_by, drop_strays=data.quarantine)
 

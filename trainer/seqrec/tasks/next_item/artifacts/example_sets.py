@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +93,7 @@ def _example_sets(
         if source == HOLDOUT:
             yield name, main.valid, make_examples(main.users, main.valid, main.info, main.retired)
         else:
-            events = reader.events(sides[f"validation {source}"], recipe)
+            events = reader.events(sides[f"validation {source}"], recipe, main.info.context)
             yield name, *_examples_of_other_log(source, events, main, recipe.data.holdout)
     yield "test", main.test, make_examples(main.users, main.test, main.info, main.retired)
 
@@ -117,6 +117,8 @@ def _examples_of_other_log(
     events = events.join(tested.lazy(), on=EVENT_COLUMNS, how="anti", maintain_order="left")
     if not events.limit(1).collect().is_empty():
         users = UserHistories.from_events(events, main.info.target_types)
+        # Only the main log's folder holds the table, which is where forgotten users leave it.
+        users = replace(users.with_table(main.users.table), table=None)
         _, period = split_log(users.histories, main.info.split, holdout)
         made = make_examples(users, period, main.info, main.retired)
         if len(examples := untrained(made.examples)):

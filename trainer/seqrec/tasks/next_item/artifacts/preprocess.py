@@ -1,5 +1,6 @@
 """The preprocess stage: from parsed files to histories, vocabularies, examples and baselines."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import polars as pl
 
 from seqrec.contracts import DAY_REPORT, USERS, DayReport, Json
 from seqrec.errors import InputError
+from seqrec.tables.side_tables.features import LEFT_OUT
 from seqrec.tables.side_tables.id_lists import read_items
 from seqrec.tables.side_tables.matching import KnownIds
 from seqrec.tasks.common.arrays import UNKNOWN, rows_in
@@ -34,14 +36,23 @@ from seqrec.tasks.next_item.data.event_attributes import target_types
 from seqrec.tasks.next_item.data.histories import UserHistories, is_timed
 from seqrec.tasks.next_item.data.item_table import ItemTable
 from seqrec.tasks.next_item.data.log_stats import DataInfo
+from seqrec.tasks.next_item.data.segments import (
+    FEWEST_USERS,
+    SegmentSource,
+    column_code,
+    segmented_columns,
+)
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.data.splits import split_log
+from seqrec.tasks.next_item.data.user_table import UserTable
 from seqrec.tasks.next_item.data.vocabulary import recommendable
 from seqrec.tasks.next_item.scorers.registry import save_scorers
 from seqrec.tasks.next_item.screening.verdicts import without_days
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import later_events
 from seqrec.tasks.next_item.strategy import strategy_for
+
+log = logging.getLogger(__name__)
 
 _MIN_TRAINING_TARGETS = 10
 
@@ -65,7 +76,8 @@ def _write_log(
 ) -> Json:
     data = recipe.data
     reader.check_targets(parts, recipe)
-    events = reader.events(parts, recipe)
+    context = reader.context_columns(parts, recipe)
+    events = reader.events(parts, recipe, context)
     if DAY_REPORT in sides:
         report = DayReport.model_validate_json(sides[DAY_REPORT][0].read_bytes())
         events = without_days(events, report.left_out, data.timezone)
@@ -77,6 +89,10 @@ def _write_log(
     timed = is_timed(events)
     split = choose_split(data, timed)
     users = UserHistories.from_events(events, target_types(data))
+    user_kinds: dict[str, str] = {}
+    if "user table" in sides:
+        user_table, user_kinds = UserTable.read(sides["user table"][0], data, users.ids)
+        users = users.with_table(user_table)
     valid, test = split_log(users.histories, split, data.holdout)
     training = users.histories.first(valid.before)
 
@@ -95,6 +111,7 @@ def _write_log(
 
     info, reasons = decide(data, users.histories, training, timed, split, (valid, test))
     info.item_features = bool(table and table.features)
+    info.context = context
     _check_training(scored, info)
     users.save(folder / USERS)
     scored.save(folder / SCORED)
@@ -111,6 +128,12 @@ def _write_log(
     summary: Json = {"split": split, **reasons, "train": _sizes(scored), "refit": _sizes(served)}
     if table_summary:
         summary["item table"] = table_summary
+    if users.table:
+        described = int(np.count_nonzero(users.table.rows_of(users.ids) != UNKNOWN))
+        columns = _describe_segments(scored, "user table", user_kinds)
+        summary["user table"] = {f"of {len(users.ids):,} users described": described, **columns}
+    if context.kinds:
+        summary["context"] = _describe_segments(scored, "context", context.kinds)
     main = SplitLog(users, valid, test, info, retired, scored.vocabulary)
     return summary | write_example_sets(main, recipe, sides, folder)
 
@@ -123,6 +146,24 @@ def _read_retired(
     known = KnownIds([*logged, *(table.ids if table else ())])
     known.check(str(path), known.spelt(listed.ids), "ban", listed.cells)
     return pl.Series(known.every_spelling(listed.ids), dtype=pl.String).unique(maintain_order=True)
+
+
+def _describe_segments(events: Sequences, source: SegmentSource, kinds: Mapping[str, str]) -> Json:
+    """Each column's kind and its number of segments. One that has fewer than two is warned of."""
+    found = {each.column: len(each.segments.lows) for each in segmented_columns(events, source)}
+    summary: Json = {}
+    for name, kind in kinds.items():
+        count = found.get(column_code(source, name), 0)
+        summary[f"column {name}"] = kind if kind == LEFT_OUT else f"{kind} in {count:,} segments"
+        if kind != LEFT_OUT and count < 2:
+            log.warning(
+                "The column '%s' of the %s changes no list: it needs two values that at least %d "
+                "users share in the training events.",
+                name,
+                source,
+                FEWEST_USERS,
+            )
+    return summary
 
 
 def _sizes(sequences: Sequences) -> Json:

@@ -80,9 +80,7 @@ def with_attributes(events: pl.LazyFrame, data: DataSettings) -> pl.LazyFrame:
     if data.event_weight:
         columns["weight"] = _weights(events, data.event_weight)
     floats = {name: values.cast(pl.Float32) for name, values in columns.items()}
-    return events.select(
-        pl.selectors.by_name("user", "item", "time", "session", require_all=False), **floats
-    )
+    return events.with_columns(**floats)
 
 
 def type_hash(name: str) -> float:

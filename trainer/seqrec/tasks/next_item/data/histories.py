@@ -1,6 +1,6 @@
-"""Users' ids and whole histories: the only stored model data that names a user."""
+"""Users' ids, whole histories and rows: the only stored model data that names a user."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -9,9 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seqrec.errors import InputError
-from seqrec.tasks.common.arrays import offsets_of, rows_in
+from seqrec.tasks.common.arrays import UNKNOWN, offsets_of, rows_in
+from seqrec.tasks.next_item.data.context import CONTEXT_PREFIX
 from seqrec.tasks.next_item.data.event_attributes import ATTRIBUTE_NAMES
 from seqrec.tasks.next_item.data.sequences import Sequences, TargetTypes, stable_order
+from seqrec.tasks.next_item.data.user_table import UserTable
 
 EVENT_COLUMNS = ["user", "item", "time"]
 SESSION = "session"
@@ -23,6 +25,7 @@ class UserHistories:
 
     ids: pl.Series
     histories: Sequences
+    table: UserTable | None = None
 
     @classmethod
     def from_events(cls, events: pl.LazyFrame, target_types: TargetTypes = ()) -> Self:
@@ -48,11 +51,19 @@ class UserHistories:
         if SESSION in events.collect_schema():
             sessions = events.select(pl.col(SESSION).fill_null(0)).collect()[SESSION].to_numpy()
             sessions = sessions[order]
+        context = None
+        codes = events.select(pl.selectors.starts_with(CONTEXT_PREFIX).fill_null(UNKNOWN))
+        if codes.collect_schema():
+            context = codes.collect().to_numpy()[order]
         rows = rows[order].astype(np.int64)
         histories = Sequences(
-            items, offsets, rows, times[order], attributes, sessions, target_types
+            items, offsets, rows, times[order], attributes, sessions, target_types, context
         )
         return cls(users, histories)
+
+    def with_table(self, table: UserTable | None) -> "UserHistories":
+        codes = None if table is None else table.codes_of(self.ids)
+        return UserHistories(self.ids, replace(self.histories, user_codes=codes), table)
 
     def events(self) -> pl.DataFrame:
         """The log again, with a row for each event."""
@@ -65,6 +76,9 @@ class UserHistories:
         events = pl.DataFrame(dict(zip(EVENT_COLUMNS, columns, strict=True)))
         if histories.sessions is not None:
             events = events.with_columns(pl.Series(SESSION, histories.sessions))
+        if histories.context is not None:
+            slots = enumerate(histories.context.T)
+            events = events.hstack([pl.Series(f"{CONTEXT_PREFIX}{n}", each) for n, each in slots])
         if histories.attributes is None:
             return events
         return events.hstack(pl.DataFrame(histories.attributes, ATTRIBUTE_NAMES, orient="row"))
@@ -75,7 +89,7 @@ class UserHistories:
         histories = self.histories.select(others)
         used = histories.item_counts() > 0
         histories = histories.translate(histories.vocabulary.filter(used), np.cumsum(used) - 1)
-        return UserHistories(self.ids[others], histories)
+        return UserHistories(self.ids[others], histories, self.table and self.table.without(users))
 
     def among(self, others: "UserHistories") -> NDArray[np.bool_]:
         """For each event, whether the others have it too, with the same user, item and time."""
@@ -89,11 +103,13 @@ class UserHistories:
     def save(self, folder: Path) -> None:
         self.histories.save(folder)
         self.ids.rename("user").to_frame().write_parquet(folder / "users.parquet")
+        if self.table:
+            self.table.save(folder)
 
     @classmethod
     def open(cls, folder: Path, target_types: TargetTypes = ()) -> Self:
         ids = pl.read_parquet(folder / "users.parquet", glob=False)["user"]
-        return cls(ids, Sequences.open(folder, target_types))
+        return cls(ids, Sequences.open(folder, target_types), UserTable.open(folder))
 
 
 def session_hashes(ids: pl.Expr) -> pl.Expr:

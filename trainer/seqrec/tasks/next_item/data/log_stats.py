@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.event_attributes import AttributeLevels
 from seqrec.tasks.next_item.data.sequences import Sequences, TargetTypes
 from seqrec.tasks.next_item.data.splits import EvaluationProtocol, SplitKind, time_split
@@ -40,6 +41,7 @@ class DataInfo(BaseModel):
     sessions: bool = False
     """Whether a user's history is divided into sessions by an id."""
     target_types: TargetTypes = ()
+    context: ContextColumns = ContextColumns()
 
 
 class Turnover(NamedTuple):

@@ -15,7 +15,7 @@ from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, offsets_of
 TargetTypes = tuple[float, ...]
 """The hashes of `data.target_events`. With none, every event is a target."""
 
-_ARRAYS = ("offsets", "items", "times", "attributes", "sessions")
+_ARRAYS = ("offsets", "items", "times", "attributes", "sessions", "context", "user_codes")
 # Work on a whole log goes a block at a time, which bounds its memory and keeps it in the cache.
 _BLOCK_EVENTS = 2**16
 
@@ -58,6 +58,11 @@ class Sequences:
     sessions: NDArray[np.int32] | None = None
     """[events] A hash of each event's session id, if the log has those beside its users."""
     target_types: TargetTypes = ()
+    context: Ints | None = None
+    """[events, columns] Each event's values in `data.context`, as the codes of `segments.py`."""
+    user_codes: Ints | None = None
+    """[sequences, slots] Likewise each user's row in `data.user_table`. `cut` and `of_events`, whose
+    sequences are new ones, leave it out."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -77,7 +82,7 @@ class Sequences:
         return np.repeat(self.offsets[1:], self.lengths) - 1 - np.arange(len(self.items))
 
     def is_target(self) -> NDArray[np.bool_]:
-        """Whether each event is of a type to predict. The others are only context."""
+        """Whether each event is of a type to predict. The others are only input."""
         if not self.target_types or self.attributes is None:
             return np.ones(len(self.items), bool)
         return np.isin(self.attributes[:, 0], self.target_types)
@@ -86,7 +91,7 @@ class Sequences:
         return self.where(self.is_target()) if self.target_types else self
 
     def until_last_target(self) -> "Sequences":
-        """Without the context at the end of a sequence, which has nothing left to predict."""
+        """Without the events after a sequence's last target, which have nothing left to predict."""
         if not self.target_types:
             return self
         targets = np.flatnonzero(self.is_target())
@@ -132,7 +137,7 @@ class Sequences:
         return opens
 
     def once_per_basket(self) -> "Sequences":
-        """Without repeats of an item at one timestamp. A target is no repeat of its context."""
+        """Without repeats of an item at one timestamp. A target repeats only another target."""
 
         def firsts(block: Sequences) -> NDArray[np.bool_]:
             opens = block.opens_basket()
@@ -171,6 +176,7 @@ class Sequences:
             None if self.attributes is None else self.attributes[events],
             None if self.sessions is None else self.sessions[events],
             self.target_types,
+            None if self.context is None else self.context[events],
         )
 
     def _filtered(self, keep: Callable[["Sequences"], NDArray[np.bool_]]) -> "Sequences":
@@ -186,21 +192,29 @@ class Sequences:
         return self.of_events(ranges(starts, lengths), offsets_of(lengths))
 
     def select(self, which: Ints) -> "Sequences":
-        return self.cut(self.offsets[which], self.offsets[which + 1] - self.offsets[which])
+        selected = self.cut(self.offsets[which], self.offsets[which + 1] - self.offsets[which])
+        return self._with_user_codes(selected, which)
 
     def first(self, counts: Ints) -> "Sequences":
         """The oldest `counts[s]` events of each sequence s."""
-        return self.cut(self.offsets[:-1], counts)
+        return self._with_user_codes(self.cut(self.offsets[:-1], counts))
 
     def last(self, count: int) -> "Sequences":
         """The newest `count` events of each sequence."""
         lengths = np.minimum(self.lengths, count)
-        return self.cut(self.offsets[1:] - lengths, lengths)
+        return self._with_user_codes(self.cut(self.offsets[1:] - lengths, lengths))
 
     def where(self, keep: NDArray[np.bool_]) -> "Sequences":
         """The same sequences with only these events."""
         kept = np.flatnonzero(keep)
-        return self.of_events(kept, np.searchsorted(kept, self.offsets))
+        return self._with_user_codes(self.of_events(kept, np.searchsorted(kept, self.offsets)))
+
+    def _with_user_codes(self, part: "Sequences", which: Ints | None = None) -> "Sequences":
+        """`part` holds events of these sequences, or of those at `which`."""
+        if self.user_codes is None:
+            return part
+        codes = self.user_codes if which is None else self.user_codes[which]
+        return replace(part, user_codes=codes)
 
     def translate(self, vocabulary: pl.Series, rows: Ints) -> "Sequences":
         """The same sequences in another vocabulary, without the events of unknown items.
@@ -234,7 +248,7 @@ class Sequences:
 def joined(batches: Sequence[Sequences]) -> Sequences:
     """The sequences of all these batches, in the last one's vocabulary, which includes the others'.
 
-    Where only some batches have attributes or sessions, the others' are NaN or 0.
+    Where only some batches have attributes, sessions or context, the others' are NaN, 0 or UNKNOWN.
     """
 
     def column(name: str, missing: float) -> Any:
@@ -254,4 +268,19 @@ def joined(batches: Sequence[Sequences]) -> Sequences:
         times=np.concatenate([batch.times for batch in batches]),
         attributes=column("attributes", np.nan),
         sessions=column("sessions", 0),
+        context=_joined_context(batches),
+        user_codes=None,
     )
+
+
+def _joined_context(batches: Sequence[Sequences]) -> Ints | None:
+    """A code names its own column, so the batches need not have the same ones."""
+    widths = [batch.context.shape[1] for batch in batches if batch.context is not None]
+    if not widths:
+        return None
+    starts = offsets_of(np.array([len(batch.items) for batch in batches]))
+    context = np.full((starts[-1], max(widths)), UNKNOWN)
+    for batch, (start, end) in zip(batches, pairwise(starts), strict=True):
+        if batch.context is not None:
+            context[start:end, : batch.context.shape[1]] = batch.context
+    return context

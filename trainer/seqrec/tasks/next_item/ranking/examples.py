@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seqrec.tasks.common.arrays import Floats, Ints, stable_hashes
+from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, stable_hashes
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.ranker import Queries, Ranker
@@ -40,6 +40,8 @@ class RankingExamples:
     """How many of their events the list may know of."""
     as_of: Floats
     targets: Sequences
+    has_context: NDArray[np.bool_] | None = None
+    """Whether each request carries the context of its first target. With None, none does."""
 
     def __len__(self) -> int:
         return len(self.user_rows)
@@ -53,7 +55,26 @@ class RankingExamples:
         """All the histories, copied. `batches` bounds the size of that."""
         histories = self.log.histories
         starts = histories.offsets[self.user_rows] + self.starts
-        return Queries(histories.cut(starts, self.ends - self.starts), self.as_of)
+        return Queries(histories.cut(starts, self.ends - self.starts), self.as_of, self._segments())
+
+    def _segments(self) -> Ints | None:
+        codes = []
+        if (user_codes := self.log.histories.user_codes) is not None:
+            codes.append(user_codes[self.user_rows])
+        if self.targets.context is not None and self.has_context is not None:
+            context = self.targets.context[self.targets.offsets[:-1]]
+            codes.append(np.where(self.has_context[:, None], context, UNKNOWN))
+        return np.hstack(codes) if codes else None
+
+    def with_context(self, share: float = 1) -> "RankingExamples":
+        """With this share of the requests made at the user's next visit, and so with its context.
+
+        That changes only examples under `window`, whose lists are otherwise made ahead of any visit.
+        """
+        if self.targets.context is None or self.has_context is not None:
+            return self
+        draws = stable_hashes(self.users + pl.Series(self.as_of).cast(pl.String), "context:")
+        return replace(self, has_context=draws / 2.0**64 <= share)
 
     def batches(self) -> Iterator["RankingExamples"]:
         """Consecutive examples whose histories fit in memory together."""
@@ -73,6 +94,7 @@ class RankingExamples:
             self.ends[which],
             self.as_of[which],
             self.targets.select(which),
+            None if self.has_context is None else self.has_context[which],
         )
 
     def where(self, keep: NDArray[np.bool_]) -> "RankingExamples":
@@ -108,12 +130,14 @@ class RankingExamples:
     def save(self, folder: Path) -> None:
         """Saves the targets, and each history as a pointer into the log."""
         self.targets.save(folder)
-        index = {
+        index: dict[str, NDArray[np.generic]] = {
             "sequence": self.user_rows,
             "skipped": self.starts,
             "history": self.ends,
             "as_of": self.as_of,
         }
+        if self.has_context is not None:
+            index["has_context"] = self.has_context
         pl.DataFrame(index).write_parquet(folder / "index.parquet")
 
     @classmethod
@@ -122,7 +146,9 @@ class RankingExamples:
         index = {column.name: column.to_numpy(writable=True) for column in frame}
         starts = index.get("skipped", np.zeros(len(frame), np.int64))  # Format 1 has none.
         targets = replace(Sequences.open(folder), vocabulary=log.histories.vocabulary)
-        return cls(log, index["sequence"], starts, index["history"], index["as_of"], targets)
+        rows = index["sequence"]
+        ends = index["history"]
+        return cls(log, rows, starts, ends, index["as_of"], targets, index.get("has_context"))
 
 
 def describe_sample(name: str, drawn: int, total: int) -> str:

@@ -5,7 +5,7 @@ Under `window` a user gets one list at the period's start, against all that foll
 of one event.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -125,8 +125,14 @@ class _HeldOutTargets:
     def examples(self, mask: Mask) -> RankingExamples:
         chosen = np.flatnonzero(mask & self.is_distinct)
         if self._info.protocol == "next_event":
-            return self._one_for_each_event(chosen)
-        return self._one_for_each_user(chosen)
+            examples = self._one_for_each_event(chosen)
+        else:
+            examples = self._one_for_each_user(chosen)
+        # A list that is made at the start of a period cannot know the context of what follows.
+        is_ahead = self._info.protocol == "window" and self._info.split == "time"
+        if is_ahead or examples.targets.context is None:
+            return examples
+        return replace(examples, has_context=np.ones(len(examples), bool))
 
     def _one_for_each_user(self, chosen: Ints) -> RankingExamples:
         firsts = np.flatnonzero(is_first(self.user_rows[chosen]))

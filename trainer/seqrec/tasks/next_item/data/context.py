@@ -1,0 +1,176 @@
+"""Context: the columns of an event that a request knows too, such as its device or its hour.
+
+The log's cells and a request's values become codes by the same functions.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from seqrec.errors import InputError, did_you_mean
+from seqrec.tables.columns import as_ids, means_missing, named_column, plain_name
+from seqrec.tables.events.part_files import EXTRA_PREFIX
+from seqrec.tables.parsing.numbers import numbers
+from seqrec.tables.side_tables.feature_kinds import kind_of
+from seqrec.tables.table import column
+from seqrec.tasks.common.arrays import UNKNOWN, Ints
+from seqrec.tasks.next_item.data.segments import (
+    FEWEST_USERS,
+    category_codes,
+    column_code,
+    number_codes,
+)
+
+ContextKind = Literal["category", "number", "hour", "weekday"]
+"""The last two come from the time itself."""
+
+CONTEXT_PREFIX = "context:"
+"""In a frame of events, the columns of codes have this and a number for their name."""
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+# For each kind that comes from the time, a request's ways to write a value, and how to say those.
+_SPELLINGS = {
+    "hour": {text: str(hour) for hour in range(24) for text in (str(hour), f"{hour:02}")},
+    "weekday": {text: day for day in _WEEKDAYS for text in (day, day[:3])},
+}
+_EXPECTED = {
+    "hour": "a whole hour from 0 to 23",
+    "weekday": "a day's name, like monday or mon",
+    "number": "a plain number",
+}
+
+
+class ContextColumns(BaseModel, frozen=True):
+    """The columns of `data.context`, and how a model reads each."""
+
+    kinds: dict[str, ContextKind] = {}
+    timezone: str | None = None
+
+    def in_log(self) -> list[str]:
+        """The names that are columns of the log."""
+        return [name for name, kind in self.kinds.items() if kind not in _SPELLINGS]
+
+    def of_events(self, events: pl.LazyFrame) -> list[pl.Expr]:
+        """A column of codes for each, from events with the `in_log` ones under `EXTRA_PREFIX`."""
+        columns = []
+        for slot, (name, kind) in enumerate(self.kinds.items()):
+            if kind in _SPELLINGS:
+                cells = self._from_time(kind, pl.col("time"))
+                distinct = pl.Series(sorted(set(_SPELLINGS[kind].values())))
+            else:
+                cells = column(EXTRA_PREFIX + name)
+                distinct = events.select(cells.drop_nulls().unique().sort()).collect().to_series()
+            codes, unreadable = self._codes(name, distinct)
+            if unreadable.any():
+                shown = f"'{distinct.filter(unreadable)[0][:40]}'"
+                raise InputError(
+                    f"The column '{name}' holds {shown}, which is no clear number. Mend the data, "
+                    f"or write {name}:category in data.context to take the column as text.",
+                    quoted=shown,
+                )
+            coded = cells.replace_strict(distinct, codes, default=UNKNOWN, return_dtype=pl.Int64)
+            columns.append(coded.alias(f"{CONTEXT_PREFIX}{slot}"))
+        return columns
+
+    def of_requests(
+        self, contexts: Sequence[Mapping[str, object]], times: Sequence[float | None]
+    ) -> Ints:
+        """[requests, columns] The codes of requests' contexts. A wrong name or value is refused.
+
+        What comes from the time and is not named in a context comes from `times`, where known.
+        """
+        named = [self._by_column(context) for context in contexts]
+        codes = np.full((len(contexts), len(self.kinds)), UNKNOWN)
+        for slot, (name, kind) in enumerate(self.kinds.items()):
+            cells = [context.get(name) for context in named]
+            if kind in _SPELLINGS and any(time is not None for time in times):
+                # A replay makes a list half a millisecond before its event, which has to agree.
+                moments = (pl.lit(pl.Series(times, dtype=pl.Float64)) * 1000).ceil() / 1000
+                usual = pl.select(self._from_time(kind, moments)).to_series()
+                cells = [each.get(name, own) for each, own in zip(named, usual, strict=True)]
+            if any(cell is not None for cell in cells):
+                texts = pl.Series(cells, dtype=pl.String)
+                codes[:, slot], unreadable = self._codes(name, texts, alone=True)
+                if unreadable.any():
+                    shown = f"'{texts.filter(unreadable)[0][:40]}'"
+                    problem = f"The context '{name}' is {shown}, and should be {_EXPECTED[kind]}."
+                    raise InputError(problem, quoted=shown)
+        return codes
+
+    def _by_column(self, context: Mapping[str, object]) -> dict[str, str | None]:
+        """A request's values as text, by the recipe's names."""
+        named: dict[str, str | None] = {}
+        for key, value in context.items():
+            name = named_column(self.kinds, key)
+            if name is None:
+                known = "It was trained without data.context."
+                if self.kinds:
+                    known = f"Its data.context is {', '.join(self.kinds)}."
+                raise InputError(
+                    f"The model has no context '{key[:40]}'.{did_you_mean(key, self.kinds)} {known}"
+                )
+            if name in named:
+                raise InputError(f"The context '{name}' is given twice. Give one value.")
+            named[name] = None if value is None else str(value)
+        return named
+
+    def _from_time(self, kind: str, seconds: pl.Expr) -> pl.Expr:
+        moment = (seconds * 1000).round().cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
+        local = moment.dt.convert_time_zone(self.timezone or "UTC")
+        if kind == "hour":
+            return local.dt.hour().cast(pl.String)
+        return local.dt.weekday().replace_strict(dict(enumerate(_WEEKDAYS, 1)), default=None)
+
+    def _codes(self, name: str, cells: pl.Series, alone: bool = False) -> tuple[Ints, pl.Series]:
+        """Each cell's code, and which are not of the column's kind.
+
+        Cells that stand `alone` come from different requests, so none shows another's decimal mark.
+        """
+        kind = self.kinds[name]
+        code = column_code("context", name)
+        texts = _clean(cells, keep_na=kind == "category")
+        if kind == "number":
+            values = texts.cast(pl.Float64, strict=False) if alone else numbers(texts)[0]
+            values = values.set(~values.is_finite().fill_null(False), None)
+            return number_codes(code, values), texts.is_not_null() & values.is_null()
+        values = texts
+        if kind in _SPELLINGS:
+            lower = texts.str.to_lowercase()
+            values = lower.replace_strict(_SPELLINGS[kind], default=None, return_dtype=pl.String)
+        elif plain_name(name) == "hour":
+            values = texts.replace(_SPELLINGS["hour"])
+        return category_codes(code, values), texts.is_not_null() & values.is_null()
+
+
+def context_kind(events: pl.LazyFrame, name: str) -> ContextKind:
+    """The kind of a log's column, where the recipe names none.
+
+    Whole numbers are often codes, as a store's is. So they are categories, unless most events have
+    one that too few users share.
+    """
+    cells = column(EXTRA_PREFIX + name).alias(name)
+    by_value = events.group_by(cells).agg(
+        pl.len().alias("\0events"), pl.col("user").n_unique().alias("\0users")
+    )
+    written, counts, users = by_value.collect().get_columns()
+    texts = _clean(written, keep_na=False)
+    if kind_of(texts, ("number", "category"), wanted=True) != "number":
+        return "category"
+    values, unreadable = numbers(texts)
+    if (values != values.floor()).any():
+        return "number"
+    counts = counts * texts.is_not_null()
+    is_rare = counts.filter(users < FEWEST_USERS).sum() > counts.sum() / 2
+    return "number" if is_rare and not unreadable.any() else "category"
+
+
+def _clean(cells: pl.Series, keep_na: bool) -> pl.Series:
+    """Cells as they are compared, and null where they are empty. NA may well be a region."""
+    text = pl.col("text").str.strip_chars().str.normalize("NFC")
+    is_missing = (text == "") | means_missing(text)
+    if keep_na:
+        is_missing &= text != "NA"
+    cleaned = pl.when(~is_missing).then(as_ids(text)).alias(cells.name)
+    return cells.to_frame("text").select(cleaned).to_series()
