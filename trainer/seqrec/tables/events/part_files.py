@@ -73,7 +73,7 @@ class EventPart:
         return wanted if wanted in ROLES and wanted in self.roles else None
 
     def role_of(self, wanted: str) -> str | None:
-        """The role of the column that a recipe names: `extra` if it has none, None if it is absent."""
+        """The role of a column that a recipe names: `extra` for none, and None if it is absent."""
         name = named_column(self.stored, wanted)
         if name is None:
             return self.find(wanted)

@@ -76,7 +76,7 @@ def context_columns(parts: list[Path], recipe: Recipe) -> ContextColumns:
 
 
 def _logged_context(parts: list[Path], data: DataSettings) -> list[str]:
-    """The names in `data.context` that the log has to have as columns. The others are of the time."""
+    """The names in `data.context` that the log needs as columns. The time gives the others."""
     logged = []
     for name in data.context_names():
         roles = {EventPart(part).role_of(name) for part in parts}
@@ -89,7 +89,7 @@ def _logged_context(parts: list[Path], data: DataSettings) -> list[str]:
         elif taken := roles - {None, "extra"}:
             raise InputError(
                 f"data.context names '{name}', which is the log's {min(map(str, taken))} column. "
-                "Name what a request knows beside its user, like a device, a store, hour or weekday."
+                "Name what a request knows beside its user, like a device, hour or weekday."
             )
         else:
             logged.append(name)

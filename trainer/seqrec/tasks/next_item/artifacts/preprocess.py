@@ -112,6 +112,7 @@ def _write_log(
     info, reasons = decide(data, users.histories, training, timed, split, (valid, test))
     info.item_features = bool(table and table.features)
     info.context = context
+    info.retired = [] if retired is None else retired.to_list()
     _check_training(scored, info)
     users.save(folder / USERS)
     scored.save(folder / SCORED)

@@ -42,6 +42,8 @@ class DataInfo(BaseModel):
     """Whether a user's history is divided into sessions by an id."""
     target_types: TargetTypes = ()
     context: ContextColumns = ContextColumns()
+    retired: list[str] | None = None
+    """The ids in `data.retired`, which no live event may bring back. None in an older model."""
 
 
 class Turnover(NamedTuple):

@@ -60,7 +60,7 @@ def number_codes(column: int, numbers: pl.Series) -> Ints:
 
 
 class CodeRanges(NamedTuple):
-    """Segments as disjoint, ascending ranges of codes: one code of a category, or a number's bin."""
+    """Segments as disjoint, ascending ranges of codes: a category's one, or a number's bin."""
 
     lows: Ints
     highs: Ints
@@ -121,7 +121,7 @@ def _find_segments(column: int, users: Ints, codes: Ints) -> CodeRanges:
 
 
 def _bin_edges(codes: Ints) -> Ints:
-    """The quantiles that divide numbers into bins. Each lies between two values, and is nobody's."""
+    """The quantiles that divide numbers into bins. They lie between the users' values."""
     bins = int(np.clip(len(codes) // _USERS_IN_A_BIN, *_BINS))
     values, counts = np.unique(codes, return_counts=True)
     middles = (np.cumsum(counts) - counts / 2) / len(codes)

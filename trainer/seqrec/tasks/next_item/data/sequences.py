@@ -61,8 +61,8 @@ class Sequences:
     context: Ints | None = None
     """[events, columns] Each event's values in `data.context`, as the codes of `segments.py`."""
     user_codes: Ints | None = None
-    """[sequences, slots] Likewise each user's row in `data.user_table`. `cut` and `of_events`, whose
-    sequences are new ones, leave it out."""
+    """[sequences, slots] Likewise each user's row in `data.user_table`. `cut` and `of_events`,
+    whose sequences are new ones, leave it out."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

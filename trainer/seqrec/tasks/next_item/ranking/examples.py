@@ -69,7 +69,7 @@ class RankingExamples:
     def with_context(self, share: float = 1) -> "RankingExamples":
         """With this share of the requests made at the user's next visit, and so with its context.
 
-        That changes only examples under `window`, whose lists are otherwise made ahead of any visit.
+        That changes only examples under `window`, whose lists are otherwise made ahead of time.
         """
         if self.targets.context is None or self.has_context is not None:
             return self

@@ -32,9 +32,9 @@ _STRONGEST_PRIOR = 200
 class SegmentLift:
     """Scores an item by how much more often the query's segments have it than everyone does.
 
-    The score is the sum, over the segments, of the log of that ratio, as in naive Bayes: added to an
-    item's log-probability, it gives that of the segment. It is 0 for an item of which nothing is
-    known, and for a query in no segment.
+    The score is the sum, over the segments, of the log of that ratio, as in naive Bayes: added to
+    an item's log-probability, it gives that in the segments. It is 0 for an item of which nothing
+    is known, and for a query in no segment.
     """
 
     source: ClassVar[SegmentSource]
@@ -199,8 +199,8 @@ def _prior(tally: _Tally) -> float:
 def _log_lifts(tally: _Tally) -> pl.DataFrame:
     """Each segment's most telling items, with their log-lifts.
 
-    A lift is (count + prior) / (expected count + prior), the posterior mean of a gamma-Poisson model
-    (DuMouchel 1999).
+    A lift is (count + prior) / (expected count + prior), the posterior mean of a gamma-Poisson
+    model (DuMouchel 1999).
     """
     most = min(_MOST_ITEMS, _MOST_IN_A_COLUMN // len(tally.shares))
     # That a segment never has a popular item says as much as what it does have.
