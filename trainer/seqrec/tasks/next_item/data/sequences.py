@@ -211,7 +211,8 @@ class Sequences:
 
     def _with_user_codes(self, part: "Sequences", which: Ints | None = None) -> "Sequences":
         """`part` holds events of these sequences, or of those at `which`."""
-        if self.user_codes is None:
+        # Once divided at other offsets, the sequences are no longer the users'.
+        if self.user_codes is None or len(self.user_codes) != len(self):
             return part
         codes = self.user_codes if which is None else self.user_codes[which]
         return replace(part, user_codes=codes)
