@@ -13,8 +13,8 @@ from seqrec.stages.evaluation.report import template
 from seqrec.stages.evaluation.results import REPORT
 from seqrec.store.artifacts import find_artifact
 from seqrec.store.backends.storage import Storage
-from seqrec.store.frame_files import frame_uri
 from seqrec.store.locations import PathOrUri
+from seqrec.store.locations.frames import frame_uri
 from seqrec.store.registry import Registry
 from seqrec.tables.frames import Frame, is_frame, write_frame
 

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import ClassVar, Self
 
 from seqrec.errors import InputError
-from seqrec.store.locations import Location
+from seqrec.store.locations.base import Location
 
 _files: ContextVar[Mapping[str, Path]] = ContextVar("frame_files", default=MappingProxyType({}))
 
