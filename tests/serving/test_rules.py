@@ -10,6 +10,7 @@ import pytest
 
 import seqrec
 from helpers import DAY, START, baskets, save
+from seqrec.serving.catalogue import ServedItems
 from seqrec.serving.http.metrics import ServerMetrics
 from seqrec.serving.http.reloader import ModelReloader
 from seqrec.serving.model import Model
@@ -18,7 +19,6 @@ from seqrec.serving.rule_files import RuleFiles
 from seqrec.serving.rules import ItemFilter, RequestRules
 from seqrec.store.backends.storage import open_storage
 from seqrec.tables.side_tables.id_lists import read_items
-from seqrec.tables.side_tables.matching import KnownIds
 
 
 def items_of(answer):
@@ -182,7 +182,7 @@ def test_a_rounded_ban_is_an_error_and_masks_all_that_it_may_mean():
         rows=lambda some: np.array([ids.index(i) if i in ids else -1 for i in some]),
     )
     Path("deny.csv").write_text("item\n4.00638E+12\n")
-    rules = ItemFilter(recommender, KnownIds(ids), RuleFiles(deny="deny.csv").read())
+    rules = ItemFilter(ServedItems(recommender), RuleFiles(deny="deny.csv").read())
     assert "rounded" in str(rules.ban_error)
     assert rules.allowed(RequestRules()).tolist() == [False, False, True, True]
     with pytest.raises(seqrec.InputError, match="rounded"):

@@ -13,6 +13,7 @@ import typer
 from seqrec.errors import InputError
 
 if TYPE_CHECKING:
+    from seqrec.serving.shaping.settings import Shaping
     from seqrec.store.backends.storage import Storage
     from seqrec.tables.streams import Quotes, TextOptions
 
@@ -50,6 +51,33 @@ ItemsOption = Annotated[
 WhereOption = Annotated[
     str | None, typer.Option(metavar="CONDITION", help="On the item table, like 'stock > 0'.")
 ]
+MaxPerOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--max-per",
+        metavar="COLUMN=N",
+        help="At most N items with one value in this column of --items. Repeatable.",
+    ),
+]
+BoostOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--boost",
+        metavar="FACTOR:CONDITION",
+        help="Lift items, like '3: brand = Acme', or bury them with a factor below 1. Repeatable.",
+    ),
+]
+PinOption = Annotated[
+    list[str] | None,
+    typer.Option("--pin", metavar="ITEM=POSITION", help="Fix an item's position. Repeatable."),
+]
+DiversityOption = Annotated[
+    float | None, typer.Option(metavar="0..1", help="How much relevance to give up for variety.")
+]
+ShapingOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="A YAML file with max_per, boosts, pins and diversity."),
+]
 EncodingOption = Annotated[
     str | None,
     typer.Option(
@@ -85,6 +113,47 @@ def read_settings(texts: list[str] | None) -> dict[str, str]:
     from seqrec.settings import by_key
 
     return by_key(read_pair(text, "--set") for text in texts or [])
+
+
+def read_shaping_flags(
+    max_per: list[str] | None,
+    boosts: list[str] | None,
+    pins: list[str] | None,
+    diversity: float | None,
+) -> "Shaping":
+    from seqrec.serving.shaping.settings import Shaping
+
+    return Shaping.of(
+        {
+            "max_per": _numbers_by_name(max_per or [], "--max-per", "brand=2"),
+            "boosts": [_boost(text) for text in boosts or []],
+            "pins": _numbers_by_name(pins or [], "--pin", "85123A=1"),
+            "diversity": diversity,
+        }
+    )
+
+
+def _numbers_by_name(texts: list[str], flag: str, example: str) -> dict[str, str]:
+    numbers = {}
+    for text in texts:
+        # From the right, since an id may hold the sign.
+        name, _, number = (part.strip() for part in text.rpartition("="))
+        if not (name and number.isdecimal()):
+            raise InputError(f"{flag} {text} cannot be read. Write it like {flag} {example}.")
+        if name in numbers:
+            raise InputError(f"{flag} names '{name}' twice. Keep one.")
+        numbers[name] = number
+    return numbers
+
+
+def _boost(text: str) -> dict[str, object]:
+    factor, _, where = text.partition(":")
+    try:
+        return {"factor": float(factor), "where": where.strip()}
+    except ValueError:
+        raise InputError(
+            f"--boost {text} has to start with a factor. Write it like --boost '3: brand = Acme'."
+        ) from None
 
 
 def text_options(encoding: str | None, quotes: str | None) -> "TextOptions":

@@ -11,19 +11,25 @@ import typer
 
 from seqrec.cli.common import (
     AllowOption,
+    BoostOption,
     DenyOption,
+    DiversityOption,
     EncodingOption,
     ItemsOption,
     JsonOption,
+    MaxPerOption,
     ModelArgument,
     NewestHistoriesOption,
+    PinOption,
     QuotesOption,
+    ShapingOption,
     StoreOption,
     WhereOption,
     open_store,
     print_json,
     print_notes,
     print_table,
+    read_shaping_flags,
     text_options,
 )
 from seqrec.errors import InputError
@@ -67,6 +73,14 @@ def recommend(
     deny: DenyOption = None,
     items: ItemsOption = None,
     where: WhereOption = None,
+    max_per: MaxPerOption = None,
+    boosts: BoostOption = None,
+    pins: PinOption = None,
+    diversity: DiversityOption = None,
+    shaping: ShapingOption = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Give each item's sources and strongest reasons.")
+    ] = False,
     encoding: EncodingOption = None,
     quotes: QuotesOption = None,
     newest_histories: NewestHistoriesOption = False,
@@ -92,19 +106,21 @@ def recommend(
         raise InputError(
             "Say whom to recommend for: one of --user, --history, --users, --all, --similar-to."
         )
+    if explain and similar_to is not None:
+        raise InputError("--explain is for a user's list. Similar items go by their cosine alone.")
+    shaping_flags = read_shaping_flags(max_per, boosts, pins, diversity)
     storage = open_store(store)
     if output is not None:
         inputs = {"--users": users, "--allow": allow, "--deny": deny, "--items": items}
-        check_output(output, inputs, storage)
+        check_output(output, inputs | {"--shaping": shaping}, storage)
         table_suffix(output)
     text = text_options(encoding, quotes)
     target = resolve_model(storage, model, newest_histories)
+    files = RuleFiles(allow, deny, items, where, text, shaping, shaping_flags)
     with messages(quiet=True):
-        loaded = LoadedModel.open(
-            storage, target, RuleFiles(allow, deny, items, where, text).read()
-        )
+        loaded = LoadedModel.open(storage, target, files.read())
     rules = RequestRules(candidates=_split_ids(candidates, "--candidates"), new_only=new_only)
-    ask = loaded.ask(rules, k, as_of, user, _split_ids(history, "--history"))
+    ask = loaded.ask(rules, k, as_of, user, _split_ids(history, "--history"), explain=explain)
     request = BatchRequest(loaded, ask)
     chunks: Iterable[Chunk]
     if similar_to is not None:
@@ -137,6 +153,8 @@ def _deliver(
     one_list: bool,
 ) -> dict[str, Any]:
     """Write or print the lists, or return them for the JSON result."""
+    import polars as pl
+
     from seqrec.serving.loaded_model import answer_json
     from seqrec.store.locations import locate
     from seqrec.tables.writing import csv_text, write_table
@@ -154,7 +172,8 @@ def _deliver(
         return lists[0] if one_list else {"results": lists}
     if one_list:
         *_, frame = request.frames(chunks)
-        print_table(["rank", "item", "score"], frame.select("rank", "item", "score").rows())
+        frame = frame.select("rank", "item", "score", pl.col("^(sources|reasons)$"))
+        print_table(frame.columns, frame.rows())
     else:
         sys.stdout.writelines(csv_text(request.frames(chunks)))
     return {}

@@ -15,7 +15,8 @@ from seqrec.recipes.generative_recommenders import convert
 from seqrec.recipes.gin import is_gin
 from seqrec.recipes.resolution import defaults, merge
 from seqrec.settings import Recipe, flatten, nest
-from seqrec.store.locations import local_path, locate
+from seqrec.store.locations import local_path, locate, without_password
+from seqrec.tables.formats.yaml import parse_yaml
 from seqrec.tables.streams import open_text
 from seqrec.tasks import DEFAULT_TASK, TASKS, names, recipe_type
 
@@ -23,19 +24,6 @@ log = logging.getLogger(__name__)
 
 _NULLS = ("", "null", "~")
 _MAX_CHARACTERS = 100_000
-
-
-class _TextLoader(yaml.BaseLoader):
-    """A YAML loader that leaves values as text. YAML would read 007 as 7, and no as false."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key '{key.value}' is given twice", problem_mark=key.start_mark
-                )
-        return super().construct_mapping(node, deep)
 
 
 def read_recipe(source: str) -> Json:
@@ -48,13 +36,7 @@ def read_recipe(source: str) -> Json:
         for note in notes:
             log.info("%s", note)
         return converted
-    try:
-        values = yaml.load(text, _TextLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" on line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(f"{source} is not valid YAML{where}: {problem}. Mend it.") from error
+    values = parse_yaml(text, source)
     if not isinstance(values, dict):
         raise _not_a_recipe(source)
     return flatten(values)
@@ -95,6 +77,9 @@ def check_recipe(values: Mapping[str, Any], settings: Mapping[str, Any], source:
     schema = recipe_type(task)
     known = defaults(schema, task)
     merged = merge(known, from_file, from_flags)
+    for key, value in merged.items():
+        if key.startswith("data.") and isinstance(value, str):
+            merged[key] = without_password(value)
 
     def origin(key: str) -> str:
         return "" if key in from_flags else f" in {source}"

@@ -9,9 +9,11 @@ from pathlib import PurePosixPath
 
 import polars as pl
 
-from seqrec.contracts import Answer, Ask, Speller
+from seqrec.contracts import Answer, Ask, Explanation, Speller
 from seqrec.errors import InputError
+from seqrec.serving.arguments import user_rows
 from seqrec.serving.loaded_model import LoadedModel
+from seqrec.serving.shaping.shape import ShapedAsk
 from seqrec.tables.files.opening import open_table
 from seqrec.tables.streams import NO_FLAGS, TextOptions
 from seqrec.tables.writing import csv_text, write_table, write_text
@@ -24,17 +26,19 @@ _NOTES = {
     "empty_histories": "{:,} history(ies) had no known item, and got the most popular items.",
     "unknown_items": "{:,} unknown item(s) in the history were skipped.",
     "short_lists": "{:,} list(s) are short, because too few items are allowed.",
+    "unexplained_lists": "{:,} list(s) have no explanations, because this model gives none.",
 }
 _SCHEMA = {"user": pl.String, "item": pl.String, "rank": pl.Int64, "score": pl.Float64}
+_EXPLANATION_SCHEMA = {"sources": pl.String, "reasons": pl.String}
 
 # Each answer with its user's id, as it was given.
 Chunk = list[tuple[str | None, Answer]]
 
 
-def user_rows(users: Iterable[object]) -> pl.DataFrame:
-    """Ids as the `user` and `as_of` rows that a file of users is read into."""
-    ids = users if isinstance(users, pl.Series) else pl.Series(map(str, users), dtype=pl.String)
-    return ids.rename("user").to_frame().with_columns(as_of=pl.lit(None, pl.Float64))
+def explanation_cells(explanation: Explanation) -> tuple[str, str]:
+    """An item's sources and its reasons, each as one cell of a table."""
+    reasons = (f"{reason} ({contribution:+.3g})" for reason, contribution in explanation.reasons)
+    return ", ".join(explanation.sources), "; ".join(reasons)
 
 
 class BatchRequest:
@@ -87,17 +91,23 @@ class BatchRequest:
             "rank": [rank for _, answer in chunk for rank in range(1, len(answer.items) + 1)],
             "score": [score for _, answer in chunk for score in answer.scores],
         }
-        return _with_version(pl.DataFrame(columns, _SCHEMA), self._model)
+        frame = _with_version(pl.DataFrame(columns, _SCHEMA), self._model)
+        if not self._ask.explain:
+            return frame
+        cells = [row for _, answer in chunk for row in _explanation_rows(answer)]
+        return frame.hstack(pl.DataFrame(cells, _EXPLANATION_SCHEMA, orient="row"))
 
     def _answer(self, asks: list[Ask]) -> list[Answer]:
-        answers = self._model.recommender.answer(asks)
-        has_rules = self._ask.allowed is not None
+        answers = self._model.answer(asks)
+        ask = self._ask
+        has_rules = ask.allowed is not None or (isinstance(ask, ShapedAsk) and bool(ask.shape))
         for answer in answers:
             self.counts["lists"] += 1
             self.counts["unknown_users"] += answer.popular and not answer.known_user
             self.counts["empty_histories"] += answer.popular and answer.known_user
             self.counts["unknown_items"] += answer.unknown_items
-            self.counts["short_lists"] += has_rules and len(answer.items) < self._ask.k
+            self.counts["short_lists"] += has_rules and len(answer.items) < ask.k
+            self.counts["unexplained_lists"] += ask.explain and answer.explanations is None
         return answers
 
 
@@ -143,6 +153,12 @@ class BatchPrediction:
     def notes(self) -> list[str]:
         """What the caller should be told about the outputs so far."""
         return [f"{count:,} {words}." for words, count in self._caveats.items() if count]
+
+
+def _explanation_rows(answer: Answer) -> list[tuple[str | None, str | None]]:
+    if answer.explanations is None:
+        return [(None, None)] * len(answer.items)
+    return [explanation_cells(each) for each in answer.explanations]
 
 
 def _with_version(rows: pl.DataFrame, model: LoadedModel) -> pl.DataFrame:

@@ -5,14 +5,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from seqrec import tasks
 from seqrec.contracts import Answer, Ask, Json, Recommender, RowPredictor, WeightsName
 from seqrec.errors import InputError
+from seqrec.serving.arguments import id_list, id_of
+from seqrec.serving.catalogue import ServedItems
 from seqrec.serving.rule_files import StandingRules
-from seqrec.serving.rules import ItemFilter, RequestRules, id_list
+from seqrec.serving.rules import ItemFilter, RequestRules
+from seqrec.serving.shaping.builder import shaped_answers
+from seqrec.serving.shaping.shape import ShapedAsk
 from seqrec.store.artifacts import open_artifact
 from seqrec.store.backends.storage import Storage
 from seqrec.store.registry import Registry
@@ -77,8 +82,7 @@ class LoadedModel:
         predictor = tasks.load_predictor(task, model.folder, fetch_users, weights)
         item_filter = None
         if isinstance(predictor, Recommender):
-            known = KnownIds(predictor.items, "item", "the model")
-            item_filter = ItemFilter(predictor, known, standing)
+            item_filter = ItemFilter(ServedItems(predictor), standing)
         loaded = cls(target, task, predictor, standing, item_filter)
         if strict and loaded.ban_error:
             raise loaded.ban_error
@@ -88,8 +92,20 @@ class LoadedModel:
         """The same model under other standing rules."""
         item_filter = self.item_filter
         if item_filter and standing is not self.standing:
-            item_filter = ItemFilter(item_filter.recommender, item_filter.known, standing)
-        return replace(self, standing=standing, item_filter=item_filter)
+            item_filter = ItemFilter(item_filter.items, standing)
+        return self._with(standing=standing, item_filter=item_filter)
+
+    def with_recommender(self, recommender: Recommender) -> Self:
+        """The same rules on a recommender with the same stored users, and perhaps more items."""
+        item_filter = ItemFilter(ServedItems(recommender, self._filter.items), self.standing)
+        return self._with(predictor=recommender, item_filter=item_filter)
+
+    def _with(self, **changes: Any) -> Self:
+        changed = replace(self, **changes)
+        # Its indexes take seconds to build for millions of users.
+        if "known_users" in vars(self):
+            vars(changed)["known_users"] = self.known_users
+        return changed
 
     @property
     def ban_error(self) -> InputError | None:
@@ -102,7 +118,7 @@ class LoadedModel:
 
     @property
     def recommender(self) -> Recommender:
-        return self._filter.recommender
+        return self._filter.items.recommender
 
     @cached_property
     def row_predictor(self) -> RowPredictor:
@@ -127,32 +143,50 @@ class LoadedModel:
         as_of: Time | None,
         user: object = None,
         history: Iterable[object] | None = None,
+        *,
+        session: object = None,
+        explain: bool = False,
     ) -> Ask:
-        """A request as the recommender takes it: in its own ids, with its rules as one mask."""
+        """A request as `answer` takes it: in the model's own ids, with its rules resolved."""
         # Candidates are ranked also if the user has had them. Otherwise the model has a default.
         is_explicit = rules.new_only or rules.candidates is not None
-        return Ask(
-            user=None if user is None else self.known_users.spelt([user])[0],
+        return ShapedAsk(
+            user=None if user is None else self.known_users.spelt([id_of(user, "user")])[0],
             history=self._filter.known.spelt(id_list(history, "history") or ()),
             as_of=None if as_of is None else parse_time(as_of),
             k=_list_length(k, rules),
             allowed=self._filter.allowed(rules),
             new_only=rules.new_only if is_explicit else None,
+            explain=explain,
+            session=None if session is None else id_of(session, "session"),
+            shape=self._filter.shape(rules),
         )
+
+    def answer(self, asks: Sequence[Ask]) -> list[Answer]:
+        """A list for each request, shaped as its rules and the standing ones say."""
+        return shaped_answers(asks, self.recommender.answer)
 
     def similar(
         self, item: object, rules: RequestRules, k: int | None
     ) -> tuple[list[str], list[float]]:
         """The items nearest to one, and their scores."""
-        (row,) = self.recommender.rows(self._filter.known.spelt([item]))
+        (row,) = self._filter.items.rows([id_of(item, "item")])
         if row < 0:
             raise InputError(f"Version {self.target.version} does not know the item '{item}'.")
-        return self.recommender.similar(row, _list_length(k, rules), self._filter.allowed(rules))
+
+        def nearest(asks: Sequence[Ask]) -> list[Answer]:
+            return [Answer(*self.recommender.similar(row, ask.k, ask.allowed)) for ask in asks]
+
+        (answer,) = shaped_answers([self.ask(rules, k, None)], nearest)
+        return answer.items, answer.scores
 
     def unknown_candidates(self, rules: RequestRules) -> list[str]:
         """The candidates that are not in the catalogue, and so in no list."""
-        ids = self._filter.known.spelt(rules.candidates or ())
-        return [item for item, row in zip(ids, self.recommender.rows(ids), strict=True) if row < 0]
+        return self._filter.items.unknown(rules.candidates or ())
+
+    def unknown_pins(self, rules: RequestRules) -> list[str]:
+        """The same for the items that the request pins."""
+        return self._filter.items.unknown(rules.shaping.pins or ())
 
     @property
     def _filter(self) -> ItemFilter:
@@ -167,9 +201,9 @@ class LoadedModel:
 def _list_length(k: int | None, rules: RequestRules) -> int:
     if k is None:
         return _DEFAULT_K if rules.candidates is None else max(1, len(rules.candidates))
-    if not isinstance(k, int) or k < 1:
+    if not isinstance(k, Integral) or k < 1:
         raise InputError(f"k cannot be {k!r}. Give a whole number of at least 1.")
-    return k
+    return int(k)
 
 
 def scored_items(items: Sequence[str], scores: Sequence[float]) -> list[Json]:
@@ -178,8 +212,15 @@ def scored_items(items: Sequence[str], scores: Sequence[float]) -> list[Json]:
 
 def answer_json(answer: Answer) -> Json:
     """A list as `--json` and the server give it."""
+    items = scored_items(answer.items, answer.scores)
+    for item, explanation in zip(items, answer.explanations or (), strict=False):
+        item["sources"] = explanation.sources
+        item["reasons"] = [
+            {"reason": reason, "contribution": contribution}
+            for reason, contribution in explanation.reasons
+        ]
     return {
-        "items": scored_items(answer.items, answer.scores),
+        "items": items,
         "as_of": None if answer.as_of is None else format_time(answer.as_of),
         "known_user": answer.known_user,
         "popular": answer.popular,

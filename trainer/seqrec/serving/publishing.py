@@ -13,6 +13,7 @@ from seqrec.serving.batch import BatchRequest
 from seqrec.serving.loaded_model import LoadedModel, resolve_model
 from seqrec.serving.rule_files import RuleFiles
 from seqrec.serving.rules import RequestRules
+from seqrec.serving.shaping.settings import Shaping
 from seqrec.store.backends.storage import Storage
 from seqrec.store.locations import PathOrUri, absolute
 from seqrec.store.registry import CHAMPION, Index, Registry
@@ -21,7 +22,7 @@ from seqrec.tables.writing import check_output, table_suffix, write_table
 
 log = logging.getLogger(__name__)
 
-_RULE_FILES = ("allow", "deny", "items")
+_RULE_FILES = ("allow", "deny", "items", "shaping")
 
 
 class Publication(BaseModel):
@@ -36,6 +37,7 @@ class Publication(BaseModel):
     deny: str | None = None
     items: str | None = None
     where: str | None = None
+    shaping: str | None = None
     encoding: str | None = None
     quotes: Quotes | None = None
 
@@ -49,6 +51,8 @@ class Publication(BaseModel):
         names = [name for name in cls.model_fields if name != "output"]
         if unknown := [name for name in options if name not in names]:
             hint = did_you_mean(unknown[0], names) or f" There are: {', '.join(names)}."
+            if unknown[0].replace("-", "_") in Shaping.model_fields:
+                hint = " Put it in a YAML file, and name that with the option shaping."
             raise InputError(f"Publishing has no option '{unknown[0]}'.{hint}")
         values = {"output": output, **options}
         for name in ("output", *_RULE_FILES):
@@ -94,8 +98,8 @@ class Publication(BaseModel):
             return None
         target = resolve_model(storage, name, newest_histories=True)
         text = self.text_options()
-        standing = RuleFiles(self.allow, self.deny, self.items, self.where, text).read()
-        loaded = LoadedModel.open(storage, target, standing)
+        files = RuleFiles(self.allow, self.deny, self.items, self.where, text, self.shaping)
+        loaded = LoadedModel.open(storage, target, files.read())
         request = BatchRequest(
             loaded, loaded.ask(RequestRules(new_only=self.new_only), self.k, None)
         )

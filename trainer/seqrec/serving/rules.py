@@ -1,21 +1,29 @@
 """Business rules, as a mask over a model's catalogue that applies before the top k."""
 
+import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import lru_cache, partial, reduce
+from functools import reduce
 
 import numpy as np
 import polars as pl
 
-from seqrec.contracts import Mask, Recommender
+from seqrec.contracts import Mask
 from seqrec.errors import InputError
+from seqrec.serving.arguments import id_list
+from seqrec.serving.catalogue import PerItem, ServedItems
+from seqrec.serving.item_table import JoinedItemTable, require_table
 from seqrec.serving.rule_files import StandingRules
+from seqrec.serving.shaping.settings import NO_SHAPING, Shaping
+from seqrec.serving.shaping.shape import ListShape
 from seqrec.tables.columns import ROUNDED_ID
 from seqrec.tables.side_tables.id_lists import ItemList
-from seqrec.tables.side_tables.matching import KnownIds
+from seqrec.tables.side_tables.matching import loose
 
-_FILTERS_KEPT = 64
+log = logging.getLogger(__name__)
+
+_FILTER = "A filter on items"
 
 
 class RequestRules:
@@ -31,44 +39,74 @@ class RequestRules:
         where: str | None = None,
         candidates: Iterable[object] | None = None,
         new_only: bool = False,
+        shaping: Shaping = NO_SHAPING,
     ) -> None:
         self.allow = id_list(allow, "allow")
         self.deny = id_list(deny, "deny")
         self.where = where
         self.candidates = id_list(candidates, "candidates")
         self.new_only = new_only
-
-
-def id_list(ids: Iterable[object] | None, name: str) -> list[str] | None:
-    """The argument `name` as texts. One string would pass for a list of its letters."""
-    if isinstance(ids, str | bytes):
-        raise InputError(f"{name} has to be a list of ids, and not one text.")
-    return None if ids is None else list(map(str, ids))
+        self.shaping = shaping
 
 
 class ItemFilter:
-    """Makes the mask of a recommender's items that the standing rules and a request's allow.
+    """The standing rules on a catalogue. With a request's own, they give its mask and its shape.
 
-    Making it logs a warning for each rule file whose ids seem not to be the catalogue's.
+    Making it logs a warning for each rule whose ids seem not to be the catalogue's.
     """
 
-    def __init__(self, recommender: Recommender, known: KnownIds, standing: StandingRules) -> None:
-        self.recommender = recommender
-        self.known = known
+    def __init__(self, items: ServedItems, standing: StandingRules) -> None:
+        self.items = items
+        self.known = items.known
         self.ban_error: InputError | None = None
         """Set if the deny file misses items that it seems to mean. They are masked all the same."""
-        # No method of this object, or the cache's cycle would keep a replaced model in memory.
-        self._among = partial(_among, recommender, known)
-        self._meeting = lru_cache(_FILTERS_KEPT)(partial(_meeting, self._among, standing.items))
         for file in filter(None, (standing.allow, standing.items)):
-            known.check(file.source, known.spelt(file.ids), "list", file.cells)
-        allow = None if standing.allow is None else standing.allow.ids
-        deny = None if standing.deny is None else self._banned_by(standing.deny)
-        self._standing = self._narrow(None, RequestRules(allow, deny, standing.where))
+            self.known.check(file.source, items.without_live(file.ids), "list", file.cells)
+        self._table = None if standing.items is None else JoinedItemTable(standing.items, items)
+        self._standing = self._standing_mask(standing)
+        self._shaping = (standing.shaping_file, standing.shaping)
+        # A mistake in the standing shaping is to show now, and not in every request.
+        self.shape(RequestRules())
+        if unknown := items.unknown(pin for each in self._shaping for pin in each.pins or ()):
+            log.warning(
+                "%d pinned item(s), like '%s', are in no list until the model knows them.",
+                *(len(unknown), unknown[0]),
+            )
 
     def allowed(self, rules: RequestRules) -> Mask | None:
         """A mask of shape [items]. None allows everything."""
-        match = self.known.match(self.known.spelt(rules.deny or ()))
+        size = len(self.items)
+        masks = [] if self._standing is None else [self._standing.first(size)]
+        for ids in (rules.allow, rules.candidates):
+            if ids is not None:
+                masks.append(self.items.among(ids, size))
+        if rules.deny:
+            self._check_ban(rules.deny)
+            masks.append(~self.items.among(rules.deny, size))
+            masks.append(~self.items.live_items_like(rules.deny, size))
+        if rules.where is not None:
+            masks.append(require_table(self._table, _FILTER).meeting(rules.where).first(size))
+        return reduce(np.logical_and, masks) if masks else None
+
+    def shape(self, rules: RequestRules) -> ListShape | None:
+        """None leaves a list in the model's order."""
+        return ListShape.of((*self._shaping, rules.shaping), self.items, self._table)
+
+    def _standing_mask(self, standing: StandingRules) -> PerItem | None:
+        items = self.items
+        masks = []
+        if standing.allow is not None:
+            masks.append(_allowing(items, self.known.spelt(standing.allow.ids)))
+        if standing.deny is not None:
+            masks.append(_banning(items, self._banned_by(standing.deny)))
+        if standing.where is not None:
+            masks.append(require_table(self._table, _FILTER).meeting(standing.where))
+        if not masks:
+            return None
+        return PerItem(len(items), lambda part: np.all([mask[part] for mask in masks], axis=0))
+
+    def _check_ban(self, ids: list[str]) -> None:
+        match = self.known.match(self.items.without_live(ids))
         if match.near:
             written, known = next(iter(match.near.items()))
             raise InputError(
@@ -80,39 +118,35 @@ class ItemFilter:
                 f"deny: {match.rounded:,} id(s) are rounded, like 1.23457E+11, and would ban "
                 "nothing. Write all their digits."
             )
-        return self._narrow(self._standing, rules)
 
     def _banned_by(self, file: ItemList) -> list[str]:
         ids = self.known.spelt(file.ids)
         try:
-            self.known.check(file.source, ids, "ban", file.cells)
+            self.known.check(file.source, self.items.without_live(ids), "ban", file.cells)
         except InputError as error:
             self.ban_error = error
             for others in self.known.id_columns(file.cells, self.known.match(ids)).values():
                 ids += others
-            ids += _rounding_to(ids, self.recommender.items)
+            ids += _rounding_to(ids, self.items.recommender.items)
             # One id may nearly name several items, and a match gives one of them.
             while near := self.known.match(ids).near:
                 ids += near.values()
         return ids
 
-    def _narrow(self, mask: Mask | None, rules: RequestRules) -> Mask | None:
-        masks = [] if mask is None else [mask]
-        for ids in (rules.allow, rules.candidates):
-            if ids is not None:
-                masks.append(self._among(ids))
-        if rules.deny:
-            masks.append(~self._among(rules.deny))
-        if rules.where is not None:
-            masks.append(self._meeting(rules.where))
-        return reduce(np.logical_and, masks) if masks else None
+
+def _allowing(items: ServedItems, ids: list[str]) -> PerItem:
+    distinct = list(dict.fromkeys(ids))
+    count = len(distinct)
+    positions = items.positions_in(distinct)
+    return PerItem(len(items), lambda part: positions[part] < count)
 
 
-def _among(recommender: Recommender, known: KnownIds, ids: Iterable[str]) -> Mask:
-    rows = recommender.rows(known.every_spelling(ids))
-    mask = np.zeros(len(recommender.items), bool)
-    mask[rows[rows >= 0]] = True
-    return mask
+def _banning(items: ServedItems, ids: list[str]) -> PerItem:
+    """Nobody can be asked what was meant when a live item comes, so a near match bans it too."""
+    distinct = list(dict.fromkeys(ids))
+    count = len(distinct)
+    positions = items.positions_in(distinct, key=loose)
+    return PerItem(len(items), lambda part: positions[part] == count)
 
 
 def _rounding_to(ids: Sequence[str], catalogue: pl.Series) -> list[str]:
@@ -124,9 +158,3 @@ def _rounding_to(ids: Sequence[str], catalogue: pl.Series) -> list[str]:
         last_digit = float(f"1e{value.as_tuple().exponent}")
         items += catalogue.filter((numbers - float(value)).abs() <= last_digit / 2).to_list()
     return items
-
-
-def _meeting(among: Callable[[Iterable[str]], Mask], items: ItemList | None, where: str) -> Mask:
-    if items is None:
-        raise InputError("A filter on items needs an item table. Name one with --items.")
-    return among(items.meeting(where))

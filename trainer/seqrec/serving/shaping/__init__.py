@@ -1,0 +1,1 @@
+"""Shaping a list with caps, boosts, pins and diversity."""
