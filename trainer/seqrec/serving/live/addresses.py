@@ -86,7 +86,7 @@ class LogAddress:
             except OSError as error:
                 raise InputError(
                     f"The live log cannot be kept in {folder}: {error.strerror}. Name another "
-                    "folder with --live-url sqlite:///FOLDER."
+                    "folder with --live sqlite:///FOLDER."
                 ) from None
         require_extra("live", "Keeping live events in Valkey", "valkey")
         from seqrec.serving.live.valkey_log import ValkeyLog
@@ -134,7 +134,7 @@ def _check_valkey_url(url: str) -> None:
         is_valid = False
     if not is_valid:
         raise InputError(
-            "--live-url is not an address like valkey://HOST:6379, valkey://:PASSWORD@HOST:6379/0 "
+            "--live is not an address like valkey://HOST:6379, valkey://:PASSWORD@HOST:6379/0 "
             "or sqlite:///FOLDER. In a password, write / as %2F, # as %23 and ? as %3F."
         )
 

@@ -78,7 +78,7 @@ class ValkeyLog:
             # This tries the URL's options, and does not connect.
             self._reader.connection_pool.make_connection()
         except (TypeError, ValueError) as error:
-            raise InputError(f"--live-url has an option that cannot be used: {error}.") from None
+            raise InputError(f"--live has an option that cannot be used: {error}.") from None
         self._durable = durable
         self._records = f"{prefix}:records"
         self._progress = f"{prefix}:progress"
