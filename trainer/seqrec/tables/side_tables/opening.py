@@ -53,9 +53,12 @@ def open_side_table(
             log.warning("%s: %s", path, warning)
         chosen = id_columns(table.columns)
         if missing := [f"'{role}'" for role in roles if role not in chosen]:
+            fix = f"Put a line that says {','.join(roles)} above the ids."
+            if table.layout == "Parquet":
+                fix = f"Name the column of ids {' and '.join(missing)}."
             raise InputError(
                 f"{path} has no {' or '.join(missing)} column. {describe_columns(table.columns)} "
-                f"Put a line that says {','.join(roles)} above the ids.",
+                f"{fix}",
                 # Without a header, these names are the first row.
                 quoted=describe_columns(table.columns),
             )
