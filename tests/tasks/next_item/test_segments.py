@@ -59,6 +59,10 @@ def prepare(protocol="window", **settings):
     return PreparedLog(folder), summary
 
 
+def requests_of(columns, contexts, times):
+    return np.array(list(map(columns.of_request, contexts, times)))
+
+
 def scores(scorer, events, codes):
     nothing = events.select(np.zeros(len(codes), np.int64)).last(0)
     return scorer(Queries(nothing, np.zeros(len(codes)), codes))
@@ -100,9 +104,9 @@ def test_planted_tastes_are_found_and_a_column_without_any_changes_little():
         club = dense(scores(scorers["user_table"], events, codes[:, 2:]))
         assert club.abs().max() < 0.15
     for context, cause in (({"device": "phone"}, "phone"), ({"Hour": 20}, "at20")):
-        codes = prepared.info.context.of_requests([context], [None])
+        codes = requests_of(prepared.info.context, [context], [None])
         assert share_of(cause, best(scorers["context"], events, codes)) == 1
-    unknown = prepared.info.context.of_requests([{"device": "watch"}, {}], [None, None])
+    unknown = requests_of(prepared.info.context, [{"device": "watch"}, {}], [None, None])
     assert not dense(scores(scorers["context"], events, unknown)).any()
 
 
@@ -118,7 +122,7 @@ def test_an_example_knows_what_its_request_would(protocol, split):
     targets = targets.join(logged, on=["user", "time"], maintain_order="left")
     is_ahead = (protocol, split) == ("window", "time")
     times = targets["time"] if is_ahead else examples.as_of
-    requests = prepared.info.context.of_requests(targets.select("device").to_dicts(), list(times))
+    requests = requests_of(prepared.info.context, targets.select("device").to_dicts(), list(times))
     rows = prepared.users.table.codes_of(examples.users)
     assert np.array_equal(examples.with_context().queries.segments, np.hstack([rows, requests]))
     assert np.array_equal(
@@ -205,7 +209,7 @@ def test_a_request_gets_the_codes_of_an_event_with_its_values(suffix):
     kinds = "category number number category category weekday hour"
     assert list(columns.kinds.values()) == kinds.split()
     contexts = events.select(names.split(", ")[:5]).cast({"store": pl.Int64}).to_dicts()
-    assert np.array_equal(columns.of_requests(contexts, events["time"].to_list()), codes)
+    assert np.array_equal(requests_of(columns, contexts, events["time"].to_list()), codes)
     assert np.array_equal(codes[:, 4] != UNKNOWN, events["member"])
 
 
@@ -214,14 +218,14 @@ def test_the_hour_and_the_weekday_are_those_of_the_logs_zone():
     named = {"hour": "05", "weekday": "Tue"}
     evening = MONDAY + 20 * 3600
     times = [None, evening, evening - 0.0005, evening + 3599.999, evening + 3 * DAY + 7200]
-    codes = columns.of_requests([named, {}, {}, {}, named], times)
+    codes = requests_of(columns, [named, {}, {}, {}, named], times)
     assert (codes == codes[0]).all()
-    assert (columns.of_requests([{"hour": None}], [evening]) == [UNKNOWN, codes[0, 1]]).all()
+    assert (requests_of(columns, [{"hour": None}], [evening]) == [UNKNOWN, codes[0, 1]]).all()
 
 
 def test_a_column_called_hour_is_read_and_not_the_time():
     columns, codes = context_of(EVENTS.with_columns(hour=pl.lit("07")), "hour")
-    assert (codes == columns.of_requests([{"hour": 7}], [MONDAY])).all()
+    assert (codes == requests_of(columns, [{"hour": 7}], [MONDAY])).all()
 
 
 @pytest.mark.parametrize(
@@ -232,12 +236,13 @@ def test_a_column_called_hour_is_read_and_not_the_time():
         ({"hour": 24}, "from 0 to 23"),
         ({"weekday": 1}, "a day's name"),
         ({"cart": "1,200"}, "a plain number"),
+        ({"device": ["phone"]}, "one text, number or boolean"),
     ],
 )
 def test_a_request_that_cannot_be_read_is_refused(context, words):
     kinds = {"device": "category", "hour": "hour", "weekday": "weekday", "cart": "number"}
     with pytest.raises(InputError, match=words):
-        ContextColumns(kinds=kinds).of_requests([context], [None])
+        requests_of(ContextColumns(kinds=kinds), [context], [None])
 
 
 @pytest.mark.parametrize(

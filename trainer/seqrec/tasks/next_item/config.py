@@ -70,6 +70,8 @@ class DataSettings(SourceSettings):
     """A table of items, whose other columns are features and titles."""
     item_features: TextList | None = None
     """The columns to use, like `price, title:text`, or `none`. Without it, all that can be."""
+    text_model: str | None = None
+    """A sentence model for the item table's titles and descriptions: a hub's name, or a folder."""
     cold_items: bool = True
     """Whether an item with features and no training event can be recommended."""
     user_table: str | None = None
@@ -93,6 +95,8 @@ class DataSettings(SourceSettings):
             raise ValueError("data.item_features is set, but data.item_table is not")
         if self.user_features and not self.user_table:
             raise ValueError("data.user_features is set, but data.user_table is not")
+        if self.text_model and (not self.item_table or self.item_features == "none"):
+            raise ValueError("data.text_model needs a data.item_table whose features are used")
         return self
 
     @field_validator("context")

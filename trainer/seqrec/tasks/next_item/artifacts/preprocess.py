@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from seqrec.contracts import DAY_REPORT, USERS, DayReport, Json
+from seqrec.contracts import DAY_REPORT, USERS, DayReport, Json, VectorCache
 from seqrec.errors import InputError
 from seqrec.tables.side_tables.features import LEFT_OUT
 from seqrec.tables.side_tables.id_lists import read_items
@@ -44,6 +44,7 @@ from seqrec.tasks.next_item.data.segments import (
 )
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.data.splits import split_log
+from seqrec.tasks.next_item.data.text_model import TextModel
 from seqrec.tasks.next_item.data.user_table import UserTable
 from seqrec.tasks.next_item.data.vocabulary import recommendable
 from seqrec.tasks.next_item.scorers.registry import save_scorers
@@ -58,10 +59,14 @@ _MIN_TRAINING_TARGETS = 10
 
 
 def preprocess(
-    parts: list[Path], recipe: Recipe, folder: Path, sides: Mapping[str, list[Path]]
+    parts: list[Path],
+    recipe: Recipe,
+    folder: Path,
+    sides: Mapping[str, list[Path]],
+    cache: VectorCache | None = None,
 ) -> Json:
     """Writes what `PreparedLog` reads, and returns a summary for the report."""
-    summary = _write_log(parts, recipe, folder, sides)
+    summary = _write_log(parts, recipe, folder, sides, cache)
     # Under leave-one-out often only evaluation needs them, so training does not wait for them.
     if summary["split"] == "time":
         half_lives = choose_half_lives(PreparedLog(folder))
@@ -72,7 +77,11 @@ def preprocess(
 
 
 def _write_log(
-    parts: list[Path], recipe: Recipe, folder: Path, sides: Mapping[str, list[Path]]
+    parts: list[Path],
+    recipe: Recipe,
+    folder: Path,
+    sides: Mapping[str, list[Path]],
+    cache: VectorCache | None,
 ) -> Json:
     data = recipe.data
     reader.check_targets(parts, recipe)
@@ -100,7 +109,8 @@ def _write_log(
     table_summary = None
     if "item table" in sides:
         path = sides["item table"][0]
-        table, table_summary = ItemTable.read(path, data, users.histories.vocabulary)
+        text_model = TextModel.of(data.text_model, sides, cache)
+        table, table_summary = ItemTable.read(path, data, users.histories.vocabulary, text_model)
         table.save(folder)
     retired = None
     if "retired" in sides:

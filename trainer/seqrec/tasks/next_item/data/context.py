@@ -3,7 +3,11 @@
 The log's cells and a request's values become codes by the same functions.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from numbers import Number
 from typing import Literal
 
 import numpy as np
@@ -40,6 +44,9 @@ _EXPECTED = {
     "weekday": "a day's name, like monday or mon",
     "number": "a plain number",
 }
+# Requests repeat their values, and Polars takes a millisecond to read one.
+_CACHED = 2**14
+_LONGEST_VALUE = 1000
 
 
 class ContextColumns(BaseModel, frozen=True):
@@ -57,12 +64,12 @@ class ContextColumns(BaseModel, frozen=True):
         columns = []
         for slot, (name, kind) in enumerate(self.kinds.items()):
             if kind in _SPELLINGS:
-                cells = self._from_time(kind, pl.col("time"))
+                cells = _from_time(kind, pl.col("time"), self.timezone)
                 distinct = pl.Series(sorted(set(_SPELLINGS[kind].values())))
             else:
                 cells = column(EXTRA_PREFIX + name)
                 distinct = events.select(cells.drop_nulls().unique().sort()).collect().to_series()
-            codes, unreadable = self._codes(name, distinct)
+            codes, unreadable = _codes(name, kind, distinct)
             if unreadable.any():
                 shown = f"'{distinct.filter(unreadable)[0][:40]}'"
                 raise InputError(
@@ -74,74 +81,49 @@ class ContextColumns(BaseModel, frozen=True):
             columns.append(coded.alias(f"{CONTEXT_PREFIX}{slot}"))
         return columns
 
-    def of_requests(
-        self, contexts: Sequence[Mapping[str, object]], times: Sequence[float | None]
-    ) -> Ints:
-        """[requests, columns] The codes of requests' contexts. A wrong name or value is refused.
+    def of_request(self, context: Mapping[str, object], time: float | None) -> list[int]:
+        """Each column's code for a request. A wrong name, or an unreadable value, is refused.
 
-        What comes from the time and is not named in a context comes from `times`, where known.
+        What comes from the time, and is not in the context, comes from `time` if that is known.
         """
-        named = [self._by_column(context) for context in contexts]
-        codes = np.full((len(contexts), len(self.kinds)), UNKNOWN)
-        for slot, (name, kind) in enumerate(self.kinds.items()):
-            cells = [context.get(name) for context in named]
-            if kind in _SPELLINGS and any(time is not None for time in times):
-                # A replay makes a list half a millisecond before its event, which has to agree.
-                moments = (pl.lit(pl.Series(times, dtype=pl.Float64)) * 1000).ceil() / 1000
-                usual = pl.select(self._from_time(kind, moments)).to_series()
-                cells = [each.get(name, own) for each, own in zip(named, usual, strict=True)]
-            if any(cell is not None for cell in cells):
-                texts = pl.Series(cells, dtype=pl.String)
-                codes[:, slot], unreadable = self._codes(name, texts, alone=True)
-                if unreadable.any():
-                    shown = f"'{texts.filter(unreadable)[0][:40]}'"
-                    problem = f"The context '{name}' is {shown}, and should be {_EXPECTED[kind]}."
-                    raise InputError(problem, quoted=shown)
-        return codes
-
-    def _by_column(self, context: Mapping[str, object]) -> dict[str, str | None]:
-        """A request's values as text, by the recipe's names."""
-        named: dict[str, str | None] = {}
+        named: dict[str, object] = {}
         for key, value in context.items():
             name = named_column(self.kinds, key)
             if name is None:
-                known = "It was trained without data.context."
-                if self.kinds:
-                    known = f"Its data.context is {', '.join(self.kinds)}."
-                raise InputError(
-                    f"The model has no context '{key[:40]}'.{did_you_mean(key, self.kinds)} {known}"
-                )
+                raise self._unknown(key)
             if name in named:
                 raise InputError(f"The context '{name}' is given twice. Give one value.")
-            named[name] = None if value is None else str(value)
-        return named
+            named[name] = value
+        return [self._code(name, named, time) for name in self.kinds]
 
-    def _from_time(self, kind: str, seconds: pl.Expr) -> pl.Expr:
-        moment = (seconds * 1000).round().cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
-        local = moment.dt.convert_time_zone(self.timezone or "UTC")
-        if kind == "hour":
-            return local.dt.hour().cast(pl.String)
-        return local.dt.weekday().replace_strict(dict(enumerate(_WEEKDAYS, 1)), default=None)
+    def of_live_event(self, context: Mapping[str, object], time: float) -> list[int]:
+        """Likewise for an event, which is for any model: what this one cannot read is UNKNOWN."""
+        codes = [UNKNOWN] * len(self.kinds)
+        for slot, name in enumerate(self.kinds):
+            key = named_column(context, name)
+            with suppress(InputError):
+                codes[slot] = self._code(name, {name: context[key]} if key else {}, time)
+        return codes
 
-    def _codes(self, name: str, cells: pl.Series, alone: bool = False) -> tuple[Ints, pl.Series]:
-        """Each cell's code, and which are not of the column's kind.
-
-        Cells that stand `alone` come from different requests, so none shows another's decimal mark.
-        """
+    def _code(self, name: str, named: Mapping[str, object], time: float | None) -> int:
         kind = self.kinds[name]
-        code = column_code("context", name)
-        texts = _clean(cells, keep_na=kind == "category")
-        if kind == "number":
-            values = texts.cast(pl.Float64, strict=False) if alone else numbers(texts)[0]
-            values = values.set(~values.is_finite().fill_null(False), None)
-            return number_codes(code, values), texts.is_not_null() & values.is_null()
-        values = texts
-        if kind in _SPELLINGS:
-            lower = texts.str.to_lowercase()
-            values = lower.replace_strict(_SPELLINGS[kind], default=None, return_dtype=pl.String)
-        elif plain_name(name) == "hour":
-            values = texts.replace(_SPELLINGS["hour"])
-        return category_codes(code, values), texts.is_not_null() & values.is_null()
+        value = named.get(name)
+        if name not in named and kind in _SPELLINGS and time is not None:
+            # A replay makes a list half a millisecond before its event, which has to agree.
+            minute = math.ceil(time * 1000) // 60_000
+            value = _of_minute(kind, minute, self.timezone)
+        if value is None:
+            return UNKNOWN
+        if not isinstance(value, str | Number | np.bool_):
+            raise InputError(f"The context '{name}' should be one text, number or boolean.")
+        return _request_code(name, kind, str(value))
+
+    def _unknown(self, key: str) -> InputError:
+        known = "It was trained without data.context."
+        if self.kinds:
+            known = f"Its data.context is {', '.join(self.kinds)}."
+        hint = did_you_mean(key, self.kinds)
+        return InputError(f"The model has no context '{key[:40]}'.{hint} {known}")
 
 
 def context_kind(events: pl.LazyFrame, name: str) -> ContextKind:
@@ -164,6 +146,48 @@ def context_kind(events: pl.LazyFrame, name: str) -> ContextKind:
     counts = counts * texts.is_not_null()
     is_rare = counts.filter(users < FEWEST_USERS).sum() > counts.sum() / 2
     return "number" if is_rare and not unreadable.any() else "category"
+
+
+def _from_time(kind: str, seconds: pl.Expr, zone: str | None) -> pl.Expr:
+    """The hour or the weekday, as text."""
+    moment = (seconds * 1000).round().cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
+    local = moment.dt.convert_time_zone(zone or "UTC")
+    if kind == "hour":
+        return local.dt.hour().cast(pl.String)
+    return local.dt.weekday().replace_strict(dict(enumerate(_WEEKDAYS, 1)), default=None)
+
+
+@lru_cache(maxsize=_CACHED)
+def _of_minute(kind: str, minute: int, zone: str | None) -> str:
+    return pl.select(_from_time(kind, pl.lit(60.0 * minute), zone)).item()
+
+
+@lru_cache(maxsize=_CACHED)
+def _request_code(name: str, kind: ContextKind, text: str) -> int:
+    if len(text) > _LONGEST_VALUE:
+        raise InputError(f"The context '{name}' is longer than {_LONGEST_VALUE} characters.")
+    codes, unreadable = _codes(name, kind, pl.Series([text]))
+    if unreadable.any():
+        shown = f"'{text[:40]}'"
+        problem = f"The context '{name}' is {shown}, and should be {_EXPECTED[kind]}."
+        raise InputError(problem, quoted=shown)
+    return int(codes[0])
+
+
+def _codes(name: str, kind: ContextKind, cells: pl.Series) -> tuple[Ints, pl.Series]:
+    """Each cell's code, and which cells are not of the column's kind."""
+    code = column_code("context", name)
+    texts = _clean(cells, keep_na=kind == "category")
+    if kind == "number":
+        values, unreadable = numbers(texts)
+        return number_codes(code, values), unreadable
+    values = texts
+    if kind in _SPELLINGS:
+        lower = texts.str.to_lowercase()
+        values = lower.replace_strict(_SPELLINGS[kind], default=None, return_dtype=pl.String)
+    elif plain_name(name) == "hour":
+        values = texts.replace(_SPELLINGS["hour"])
+    return category_codes(code, values), texts.is_not_null() & values.is_null()
 
 
 def _clean(cells: pl.Series, keep_na: bool) -> pl.Series:

@@ -184,7 +184,7 @@ def _tally(users: Ints, segments: Ints, items: Ints, weights: Floats) -> _Tally:
         "users": np.diff(starts, append=len(users)),
         "count": np.add.reduceat(weights, starts),
     }
-    return _Tally(pl.DataFrame(cells), shares, np.bincount(items, weights))
+    return _Tally(pl.DataFrame(cells), shares, np.bincount(items, weights).astype(float))
 
 
 def _prior(tally: _Tally) -> float:
