@@ -28,6 +28,10 @@ __all__ = [
 def locate(uri: PathOrUri) -> Location:
     """Check the spelling of a path or a URI. Nothing is opened yet."""
     text = os.fspath(uri)
+    if text.startswith("frame://"):
+        from seqrec.store.frame_files import FrameFile
+
+        return FrameFile.of(text)
     if text.startswith(tuple(f"{scheme}://" for scheme in KEY_VARIABLES)):
         return bucket_path(text)
     if is_table_url(text):
