@@ -110,3 +110,17 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "A server of {{ $labels.model }} cannot read its {{ $labels.what }} again."
+        - alert: SeqrecLiveLogDown
+          expr: min by (namespace, model) (seqrec_serve_live_available) == 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "A server of {{ $labels.model }} cannot reach its live log."
+        - alert: SeqrecEventsNotFlushed
+          expr: |
+            time() - max by (namespace, model) (seqrec_serve_last_flush_timestamp_seconds) > 3600
+            and max by (namespace, model) (seqrec_serve_unflushed_events) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "The live events of {{ $labels.model }} have not been flushed for an hour."

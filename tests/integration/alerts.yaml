@@ -178,3 +178,25 @@ tests:
         exp_alerts:
           - exp_labels: {model: shop, what: model, severity: warning}
             exp_annotations: {summary: A server of shop cannot read its model again.}
+
+  - name: a live server that loses its log and does not flush, beside one with nothing to flush
+    interval: 1m
+    input_series:
+      - {series: 'seqrec_serve_live_available{model="shop"}', values: 1x9 0x90}
+      - {series: 'seqrec_serve_live_available{model="fine"}', values: 1x9 0 1x89}
+      - {series: 'seqrec_serve_last_flush_timestamp_seconds{model="shop"}', values: 0x99}
+      - {series: 'seqrec_serve_last_flush_timestamp_seconds{model="fine"}', values: 0x99}
+      - {series: 'seqrec_serve_unflushed_events{model="shop"}', values: 5x99}
+      - {series: 'seqrec_serve_unflushed_events{model="fine"}', values: 0x99}
+    alert_rule_test:
+      - eval_time: 13m
+        alertname: SeqrecLiveLogDown
+        exp_alerts:
+          - exp_labels: {model: shop, severity: critical}
+            exp_annotations: {summary: A server of shop cannot reach its live log.}
+      - {eval_time: 60m, alertname: SeqrecEventsNotFlushed}
+      - eval_time: 80m
+        alertname: SeqrecEventsNotFlushed
+        exp_alerts:
+          - exp_labels: {model: shop, severity: warning}
+            exp_annotations: {summary: The live events of shop have not been flushed for an hour.}

@@ -51,13 +51,16 @@ def test_every_query_finds_data_in_a_prometheus_that_watched_a_run(start, night,
         flags = [f"--metrics-port={port}", f"--pushgateway={gateway.url}"]
         start(*SEQREC, "run", *night.flags, *flags, "--set=train.distill.teachers=1").result()
         wait_for(lambda: query("seqrec_champion_version"), "the last push", 20)
+        flags = ["--store", night.store, "--port", api.split(":")[1], "--flush-seconds=1"]
         server = start(
-            *SEQREC, "serve", "hstu", "--store", night.store, "--port", api.split(":")[1]
+            *SEQREC, "serve", "hstu", *flags, "--live", "--split=champion=1,most_popular=1"
         )
         server.until_said("listening")
 
         def has_traffic():
             httpx2.post(f"http://{api}/v1/recommend", json={"user": "nobody"}, trust_env=False)
+            events = [{"user": "nobody", "item": "i1"}]
+            httpx2.post(f"http://{api}/v1/events", json={"events": events}, trust_env=False)
             return query("count_over_time(seqrec_serve_requests_total[1m]) > 4")
 
         wait_for(has_traffic, "scrapes of the server", pause=0.2)

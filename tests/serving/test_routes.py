@@ -12,7 +12,7 @@ from seqrec.tables.parsing.times import parse_time
 @pytest.mark.parametrize(
     "body, status, words",
     [
-        ({}, 422, "a user, a history or both"),
+        ({}, 422, "a user, a session or a history"),
         ({"user": "a", "k": 0}, 422, "k:"),
         ({"user": "a", "k": 201}, 422, "up to 200"),
         ({"user": "a", "top": 3}, 422, "top:"),

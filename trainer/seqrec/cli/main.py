@@ -9,6 +9,7 @@ import typer
 from seqrec.cli import (
     backtest,
     doctor,
+    experiments,
     housekeeping,
     kubeflow,
     models,
@@ -35,7 +36,8 @@ app = typer.Typer(
 stages.add_commands(app)
 app.command()(recommend.recommend)
 app.command()(predict.predict)
-app.command()(serve.serve)
+app.command(cls=serve.ServeCommand)(serve.serve)
+app.add_typer(experiments.app, name="experiments")
 app.command()(recipes.recipes)
 app.command()(tune.tune)
 app.command()(backtest.backtest)

@@ -9,10 +9,13 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from seqrec.contracts import Answer, Json
+from seqrec.contracts import Json
 from seqrec.errors import InputError
 from seqrec.serving.http import schemas
+from seqrec.serving.http.arms import ArmRouter
 from seqrec.serving.http.batcher import Overloaded, RequestBatcher
+from seqrec.serving.http.events import EventHandler
+from seqrec.serving.http.lists import ListHandler
 from seqrec.serving.http.metrics import ServerMetrics
 from seqrec.serving.http.middleware import (
     AuthMiddleware,
@@ -20,8 +23,8 @@ from seqrec.serving.http.middleware import (
     MetricsMiddleware,
     refusal,
 )
-from seqrec.serving.loaded_model import LoadedModel, answer_json, scored_items
-from seqrec.serving.rules import RequestRules
+from seqrec.serving.live.service import LiveService, LiveUnavailable
+from seqrec.serving.loaded_model import LoadedModel
 from seqrec.version import __version__
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -31,9 +34,10 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         401: "The token is missing or wrong.",
         413: "The body is too large.",
         422: "A value is wrong, or past a limit.",
-        503: "The server is overloaded.",
+        503: "The server is overloaded, or its live log is down.",
     }.items()
 }
+_UNION_MEMBERS = ("str", "constrained-str")
 
 
 def make_app(
@@ -42,8 +46,13 @@ def make_app(
     limits: schemas.Limits,
     token: str | None,
     metrics: ServerMetrics,
+    live: LiveService | None = None,
+    arms: ArmRouter | None = None,
 ) -> FastAPI:
-    """The application. `model` is called for each batch, and gives the current version."""
+    """The application. `model` is called for each batch, and gives the current version.
+
+    With `arms`, they make the lists of /v1/recommend in its place.
+    """
     # The interactive pages are left out, since they load scripts from other hosts.
     app = FastAPI(
         title="seqrec", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
@@ -51,7 +60,11 @@ def make_app(
     # The middleware checks the token. This only tells OpenAPI of it.
     security = [] if token is None else [Depends(HTTPBearer(auto_error=False))]
     router = APIRouter(prefix="/v1", dependencies=security, responses=_REFUSALS)
-    _add_api_routes(router, RequestBatcher(model, limits.waiting, metrics), limits, metrics)
+    arms = arms or ArmRouter.single(model)
+    batcher = RequestBatcher(model, live, limits.waiting, metrics)
+    _add_model_routes(router, batcher, ListHandler(batcher, arms, live, metrics), limits)
+    events = EventHandler(live, arms, limits.waiting, metrics) if live else None
+    _add_events_route(router, events, limits)
     app.include_router(router)
 
     @app.get("/healthz")
@@ -68,7 +81,7 @@ def make_app(
     async def scrape() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    for kind in (InputError, Overloaded, RequestValidationError):
+    for kind in (InputError, Overloaded, LiveUnavailable, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     # The last to be added is the first that a request meets.
     app.add_middleware(BodyLimitMiddleware, limits.body_bytes)
@@ -78,35 +91,20 @@ def make_app(
     return app
 
 
-def _add_api_routes(
-    router: APIRouter, batcher: RequestBatcher, limits: schemas.Limits, metrics: ServerMetrics
+def _add_model_routes(
+    router: APIRouter, batcher: RequestBatcher, lists: ListHandler, limits: schemas.Limits
 ) -> None:
     @router.post("/recommend", response_model=schemas.Recommendations)
     async def recommend(body: schemas.RecommendRequest) -> Response:
-        """The best items for a stored user, a history, or fresh events on top of stored ones."""
+        """The best items for a user, a session, a history, or a history on top of either."""
         body.check(limits)
-        rules = body.rules(body.new_only)
-
-        def finish(loaded: LoadedModel, answer: Answer) -> Json:
-            metrics.popular.inc(answer.popular)
-            return answer_json(answer) | _shared_fields(loaded, rules)
-
-        reply = await batcher.submit(
-            lambda loaded: loaded.ask(rules, body.k, body.as_of, body.user, body.history), finish
-        )
-        return JSONResponse(reply)
+        return JSONResponse(await lists.recommend(body))
 
     @router.post("/similar", response_model=schemas.Items)
     async def similar(body: schemas.SimilarRequest) -> Response:
         """The items that are most like one."""
         body.check(limits)
-        rules = body.rules()
-
-        def reply(loaded: LoadedModel) -> Json:
-            items = scored_items(*loaded.similar(body.item, rules, body.k))
-            return {"items": items, **_shared_fields(loaded, rules)}
-
-        return JSONResponse(await batcher.submit(reply))
+        return JSONResponse(await lists.similar(body))
 
     @router.post("/predict", response_model=schemas.Predictions)
     async def predict(body: schemas.PredictRequest) -> Response:
@@ -121,13 +119,22 @@ def _add_api_routes(
         return JSONResponse(await batcher.submit(reply))
 
 
-def _shared_fields(loaded: LoadedModel, rules: RequestRules) -> Json:
-    unknown = loaded.unknown_candidates(rules)
-    return {"model_version": loaded.target.version, "unknown_candidates": unknown}
+def _add_events_route(
+    router: APIRouter, handler: EventHandler | None, limits: schemas.Limits
+) -> None:
+    not_live = {"model": schemas.Refusal, "description": "The server takes no events."}
+
+    @router.post("/events", response_model=schemas.EventsReceipt, responses={404: not_live})
+    async def events(body: schemas.EventsRequest) -> Response:
+        """Stores a batch of events, all or none. It is answered once they are durable."""
+        if handler is None:
+            return refusal(404, "This server takes no events. Start it with --live.")
+        body.check(limits)
+        return JSONResponse(await handler.append(body.events))
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, Overloaded):
+    if isinstance(error, Overloaded | LiveUnavailable):
         return refusal(503, str(error), {"Retry-After": "1"})
     if not isinstance(error, RequestValidationError):
         return refusal(422, str(error))
@@ -135,5 +142,19 @@ async def _refuse(request: Request, error: Exception) -> Response:
     first = error.errors()[0]
     if first["type"] == "json_invalid" or isinstance(first.get("input"), bytes):
         return refusal(400, "Send one JSON object, with Content-Type: application/json.")
-    field = first["loc"][1] if len(first["loc"]) > 1 else "The body"
-    return refusal(422, f"{field}: {first['msg'].removeprefix('Value error, ')}.")
+    cause = first["msg"].removeprefix("Value error, ")
+    ending = "" if cause.endswith((".", "?")) else "."
+    return refusal(422, f"{_place(first['loc'])}: {cause}{ending}")
+
+
+def _place(location: tuple[str | int, ...]) -> str:
+    """Where in the body a mistake is, like `events[3]: time`."""
+    match location[1:]:
+        # Pydantic also names the member of a union that it tried.
+        case (field, int(index), str(key), *_) if key not in _UNION_MEMBERS:
+            return f"{field}[{index}]: {key}"
+        case (field, int(index), *_):
+            return f"{field}[{index}]"
+        case (field, *_):
+            return str(field)
+    return "The body"

@@ -1,7 +1,7 @@
 """Dynamic batching. No request waits for others: a batch is what came during the one before."""
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -10,22 +10,28 @@ from typing import Any
 from seqrec.contracts import Answer, Ask, Json
 from seqrec.errors import SeqrecError
 from seqrec.serving.http.metrics import ServerMetrics
+from seqrec.serving.live.service import LiveService
 from seqrec.serving.loaded_model import LoadedModel
 
 _MAX_BATCH_SIZE = 64
 
 Prepare = Callable[[LoadedModel], Ask | Json]
-Finish = Callable[[LoadedModel, Answer], Json]
+Finish = Callable[[LoadedModel, Ask, Answer], Json]
+ModelSource = Callable[[], LoadedModel]
 
 
 class Overloaded(SeqrecError):
     """The queue of waiting requests is full."""
+
+    def __init__(self) -> None:
+        super().__init__("The server is overloaded. Try again shortly.")
 
 
 @dataclass
 class _QueuedRequest:
     prepare: Prepare
     finish: Finish | None
+    model: ModelSource
     future: asyncio.Future[Json] = field(default_factory=asyncio.Future)
     outcome: Any = None
     """What `prepare` returned, and in the end the response or an exception."""
@@ -35,9 +41,10 @@ class RequestBatcher:
     """A queue of requests, which one thread scores in batches beside the event loop."""
 
     def __init__(
-        self, model: Callable[[], LoadedModel], max_waiting: int, metrics: ServerMetrics
+        self, model: ModelSource, live: LiveService | None, max_waiting: int, metrics: ServerMetrics
     ) -> None:
         self._model = model
+        self._live = live
         self._max_waiting = max_waiting
         self._metrics = metrics
         self._waiting: deque[_QueuedRequest] = deque()
@@ -45,11 +52,16 @@ class RequestBatcher:
         self._worker: asyncio.Task[None] | None = None
         metrics.waiting.set_function(lambda: len(self._waiting))
 
-    async def submit(self, prepare: Prepare, finish: Finish | None = None) -> Json:
-        """The response: what `prepare` returns or, if that is an `Ask`, `finish` of its answer."""
+    async def submit(
+        self, prepare: Prepare, finish: Finish | None = None, model: ModelSource | None = None
+    ) -> Json:
+        """The response: what `prepare` returns or, if that is an `Ask`, `finish` of its answer.
+
+        `model` stands in for the server's own, as an experiment's arm does.
+        """
         if len(self._waiting) >= self._max_waiting:
-            raise Overloaded("The server is overloaded. Try again shortly.")
-        request = _QueuedRequest(prepare, finish)
+            raise Overloaded
+        request = _QueuedRequest(prepare, finish, model or self._model)
         self._waiting.append(request)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
@@ -61,7 +73,7 @@ class RequestBatcher:
             size = min(len(self._waiting), _MAX_BATCH_SIZE)
             batch = [self._waiting.popleft() for _ in range(size)]
             self._metrics.batch_size.observe(size)
-            await loop.run_in_executor(self._thread, _run, self._model(), batch)
+            await loop.run_in_executor(self._thread, self._run_by_model, batch)
             for request in batch:
                 if request.future.cancelled():
                     continue
@@ -69,6 +81,17 @@ class RequestBatcher:
                     request.future.set_exception(request.outcome)
                 else:
                     request.future.set_result(request.outcome)
+
+    def _run_by_model(self, batch: list[_QueuedRequest]) -> None:
+        by_model = defaultdict(list)
+        for request in batch:
+            by_model[request.model].append(request)
+        for source, requests in by_model.items():
+            try:
+                _run(self._live.current(source()) if self._live else source(), requests)
+            except Exception as error:
+                for request in requests:
+                    request.outcome = error
 
 
 def _run(model: LoadedModel, batch: list[_QueuedRequest]) -> None:
@@ -86,7 +109,7 @@ def _score(model: LoadedModel, batch: list[_QueuedRequest]) -> None:
     try:
         answers = model.recommender.answer([request.outcome for request in batch])
         responses = [
-            request.finish and request.finish(model, answer)
+            request.finish and request.finish(model, request.outcome, answer)
             for request, answer in zip(batch, answers, strict=True)
         ]
     except Exception as error:

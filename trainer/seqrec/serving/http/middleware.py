@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from seqrec.serving.http.metrics import ServerMetrics
 
-_ROUTES = ("/v1/recommend", "/v1/similar", "/v1/predict")
+_ROUTES = ("/v1/recommend", "/v1/similar", "/v1/predict", "/v1/events")
 _DETAIL_CHARACTERS = 400
 
 

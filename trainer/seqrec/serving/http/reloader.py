@@ -38,7 +38,15 @@ class ModelReloader:
         newest_histories: bool,
         files: RuleFiles,
         metrics: ServerMetrics,
+        prepare: Callable[[LoadedModel], None] | None = None,
+        arm: str | None = None,
     ) -> None:
+        """`prepare` is called with each version before it takes over.
+
+        `arm` is given if this is not the server's own model, but another arm of its experiment.
+        """
+        self._prepare = prepare
+        self._arm = arm
         self._storage = storage
         self._files = files
         self._metrics = metrics
@@ -52,10 +60,15 @@ class ModelReloader:
         self.check_model()
 
     def check_rules(self) -> None:
-        self._report("rules", _try_reload("rules", self._reread_rules) or self._ban_warning())
+        what = self._named("rules")
+        self._report(what, _try_reload(what, self._reread_rules) or self._ban_warning())
 
     def check_model(self) -> None:
-        self._report("model", _try_reload("model", self._follow_alias))
+        what = self._named("model")
+        self._report(what, _try_reload(what, self._follow_alias))
+
+    def _named(self, what: str) -> str:
+        return what if self._arm is None else f"{what} of {self._arm}"
 
     def _report(self, what: str, warning: str | None) -> None:
         if warning not in (None, self._warnings.get(what)):
@@ -91,8 +104,9 @@ class ModelReloader:
                 raise
             with self._replacing:
                 self.current = loaded.with_rules(self.current.standing)
-        self._metrics.version.set(target.version)
-        self._metrics.checked.set(time.time())
+        if self._arm is None:
+            self._metrics.version.set(target.version)
+            self._metrics.checked.set(time.time())
 
     def _load(self, target: ResolvedModel, standing: StandingRules, strict: bool) -> LoadedModel:
         loaded = LoadedModel.open(self._storage, target, standing, strict=strict)
@@ -102,6 +116,8 @@ class ModelReloader:
             # The first ids build indexes, for which no request should have to wait.
             loaded.item_filter.known.match([""])
             loaded.known_users.spelt([])
+        if self._prepare:
+            self._prepare(loaded)
         log.info("serve: %s@%d is loaded", target.name, target.version)
         return loaded
 

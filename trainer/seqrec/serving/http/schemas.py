@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
+    FiniteFloat,
     StrictBool,
     StrictFloat,
     StrictInt,
@@ -21,6 +23,16 @@ from seqrec.tables.filters import compares_times, parse_conditions
 Id = Annotated[str, Field(max_length=1024)] | Annotated[StrictInt, Field(gt=-(10**20), lt=10**20)]
 # Without `fail_fast`, pydantic describes every wrong entry, which takes seconds in a long list.
 Ids = Annotated[list[Id], Field(fail_fast=True)]
+# As text, so that 17850 and "17850" are one user, and in one arm.
+TextId = Annotated[Id, AfterValidator(str)]
+Time = Annotated[str, Field(max_length=64)] | StrictFloat
+Context = Annotated[
+    dict[
+        Annotated[str, Field(max_length=100)],
+        Annotated[str, Field(max_length=1024)] | StrictBool | StrictInt | FiniteFloat | None,
+    ],
+    Field(max_length=32),
+]
 
 _KEY_CHARACTERS = 100
 # Reading one, and the column that it is compared with, takes tens of milliseconds.
@@ -36,12 +48,29 @@ class Limits:
     history: int
     waiting: int
     inputs: int = 1000
+    events: int = 1000
 
 
-class _ListRequest(BaseModel):
-    """What every request for a list of items has: its length and its rules."""
+class _StrictKeys(BaseModel):
+    """A JSON object in which an unknown key is a mistake."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stop_at_first_unknown_key(cls, body: object) -> object:
+        """`extra="forbid"` has no `fail_fast`."""
+        fields = cls.model_fields
+        if isinstance(body, dict):
+            unknown = next((key for key in body if key not in fields), None)
+            if unknown is not None:
+                key = unknown[:_KEY_CHARACTERS].encode(errors="replace").decode()
+                raise ValueError(f"{key}: there is no such key.{did_you_mean(key, fields)}")
+        return body
+
+
+class _ListRequest(_StrictKeys):
+    """What every request for a list of items has: its length and its rules."""
 
     k: Annotated[StrictInt, Field(ge=1)] | None = None
     """The length of the list: 10, or all the candidates."""
@@ -53,18 +82,6 @@ class _ListRequest(BaseModel):
     """A condition on the server's item table, like `category = shoes and stock > 0`."""
     candidates: Ids | None = None
     """Items to rank, also those that the user has had."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _stop_at_first_unknown_key(cls, body: object) -> object:
-        """`extra="forbid"` has no `fail_fast`."""
-        fields = cls.model_fields
-        if isinstance(body, dict):
-            unknown = next((key for key in body if key not in fields), None)
-            if unknown is not None:
-                key = unknown[:_KEY_CHARACTERS]
-                raise InputError(f"{key}: there is no such key.{did_you_mean(key, fields)}")
-        return body
 
     @field_validator("where")
     @classmethod
@@ -84,22 +101,24 @@ class _ListRequest(BaseModel):
 
 
 class RecommendRequest(_ListRequest):
-    """A request for the best items for a user, a history or both."""
+    """A request for the best items for a user, a session or a history, or for several at once."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"user": "17850", "k": 10}]})
 
-    user: Id | None = None
+    user: TextId | None = None
+    session: TextId | None = None
+    """A visit, by the id that its live events have. It needs no user."""
     history: Ids | None = None
     """Item ids, the oldest first. With a user, they follow the stored events."""
-    as_of: Annotated[str, Field(max_length=64)] | StrictFloat | None = None
-    """Epoch seconds or ISO. The default is the newest ingested event."""
+    as_of: Time | None = None
+    """Epoch seconds or ISO. The default is the newest event that the server knows."""
     new_only: StrictBool = False
     """Leaves out what the user has had."""
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
-        if self.user is None and self.history is None:
-            raise ValueError("give a user, a history or both")
+        if self.user is None and self.session is None and self.history is None:
+            raise ValueError("give a user, a session or a history")
         return self
 
     def check(self, limits: Limits) -> None:
@@ -125,6 +144,54 @@ class PredictRequest(BaseModel):
             raise InputError(f"A request may hold up to {limits.inputs:,} inputs. Send fewer.")
 
 
+class EventEntry(_StrictKeys):
+    """One thing that a user, or a session without one, did with an item."""
+
+    user: TextId | None = None
+    item: TextId | None = None
+    """Only a login has none."""
+    time: Time | None = None
+    """Epoch seconds or ISO. The default is now."""
+    event_id: TextId | None = None
+    """An event with the id of an earlier one is not stored again."""
+    type: TextId | None = None
+    """Like click or purchase, as in the model's log."""
+    session: TextId | None = None
+    """Given with a user, it joins the session's events to theirs."""
+    list_id: TextId | None = None
+    """Of the list in which the item was shown."""
+    context: Context | None = None
+
+
+class EventsRequest(_StrictKeys):
+    """A batch of events, which is stored whole or not at all."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "events": [
+                        {"user": "17850", "item": "85123A", "time": 1700000000, "event_id": "e1"}
+                    ]
+                }
+            ]
+        }
+    )
+
+    events: Annotated[list[EventEntry], Field(fail_fast=True)]
+
+    def check(self, limits: Limits) -> None:
+        if len(self.events) > limits.events:
+            raise InputError(f"A batch may hold up to {limits.events:,} events. Send fewer.")
+
+
+class EventsReceipt(BaseModel):
+    """How many of a batch's events were stored, and how many had been before."""
+
+    accepted: int
+    duplicates: int
+
+
 class Predictions(BaseModel):
     """An output for each input, in their order."""
 
@@ -143,6 +210,7 @@ class Items(BaseModel):
     """A list of items, the best first, and the version that made it."""
 
     items: list[ScoredItem]
+    list_id: str = Field(description="To send back with the events that the list leads to.")
     model_version: int
     unknown_candidates: list[str]
 
@@ -154,6 +222,8 @@ class Recommendations(Items):
     known_user: bool
     popular: bool
     unknown_items: int
+    arm: str | None = Field(description="Which arm made the list, if the users are split.")
+    degraded: bool = Field(description="The live log was down, so the list is without its events.")
 
 
 class Refusal(BaseModel):

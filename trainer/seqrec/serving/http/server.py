@@ -6,7 +6,7 @@ import math
 import os
 import socket
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import ip_address
@@ -17,13 +17,16 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from seqrec.errors import InputError
+from seqrec.serving.experiments.split import TrafficSplit
 from seqrec.serving.http.app import make_app
+from seqrec.serving.http.arms import ServedModels
 from seqrec.serving.http.connection import BoundedConnection, ConnectionLimits
 from seqrec.serving.http.metrics import ServerMetrics
-from seqrec.serving.http.reloader import ModelReloader
 from seqrec.serving.http.schemas import Limits
+from seqrec.serving.live.service import LiveService, LiveSettings
 from seqrec.serving.rule_files import RuleFiles
 from seqrec.store.backends.storage import open_storage
+from seqrec.store.registry import Registry
 from seqrec.telemetry.background import in_background
 
 log = logging.getLogger(__name__)
@@ -46,6 +49,8 @@ class ServerOptions:
     threads: int
     check_seconds: float
     drain_seconds: float
+    live: LiveSettings | None
+    split: TrafficSplit | None
 
 
 class DrainingServer(uvicorn.Server):
@@ -84,22 +89,44 @@ def serve(reference: str, store: str | None, files: RuleFiles, options: ServerOp
     torch.set_num_threads(options.threads)
     # Parsing a large body sets off full collections, which need not walk torch's modules.
     gc.freeze()
-    metrics = ServerMetrics(reference.partition("@")[0])
     storage = open_storage(store)
-    reloader = ModelReloader(storage, reference, options.newest_histories, files, metrics)
+    # First, so that a mistyped name leaves no live log behind.
+    name = Registry(storage).resolve(reference).name
+    metrics = ServerMetrics(name)
+    live = None
+    if options.live:
+        live = LiveService(storage, name, options.live)
+        metrics.watch_live(live.status)
+    elif options.split:
+        log.warning("Without --live no list is logged, so the arms cannot be compared.")
+    with live or nullcontext():
+        models = ServedModels(
+            storage, reference, options.split, options.newest_histories, files, metrics, live
+        )
+        _run(address, options, models, metrics, live)
+    log.info("serve: stopped")
 
+
+def _run(
+    address: str,
+    options: ServerOptions,
+    models: ServedModels,
+    metrics: ServerMetrics,
+    live: LiveService | None,
+) -> None:
     def is_draining() -> bool:
         return server.is_draining()
 
-    app = make_app(lambda: reloader.current, is_draining, options.limits, options.token, metrics)
+    app = make_app(
+        models.own, is_draining, options.limits, options.token, metrics, live, models.router
+    )
     server: DrainingServer = DrainingServer(app, options.connection_limits, options.drain_seconds)
     with closing(_listen(address, options.port)) as listener:
-        for check in (reloader.check_model, reloader.check_rules):
+        for check in (models.check_models, models.check_rules):
             in_background(check, options.check_seconds)
         host = f"[{address}]" if ":" in address else address
         log.info("serve: listening on http://%s:%d", host, listener.getsockname()[1])
         server.run([listener])
-    log.info("serve: stopped")
 
 
 def _family(host: str) -> socket.AddressFamily:

@@ -1,0 +1,1 @@
+"""A/B tests: splitting users between arms, and measuring each arm from the live log."""

@@ -1,0 +1,94 @@
+"""Answering the requests for lists: the arm, the live events, the list's id and its logging."""
+
+import time
+import uuid
+from dataclasses import dataclass, replace
+
+from seqrec.contracts import Answer, Ask, Json
+from seqrec.serving.http.arms import Arm, ArmRouter
+from seqrec.serving.http.batcher import RequestBatcher
+from seqrec.serving.http.metrics import ServerMetrics
+from seqrec.serving.http.schemas import RecommendRequest, SimilarRequest
+from seqrec.serving.live.service import LiveService, ShownList
+from seqrec.serving.loaded_model import LoadedModel, answer_json, scored_items
+from seqrec.serving.rules import RequestRules
+from seqrec.tables.parsing.times import parse_time
+
+
+@dataclass(frozen=True)
+class ListHandler:
+    """Makes the answers of /v1/recommend and /v1/similar, and logs them if the server is live."""
+
+    batcher: RequestBatcher
+    router: ArmRouter
+    live: LiveService | None
+    metrics: ServerMetrics
+
+    async def recommend(self, body: RecommendRequest) -> Json:
+        rules = body.rules(body.new_only)
+        arm = self.router.choose(body.user, body.session)
+
+        def prepare(loaded: LoadedModel) -> Ask:
+            ask = loaded.ask(rules, body.k, body.as_of, body.user, body.history)
+            ask = replace(ask, session=body.session, baseline=arm.baseline)
+            return self.live.with_events(ask) if self.live else ask
+
+        def finish(loaded: LoadedModel, ask: Ask, answer: Answer) -> Json:
+            own_fields = {
+                "arm": arm.name if self.router.split else None,
+                "degraded": self.live is not None and ask.live is None,
+            }
+            return answer_json(answer) | _shared_fields(loaded, rules) | own_fields
+
+        reply = await self.batcher.submit(prepare, finish, arm.model)
+        self.metrics.count_list(arm.name, reply["popular"], reply["degraded"])
+        if self.live:
+            self.live.log_list(self._shown_to_visitor(reply, body, arm))
+        return reply
+
+    async def similar(self, body: SimilarRequest) -> Json:
+        rules = body.rules()
+
+        def make(loaded: LoadedModel) -> Json:
+            items = scored_items(*loaded.similar(body.item, rules, body.k))
+            return {"items": items, **_shared_fields(loaded, rules)}
+
+        reply = await self.batcher.submit(make)
+        if self.live:
+            self.live.log_list(_shown(reply))
+        return reply
+
+    def _shown_to_visitor(self, reply: Json, body: RecommendRequest, arm: Arm) -> ShownList:
+        shown = _shown(reply)
+        split = self.router.split
+        return replace(
+            shown,
+            time=shown.time if body.as_of is None else parse_time(reply["as_of"]),
+            user=body.user,
+            session=body.session,
+            arm=arm.name,
+            experiment=split.experiment if split else None,
+            split=str(split) if split else None,
+        )
+
+
+def _shared_fields(loaded: LoadedModel, rules: RequestRules) -> Json:
+    return {
+        "list_id": uuid.uuid4().hex,
+        "model_version": loaded.target.version,
+        "unknown_candidates": loaded.unknown_candidates(rules),
+    }
+
+
+def _shown(reply: Json) -> ShownList:
+    """A list's record, without whom it was for."""
+    now = time.time()
+    return ShownList(
+        list_id=reply["list_id"],
+        shown=now,
+        time=now,
+        user=None,
+        session=None,
+        items=[each["item"] for each in reply["items"]],
+        model_version=reply["model_version"],
+    )
