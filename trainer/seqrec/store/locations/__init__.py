@@ -8,6 +8,7 @@ import re
 
 from seqrec.store.locations.base import Location, PathOrUri, name_matches
 from seqrec.store.locations.buckets import KEY_VARIABLES, BucketPath, bucket_path
+from seqrec.store.locations.frames import FrameFile
 from seqrec.store.locations.local import LocalPath, local_path
 from seqrec.store.locations.table_urls import TableUrl, is_table_url, table_url
 
@@ -28,12 +29,10 @@ __all__ = [
 def locate(uri: PathOrUri) -> Location:
     """Check the spelling of a path or a URI. Nothing is opened yet."""
     text = os.fspath(uri)
-    if text.startswith("frame://"):
-        from seqrec.store.frame_files import FrameFile
-
-        return FrameFile.of(text)
     if text.startswith(tuple(f"{scheme}://" for scheme in KEY_VARIABLES)):
         return bucket_path(text)
+    if text.startswith("frame://"):
+        return FrameFile.of(text)
     if is_table_url(text):
         return table_url(text)
     return LocalPath(local_path(text))
