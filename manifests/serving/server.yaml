@@ -44,6 +44,10 @@ spec:
             - name: SEQREC_SERVE_TOKEN
               valueFrom:
                 secretKeyRef: {name: seqrec-server, key: token}
+            # For --live, which `make deploy` adds beside the part valkey.
+            - name: SEQREC_LIVE_URL
+              valueFrom:
+                secretKeyRef: {name: seqrec-live, key: url, optional: true}
           envFrom:
             - configMapRef: {name: seqrec-server}
             - secretRef: {name: seqrec-s3, optional: true}

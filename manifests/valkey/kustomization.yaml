@@ -1,0 +1,2 @@
+resources:
+  - valkey.yaml
