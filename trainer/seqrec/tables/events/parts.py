@@ -16,6 +16,7 @@ from seqrec.tables.columns import (
     id_text,
     means_missing,
 )
+from seqrec.tables.events.flushed import is_flushed_file, write_flushed_part
 from seqrec.tables.events.part_files import COLUMNS, EVENTS, EXTRA_PREFIX, EventPart, list_spellings
 from seqrec.tables.events.roles import IDS, ROLES, choose_columns, has_ids, passed_over
 from seqrec.tables.events.settings import SourceSettings
@@ -53,6 +54,8 @@ def write_part(
 
     With `needs_ratings`, a file has to have ratings, and may well have no times.
     """
+    if is_flushed_file(source) and not needs_ratings:
+        return write_flushed_part(source, folder)
     named = data.columns.model_dump()
     header = [name.strip() for name in data.header.split(",")] if data.header else []
 

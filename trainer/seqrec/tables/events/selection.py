@@ -16,6 +16,14 @@ from seqrec.tables.columns import (
     settle_ids,
     usual_columns,
 )
+from seqrec.tables.events.flushed import (
+    EVENT_ID,
+    IS_REPEAT,
+    POSITION,
+    beside_export,
+    flushed_cells,
+    is_flushed_part,
+)
 from seqrec.tables.events.part_files import EXTRA_PREFIX, EventPart
 from seqrec.tables.events.parts import NO_ITEM, NO_USER
 from seqrec.tables.events.roles import IDS, ROLES
@@ -63,7 +71,9 @@ class EventLog:
         ratings_needed_by: str | None = None,
         drop_strays: bool = False,
     ) -> None:
-        self._parts = [EventPart(folder) for folder in folders]
+        parts = [EventPart(folder) for folder in folders]
+        self._parts = [part for part in parts if not is_flushed_part(part)]
+        self._live_parts = [part for part in parts if is_flushed_part(part)]
         self._data = data
         self._reasons: list[str] = []
         self._warnings: list[str] = []
@@ -71,18 +81,21 @@ class EventLog:
         conditions = [each for text in texts for each in parse_conditions(text)]
         keys = {c.column: "data.where" for each in conditions for c in each.comparisons}
         keys |= extras or {}
+        self._type_column = next((name for name in keys if keys[name] == "data.event_type"), None)
         self._roles = {name: self._role_of(name, key) for name, key in keys.items()}
         if ratings_needed_by:
             self._require("rating", ratings_needed_by)
-        self._cells, may_lack_users = self._join_parts()
+        self._cells, may_lack_users = self._join_all_parts()
         self._rows = self._cells.with_columns(pl.lit(None, pl.UInt16).alias(_REASON))
+        if self._live_parts:
+            self._drop("a live event that is there already", pl.col(IS_REPEAT))
         if may_lack_users:
             self._drop(NO_USER, pl.col("user").is_null())
         for condition in conditions:
             self._apply(condition)
         if data.min_rating is not None:
             self._require("rating", "data.min_rating")
-            self._drop("no rating for data.min_rating", pl.col("rating").is_null())
+            self._drop("no rating for data.min_rating", pl.col("rating").is_null() & ~self._is_live)
             self._drop("below data.min_rating", pl.col("rating") < data.min_rating)
         self._cut_period(drop_strays)
         if data.drop_duplicates:
@@ -135,9 +148,21 @@ class EventLog:
         index = pl.lit(self._reasons.index(reason), pl.UInt16)
         self._rows = self._rows.with_columns(pl.coalesce(_REASON, pl.when(rows).then(index)))
 
-    def _join_parts(self) -> tuple[pl.LazyFrame, bool]:
+    @property
+    def _is_live(self) -> pl.Expr:
+        return pl.col(IS_REPEAT).is_not_null() if self._live_parts else pl.lit(False)
+
+    def _join_all_parts(self) -> tuple[pl.LazyFrame, bool]:
+        """Live events have their users already, and have no say in how the export's are chosen."""
+        if not self._live_parts:
+            return self._join_parts(self._parts)
+        export, may_lack = self._join_parts(self._parts) if self._parts else (None, False)
+        live, live_may_lack = self._join_parts(self._live_parts)
+        return beside_export(export, live), may_lack or live_may_lack
+
+    def _join_parts(self, parts: list[EventPart]) -> tuple[pl.LazyFrame, bool]:
         """The needed columns of all rows, and whether some may have no user."""
-        id_names = self._id_names()
+        id_names = self._id_names(parts)
         names = {
             kind: next(each[kind] for each in id_names if kind in each)
             for kind in (PERSON, *STAND_INS)
@@ -147,7 +172,7 @@ class EventLog:
             part.table.rows.select(
                 *self._needed(part), *(part.ids(own.get(kind)).alias(kind) for kind in names)
             )
-            for part, own in zip(self._parts, id_names, strict=True)
+            for part, own in zip(parts, id_names, strict=True)
         )
         for name in ("item", *names):
             rows = settle_ids(rows, name)
@@ -158,16 +183,16 @@ class EventLog:
             rows = rows.with_columns(pl.col("user").alias(EXTRA_PREFIX + "user"))
         return rows, choice.may_lack
 
-    def _id_names(self) -> list[dict[str, str]]:
+    def _id_names(self, parts: list[EventPart]) -> list[dict[str, str]]:
         """Each part's columns of user ids.
 
         A file whose column of people is empty has fallen back on another. It still gets the one
         that the other files use, so that nobody has two ids.
         """
-        found = [part.id_names for part in self._parts]
+        found = [part.id_names for part in parts]
         people = usual_columns(sorted({each[PERSON] for each in found if PERSON in each}), "user")
         replaced = {}
-        for part, names in zip(self._parts, found, strict=True):
+        for part, names in zip(parts, found, strict=True):
             if best := matching_columns(part.stored, people):
                 if names.get(PERSON, best[0]) != best[0]:
                     replaced[names[PERSON]] = best[0]
@@ -182,14 +207,30 @@ class EventLog:
     def _needed(self, part: EventPart) -> Iterator[pl.Expr]:
         yield pl.col("item", "time", "rating")
         for name in self._roles:
-            stored = part.find(name)
-            text = cell_text(part.table, stored) if stored else pl.lit(None, pl.String)
-            yield text.alias(EXTRA_PREFIX + name)
+            yield self._text(part, name).alias(EXTRA_PREFIX + name)
+        if is_flushed_part(part):
+            yield pl.col(EXTRA_PREFIX + POSITION).alias(POSITION)
+        if is_flushed_part(part) or self._has_event_ids:
+            yield self._text(part, EVENT_ID).alias(EVENT_ID)
         if self._data.drop_duplicates:
             yield part.extras_hash().alias(_EXTRAS_HASH)
 
+    @cached_property
+    def _has_event_ids(self) -> bool:
+        """Whether the export has ids by which to recognise live events."""
+        return bool(self._live_parts) and any(part.find(EVENT_ID) for part in self._parts)
+
+    def _text(self, part: EventPart, name: str) -> pl.Expr:
+        if is_flushed_part(part):
+            own_name = "type" if name == self._type_column else self._roles.get(name) or name
+            return flushed_cells(part, own_name)
+        stored = part.find(name)
+        return cell_text(part.table, stored) if stored else pl.lit(None, pl.String)
+
     def _role_of(self, name: str, key: str) -> str | None:
         """The role of a column that `key` names, which has to exist. Stand-ins count as users."""
+        if not self._parts:
+            return name if name in ROLES else None
         found = [part.find(name) for part in self._parts]
         if not any(found):
             names = list(dict.fromkeys(name for part in self._parts for name in part.stored))
@@ -214,9 +255,24 @@ class EventLog:
         # Reasons go into logs and reports, which hold no user's id.
         names_users = any(self._roles[c.column] == "user" for c in condition.comparisons)
         label = "data.where: " + ("a condition on users" if names_users else str(condition))
-        self._rows = self._rows.with_columns(condition.holds(self._holds).alias(_HOLDS))
+        holds = condition.holds(self._holds)
+        if self._live_parts:
+            holds |= self._live_events_lacking(condition)
+        self._rows = self._rows.with_columns(holds.alias(_HOLDS))
         self._drop(f"{label} (a cell is no clear number or time)", pl.col(_HOLDS).is_null())
         self._drop(label, ~pl.col(_HOLDS))
+
+    def _live_events_lacking(self, condition: Condition) -> pl.Expr:
+        """They are kept. Otherwise a condition on an export's own column would drop them all."""
+        names = sorted({each.column for each in condition.comparisons})
+        cells = (column(EXTRA_PREFIX + name).is_null() for name in names)
+        lacking = self._is_live & pl.any_horizontal(cells)
+        if count := self._cells.select((lacking & ~pl.col(IS_REPEAT)).sum()).collect().item():
+            self._warnings.append(
+                f"{count:,} live events are kept untested, as they lack a column of data.where: "
+                f"{', '.join(names)}. To have them tested, send it in their context."
+            )
+        return lacking
 
     def _holds(self, comparison: Comparison) -> pl.Expr:
         role = self._roles[comparison.column]
@@ -286,7 +342,8 @@ class EventLog:
 
     def _mostly_without_ids(self, rows: int) -> Iterator[str]:
         """A warning if most rows lack an id. `rows` are those that reached the parts."""
-        unparsed = pl.concat(scan_parquet(part.folder / DROPPED) for part in self._parts)
+        parts = [*self._parts, *self._live_parts]
+        unparsed = pl.concat(scan_parquet(part.folder / DROPPED) for part in parts)
         counts = dict(unparsed.group_by("reason").len().collect().rows())
         total = rows + sum(counts.values())
         for role, reason in zip(IDS, (NO_USER, NO_ITEM), strict=True):

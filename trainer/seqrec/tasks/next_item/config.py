@@ -42,6 +42,8 @@ RANGES = {
 class DataSettings(SourceSettings):
     """The `data` keys: how a log is read, split and described to the model."""
 
+    live: bool = False
+    """Whether the live events that this model's servers have taken are read, beside any data."""
     split: Annotated[Literal["time", "leave_one_out"] | None, AUTO] = None
     """How events are held out. `auto` is `time`, or `leave_one_out` for a log without times."""
     protocol: Annotated[Literal["window", "next_event"] | None, AUTO] = None
