@@ -71,14 +71,17 @@ def read_feature_table(
     kinds: Collection[str],
     text: TextOptions = NO_OPTIONS,
     logged: pl.Series | None = None,
+    keep_na: bool = False,
 ) -> FeatureTable:
     """Read the `named` columns: if that is empty, all of these `kinds`, and if it is None, none.
 
     `id_name` is the log's name for the role's column, and `logged` are the log's ids, which the
-    table has to match.
+    table has to match. With `keep_na`, NA is a value in a column of categories, as a region's is.
     """
-    cells, fixed_kinds = _read_cells(path, role, id_name, text)
-    _, id_column, *columns = cells.columns
+    with_na, fixed_kinds = _read_cells(path, role, id_name, text)
+    _, id_column, *columns = with_na.columns
+    texts = (name for name in columns if with_na[name].dtype == pl.String)
+    cells = with_na.with_columns(column(name).replace("NA", None) for name in texts)
     if logged is not None:
         KnownIds(logged, role).check(str(path), cells[id_column], "features", cells)
     titles = (cells[n] for n in matching_columns(columns, _TITLES) if cells[n].dtype == pl.String)
@@ -91,7 +94,8 @@ def read_feature_table(
         kind = given_kind or fixed_kinds.get(name) or kind_of(cells[name], kinds, bool(named))
         table.kinds[name] = kind or LEFT_OUT
         if kind:
-            table.values[name], unreadable = parse(cells[name], kind)
+            source = with_na if keep_na and kind in ("category", "list") else cells
+            table.values[name], unreadable = parse(source[name], kind)
             if unreadable.any():
                 _report_unreadable(path, role, kind, cells[name], cells[LINE], unreadable)
                 table.unreadable[name] = int(unreadable.sum())
@@ -154,7 +158,7 @@ def _text(table: Table, name: str) -> pl.Expr:
         text = column(name).map_elements(lambda c: json.dumps(c.to_list(), default=str), pl.String)
     else:
         text = cell_text(table, name)
-    return pl.when(~means_missing(text)).then(text).alias(name)
+    return pl.when(~means_missing(text) | (text == "NA")).then(text).alias(name)
 
 
 def _named(path: Path, role: str, columns: list[str], name: str, kinds: Collection[str]) -> str:

@@ -1,5 +1,6 @@
 """Lists of ids: items for business rules, and users to recommend for or to forget."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,8 +80,13 @@ def read_items(path: Path, text: TextOptions = NO_OPTIONS, id_name: str | None =
     return ItemList(str(path), cells.filter(column(name).is_not_null()), name)
 
 
-def read_users(path: Path, text: TextOptions = NO_OPTIONS) -> pl.DataFrame:
-    """A list of users: `user` as it is written, and `as_of` in epoch seconds or null."""
+def read_users(
+    path: Path, text: TextOptions = NO_OPTIONS, context: Iterable[str] = ()
+) -> pl.DataFrame:
+    """A list of users: `user` as it is written, and `as_of` in epoch seconds or null.
+
+    If the file has any of the `context` columns, a struct `context` holds them as text.
+    """
     with open_side_table(path, {"user": None}, text) as (table, chosen):
         ids = id_text(table, chosen["user"])
         faults = [pl.when(ids.is_null()).then(pl.lit("no user"))]
@@ -89,8 +95,12 @@ def read_users(path: Path, text: TextOptions = NO_OPTIONS) -> pl.DataFrame:
             seconds = time_column(table, as_of).seconds
             unreadable = seconds.is_null() & ~means_missing(cell_text(table, as_of))
             faults.append(pl.when(unreadable).then(pl.lit("as_of is no time")))
-        rows = table.rows.select(LINE, pl.coalesce(FAULT, *faults), user=ids, as_of=seconds)
-        users = faultless(rows, path).select("user", "as_of").collect()
+        columns = {"user": ids, "as_of": seconds}
+        found = {name: named_column(table.columns, name) for name in context}
+        if cells := [cell_text(table, own).alias(name) for name, own in found.items() if own]:
+            columns["context"] = pl.struct(cells)
+        rows = table.rows.select(LINE, pl.coalesce(FAULT, *faults), **columns)
+        users = faultless(rows, path).select(*columns).collect()
     if users.is_empty():
         raise InputError(f"{path} lists no users. Put one id on each line under the header.")
     return users

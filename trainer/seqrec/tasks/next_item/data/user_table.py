@@ -32,8 +32,9 @@ class UserTable:
     def read(cls, path: Path, data: DataSettings, logged: pl.Series) -> tuple[Self, dict[str, str]]:
         """The table, and the kind of each column. `logged` are the users who have events."""
         named = named_features(data.user_features, _KINDS)
+        text = data.table_text_options
         table = read_feature_table(
-            path, "user", data.columns.user, named, _KINDS, data.table_text_options, logged
+            path, "user", data.columns.user, named, _KINDS, text, logged, keep_na=True
         )
         if not table.values:
             raise InputError(
