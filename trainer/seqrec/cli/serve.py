@@ -9,14 +9,20 @@ from typer.core import TyperCommand
 
 from seqrec.cli.common import (
     AllowOption,
+    BoostOption,
     DenyOption,
+    DiversityOption,
     EncodingOption,
     ItemsOption,
+    MaxPerOption,
     ModelArgument,
     NewestHistoriesOption,
+    PinOption,
     QuotesOption,
+    ShapingOption,
     StoreOption,
     WhereOption,
+    read_shaping_flags,
     text_options,
 )
 from seqrec.errors import InputError
@@ -81,6 +87,11 @@ def serve(
     deny: DenyOption = None,
     items: ItemsOption = None,
     where: WhereOption = None,
+    max_per: MaxPerOption = None,
+    boosts: BoostOption = None,
+    pins: PinOption = None,
+    diversity: DiversityOption = None,
+    shaping: ShapingOption = None,
     encoding: EncodingOption = None,
     quotes: QuotesOption = None,
     newest_histories: NewestHistoriesOption = False,
@@ -141,6 +152,8 @@ def serve(
         live=live_settings,
         split=TrafficSplit.parse(",".join(split), experiment) if split else None,
     )
-    files = RuleFiles(allow, deny, items, where, text_options(encoding, quotes))
+    shaping_flags = read_shaping_flags(max_per, boosts, pins, diversity)
+    text = text_options(encoding, quotes)
+    files = RuleFiles(allow, deny, items, where, text, shaping, shaping_flags)
     with messages(quiet=False):
         server.serve(model, store, files, options)

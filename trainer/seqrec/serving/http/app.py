@@ -144,6 +144,9 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return refusal(400, "Send one JSON object, with Content-Type: application/json.")
     cause = first["msg"].removeprefix("Value error, ")
     ending = "" if cause.endswith((".", "?")) else "."
+    # Our own checks of a whole body name the keys themselves.
+    if first["type"] == "value_error" and len(first["loc"]) == 1:
+        return refusal(422, cause + ending)
     return refusal(422, f"{_place(first['loc'])}: {cause}{ending}")
 
 
@@ -155,6 +158,8 @@ def _place(location: tuple[str | int, ...]) -> str:
             return f"{field}[{index}]: {key}"
         case (field, int(index), *_):
             return f"{field}[{index}]"
+        case (field, str(key), *_) if key not in _UNION_MEMBERS:
+            return f"{field}: {key}"
         case (field, *_):
             return str(field)
     return "The body"

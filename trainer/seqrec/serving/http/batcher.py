@@ -107,7 +107,7 @@ def _run(model: LoadedModel, batch: list[_QueuedRequest]) -> None:
 
 def _score(model: LoadedModel, batch: list[_QueuedRequest]) -> None:
     try:
-        answers = model.recommender.answer([request.outcome for request in batch])
+        answers = model.answer([request.outcome for request in batch])
         responses = [
             request.finish and request.finish(model, request.outcome, answer)
             for request, answer in zip(batch, answers, strict=True)

@@ -29,8 +29,16 @@ class ListHandler:
         arm = self.router.choose(body.user, body.session)
 
         def prepare(loaded: LoadedModel) -> Ask:
-            ask = loaded.ask(rules, body.k, body.as_of, body.user, body.history)
-            ask = replace(ask, session=body.session, baseline=arm.baseline)
+            ask = loaded.ask(
+                rules,
+                body.k,
+                body.as_of,
+                body.user,
+                body.history,
+                session=body.session,
+                explain=body.explain,
+            )
+            ask = replace(ask, baseline=arm.baseline)
             return self.live.with_events(ask) if self.live else ask
 
         def finish(loaded: LoadedModel, ask: Ask, answer: Answer) -> Json:
@@ -77,6 +85,7 @@ def _shared_fields(loaded: LoadedModel, rules: RequestRules) -> Json:
         "list_id": uuid.uuid4().hex,
         "model_version": loaded.target.version,
         "unknown_candidates": loaded.unknown_candidates(rules),
+        "unknown_pins": loaded.unknown_pins(rules),
     }
 
 

@@ -6,18 +6,19 @@ from typing import Annotated, Any, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     FiniteFloat,
     StrictBool,
     StrictFloat,
     StrictInt,
-    field_validator,
     model_validator,
 )
 
 from seqrec.errors import InputError, did_you_mean
 from seqrec.serving.rules import RequestRules
+from seqrec.serving.shaping.settings import Shaping
 from seqrec.tables.filters import compares_times, parse_conditions
 
 Id = Annotated[str, Field(max_length=1024)] | Annotated[StrictInt, Field(gt=-(10**20), lt=10**20)]
@@ -26,17 +27,24 @@ Ids = Annotated[list[Id], Field(fail_fast=True)]
 # As text, so that 17850 and "17850" are one user, and in one arm.
 TextId = Annotated[Id, AfterValidator(str)]
 Time = Annotated[str, Field(max_length=64)] | StrictFloat
-Context = Annotated[
-    dict[
-        Annotated[str, Field(max_length=100)],
-        Annotated[str, Field(max_length=1024)] | StrictBool | StrictInt | FiniteFloat | None,
-    ],
-    Field(max_length=32),
-]
 
+_CONTEXT_KEYS = 32
 _KEY_CHARACTERS = 100
 # Reading one, and the column that it is compared with, takes tens of milliseconds.
-_TIMES_IN_A_FILTER = 4
+_TIMES_IN_CONDITIONS = 4
+
+
+def _has_few_keys(context: object) -> object:
+    """Pydantic would describe every wrong entry before it counts them."""
+    if isinstance(context, dict) and len(context) > _CONTEXT_KEYS:
+        raise ValueError(f"it may have at most {_CONTEXT_KEYS} keys")
+    return context
+
+
+_Scalar = Annotated[str, Field(max_length=1024)] | StrictBool | StrictInt | FiniteFloat | None
+Context = Annotated[
+    dict[Annotated[str, Field(max_length=_KEY_CHARACTERS)], _Scalar], BeforeValidator(_has_few_keys)
+]
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,8 @@ class _StrictKeys(BaseModel):
         return body
 
 
-class _ListRequest(_StrictKeys):
-    """What every request for a list of items has: its length and its rules."""
+class _ListRequest(_StrictKeys, Shaping):
+    """What every request for a list of items has: its length, its rules and its shape."""
 
     k: Annotated[StrictInt, Field(ge=1)] | None = None
     """The length of the list: 10, or all the candidates."""
@@ -83,17 +91,19 @@ class _ListRequest(_StrictKeys):
     candidates: Ids | None = None
     """Items to rank, also those that the user has had."""
 
-    @field_validator("where")
-    @classmethod
-    def _has_few_times(cls, where: str | None) -> str | None:
-        conditions = [] if where is None else parse_conditions(where)
+    @model_validator(mode="after")
+    def _has_few_times(self) -> Self:
+        texts = [self.where, *(boost.where for boost in self.boosts or ())]
+        conditions = (each for text in filter(None, texts) for each in parse_conditions(text))
         comparisons = (each for condition in conditions for each in condition.comparisons)
-        if sum(map(compares_times, comparisons)) > _TIMES_IN_A_FILTER:
-            raise ValueError(f"it may compare with up to {_TIMES_IN_A_FILTER} times")
-        return where
+        if sum(map(compares_times, comparisons)) > _TIMES_IN_CONDITIONS:
+            raise ValueError(
+                f"where and boosts may compare with up to {_TIMES_IN_CONDITIONS} times"
+            )
+        return self
 
     def rules(self, new_only: bool = False) -> RequestRules:
-        return RequestRules(self.allow, self.deny, self.where, self.candidates, new_only)
+        return RequestRules(self.allow, self.deny, self.where, self.candidates, new_only, self)
 
     def check(self, limits: Limits) -> None:
         if (self.k or len(self.candidates or ())) > limits.k:
@@ -114,11 +124,13 @@ class RecommendRequest(_ListRequest):
     """Epoch seconds or ISO. The default is the newest event that the server knows."""
     new_only: StrictBool = False
     """Leaves out what the user has had."""
+    explain: StrictBool = False
+    """Adds to each item where it came from, and why it ranks as it does."""
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
         if self.user is None and self.session is None and self.history is None:
-            raise ValueError("give a user, a session or a history")
+            raise ValueError("Give a user, a session or a history")
         return self
 
     def check(self, limits: Limits) -> None:
@@ -199,11 +211,20 @@ class Predictions(BaseModel):
     model_version: int
 
 
+class Reason(BaseModel):
+    """One cause of an item's score, and how much it adds."""
+
+    reason: str
+    contribution: float
+
+
 class ScoredItem(BaseModel):
-    """One entry of a list. A higher score is better."""
+    """One entry of a list. A higher score is better, but in a shaped list the order counts."""
 
     item: str
     score: float
+    sources: list[str] = Field([], description="With explain: what proposed the item.")
+    reasons: list[Reason] = Field([], description="With explain: the strongest first.")
 
 
 class Items(BaseModel):
@@ -213,6 +234,7 @@ class Items(BaseModel):
     list_id: str = Field(description="To send back with the events that the list leads to.")
     model_version: int
     unknown_candidates: list[str]
+    unknown_pins: list[str]
 
 
 class Recommendations(Items):
