@@ -170,6 +170,35 @@ def accept(
 
 
 @app.command()
+def export(
+    model: ModelArgument,
+    embeddings: Annotated[
+        str, typer.Option(metavar="URI", help="The Parquet file for the items' vectors.")
+    ],
+    user_embeddings: Annotated[
+        str | None,
+        typer.Option(metavar="URI", help="One for the users' too. `forget` cannot reach it."),
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the items' vectors for a vector database, and say which similarity to use."""
+    from seqrec.stages.admin.export import export_embeddings
+
+    result = export_embeddings(_registry(store), model, embeddings, user_embeddings)
+    if as_json:
+        print_json(result)
+        return
+    print(
+        f"Wrote {result['items']:,} item vectors of {result['model']}@{result['model_version']}, "
+        f"with {result['dimensions']} dimensions each."
+    )
+    if user_embeddings is not None:
+        print(f"Wrote {result['users']:,} user vectors. `seqrec forget` cannot reach them there.")
+    print(f"Similarity: {result['similarity']}", *result["notes"], sep="\n")
+
+
+@app.command()
 def sync(
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this model.")] = None,
     store: StoreOption = None,

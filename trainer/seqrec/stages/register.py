@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from seqrec.contracts import USERS, Json
+from seqrec.contracts import USER_TABLE, USERS, Json
 from seqrec.stages.evaluation.report import write_report
 from seqrec.stages.evaluation.results import EXAMPLES, EvaluationResult, GateResult
 from seqrec.stages.results import TRAINING, IngestResult, Lineage, Registration, TrainResult
@@ -160,6 +160,8 @@ def _users_artifact(run: Run) -> Artifact:
 
     # Histories alone are shared by all versions on the same data.
     inputs = {"ingest": run.artifact("ingest").key} | left_out_inputs(run)
+    if table := run.artifact("preprocess").manifest.checksums.get(f"{USERS}/{USER_TABLE}"):
+        inputs["user table"] = table
     if trained.folder / USERS in sources:
         inputs["train"] = trained.key
     return run.make(f"models/{run.record.name}/users", inputs, {"task": run.recipe.task}, write)

@@ -1,17 +1,20 @@
 """The registry of tasks, to which other packages may add.
 
 A task is a package with four modules, imported apart so that checking a recipe loads no torch
-and serving loads no training code: `config`, `reader`, `task` and `predictor`. `conformance`
-checks the built-in ones' types, and `common` has what they share.
+and serving loads no training code: `config`, `reader`, `task` and `predictor`. It may also have
+`embeddings`. `conformance` checks the built-in ones' types, and `common` has what they share.
 """
 
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqrec import plugins
 from seqrec.contracts import PredictorLoader, Recommender, RowPredictor, Task, WeightsName
+from seqrec.contracts.embeddings import Embeddings
+from seqrec.errors import InputError
 from seqrec.settings import Recipe
 
 if TYPE_CHECKING:
@@ -30,9 +33,12 @@ def names() -> list[str]:
     return list(dict.fromkeys([*TASKS, *plugins.offered(plugins.TASKS)]))
 
 
+def _package(task: str) -> str:
+    return TASKS.get(task) or plugins.load(plugins.TASKS, task).__name__
+
+
 def _module(task: str, name: str) -> Any:
-    package = TASKS.get(task) or plugins.load(plugins.TASKS, task).__name__
-    return import_module(f"{package}.{name}")
+    return import_module(f"{_package(task)}.{name}")
 
 
 def recipe_type(task: str) -> type[Recipe]:
@@ -62,3 +68,10 @@ def load_predictor(
     """Open a registered model. `users` fetches its users artifact, if a request needs that."""
     loader: PredictorLoader = _module(task, "predictor")
     return loader.load(model, users, weights)
+
+
+def load_embeddings(task: str, model: Path) -> Embeddings:
+    """The vectors of a registered model, from its folder."""
+    if find_spec(f"{_package(task)}.embeddings") is None:
+        raise InputError(f"This model's task is {task}, which has no item vectors to export.")
+    return _module(task, "embeddings").load(model)
