@@ -72,7 +72,7 @@ class NextItemPredictor:
 
     def live_copy(self) -> Self:
         live = copy.copy(self)
-        retired = getattr(self._config.data, "retired", None)
+        retired = self._config.data.retired
         live._state = self._state.live_copy(self._model.until, retired)
         live._ids = list(self._ids)
         live._rows = dict(self._rows)
