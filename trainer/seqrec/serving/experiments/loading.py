@@ -34,8 +34,7 @@ def load_experiment(
 
 def _recipe_target(storage: Storage, model: str) -> str | None:
     version = Registry(storage).resolve(f"{model}@{LATEST}").version
-    recipe = open_artifact(storage, version.model).manifest.config
-    return recipe["data"].get("target_events")
+    return open_artifact(storage, version.model).summary["recipe"].get("data.target_events")
 
 
 def _check_types(types: list[str], events: pl.LazyFrame) -> None:
