@@ -28,7 +28,6 @@ REACH = 10_000
 CONTENDERS = 100
 """Diversity chooses each item from the best this many that are left, after the boosts."""
 
-_FIRST_DEPTH = 64
 _DEEPER = 8
 # A list under construction may hold a mask of the catalogue, and a pool twice as deep as REACH.
 _LISTS_AT_ONCE = 64
@@ -54,6 +53,11 @@ def shaped_answers(asks: Sequence[Ask], answer: Answerer) -> list[Answer]:
             waiting = [builder for builder in waiting if not builder.is_done]
         answers |= {index: builder.answer() for index, builder in group.items()}
     return [answers[index] for index in range(len(asks))]
+
+
+def _first_depth(wanted: int, lift: float) -> int:
+    """A guess that mostly spares a second call. The list does not depend on it."""
+    return 64 + 2 * math.ceil(wanted * min(lift, _DEEPER))
 
 
 class _Cap:
@@ -93,12 +97,12 @@ class ListBuilder:
         self._caps = [_Cap(column, limit) for column, limit in shape.caps.items()]
         self._most_lift = math.prod(factor for _, factor in shape.boosts if factor > 1)
         self._contenders = CONTENDERS if shape.diversity else 1
-        # A guess that mostly spares a second call. The list does not depend on it.
-        likely = (ask.k + self._contenders) * min(self._most_lift, _DEEPER)
-        self._depth = max(_FIRST_DEPTH, 2 * math.ceil(likely))
+        self._depth = _first_depth(ask.k + self._contenders, self._most_lift)
         self._is_exhausted = False
         self._first_reply: Answer | None = None
+        # For each row that has been fetched, the reply that it came in and its index there.
         self._origins: dict[int, tuple[Answer, int]] = {}
+        # The row at each pinned position.
         self._pinned: dict[int, int] = {}
         self._chosen: list[int] = []
         # The pool, in the model's order: the items that have been chosen, and those that may be.
@@ -123,11 +127,12 @@ class ListBuilder:
     def take(self, best: Answer, pinned: Answer | None = None) -> None:
         """Go on with the answers to `questions`, as far as they reach."""
         self._first_reply = self._first_reply or best
-        rows = self._remember(best)
+        rows = self._shape.items.recommender.rows(best.items)
+        self._origins |= {row: (best, at) for at, row in enumerate(rows.tolist())}
         self._is_exhausted = len(rows) < self._depth
         self._depth = max(self._depth, min(self._depth * _DEEPER, REACH))
         if pinned is not None:
-            self._place_pins(set(self._remember(pinned).tolist()))
+            self._place_pins(pinned)
         self._extend_pool(rows[~np.isin(rows, list(self._pinned.values()))])
         while len(self._chosen) + len(self._pinned) < self._ask.k:
             contenders = self._settled_contenders()
@@ -164,11 +169,6 @@ class ListBuilder:
             return explanation
         return replace(explanation, sources=[*explanation.sources, rule])
 
-    def _remember(self, reply: Answer) -> Rows:
-        rows = self._shape.items.recommender.rows(reply.items)
-        self._origins |= {row: (reply, at) for at, row in enumerate(rows.tolist())}
-        return rows
-
     def _allowed(self) -> Mask:
         allowed = self._ask.allowed
         return np.ones(len(self._shape.items), bool) if allowed is None else allowed.copy()
@@ -180,11 +180,13 @@ class ListBuilder:
             mask &= ~cap.blocked(len(mask))
         return mask
 
-    def _place_pins(self, allowed: set[int]) -> None:
+    def _place_pins(self, reply: Answer) -> None:
+        rows = self._shape.items.recommender.rows(reply.items)
+        unplaced = {row: at for at, row in enumerate(rows.tolist())}
         for row, position in self._shape.pins:
             is_free = position < self._ask.k and position not in self._pinned
-            if is_free and row in allowed and not self._is_capped(np.array([row]))[0]:
-                allowed.remove(row)
+            if is_free and row in unplaced and not self._is_capped(np.array([row]))[0]:
+                self._origins[row] = (reply, unplaced.pop(row))
                 self._pinned[position] = row
                 for cap in self._caps:
                     cap.add(row)
