@@ -39,6 +39,19 @@ def test_falling_behind_takes_more_than_the_margin_and_more_than_chance(loss, no
     assert test.falls_behind("new", "old", margin=0.02, confidence=0.9) == behind
 
 
+def test_the_noise_between_two_trainings_seldom_falls_behind():
+    """The standard error of the gain is 4% of the value, as on a small shop."""
+    rng = np.random.default_rng(0)
+
+    def is_held(loss):
+        rows = {"old": np.ones(100), "new": rng.normal(1 - loss, 0.4, 100)}
+        frames = {name: pl.DataFrame({"x": values}) for name, values in rows.items()}
+        return PairedBootstrap(frames, mean, Goal("x"), 50).falls_behind("new", "old", 0.02, 0.9)
+
+    assert sum(is_held(0) for _ in range(200)) < 8
+    assert sum(is_held(0.15) for _ in range(20)) >= 17
+
+
 def test_copies_of_a_users_row_do_not_narrow_the_interval():
     values = np.random.default_rng(0).random(200)
 

@@ -7,12 +7,13 @@ import polars as pl
 import pytest
 
 from helpers import DAY, baskets
+from seqrec.contracts import ScreeningState
 from seqrec.tables.events.strays import Pauses
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.scorers.popularity import LastWeekPopular
 from seqrec.tasks.next_item.scorers.surges import find_surges
-from seqrec.tasks.next_item.screening.measures import with_days
-from seqrec.tasks.next_item.screening.verdicts import events_by_day, judge_days
+from seqrec.tasks.next_item.screening.measures import events_by_day, with_days
+from seqrec.tasks.next_item.screening.verdicts import judge_days
 from seqrec.tasks.next_item.state.counts import ItemCounts
 
 TIME = pl.col("time")
@@ -37,9 +38,10 @@ LATER = LOG.filter(DAYS.is_between(NIGHT + 1, NIGHT + 3))
 NEW_USERS = "u" + pl.col("user")
 
 
-def judged(*new, past=PAST, champion=None, **memory):
+def judged(*new, past=PAST, champion=None, today=NIGHT + 999, **memory):
     known = events_by_day(with_days((past if champion is None else champion).lazy(), None))
-    return judge_days(with_days(pl.concat([past, *new]).lazy(), None), known, **memory)
+    events = with_days(pl.concat([past, *new]).lazy(), None)
+    return judge_days(events, known, ScreeningState(**memory), today)
 
 
 def statuses(report):
@@ -47,7 +49,7 @@ def statuses(report):
 
 
 def with_more(**columns):
-    return TODAY.vstack(TODAY.with_columns(**columns))
+    return TODAY.vstack(TODAY.with_columns(**columns).cast(TODAY.schema))
 
 
 SPOILT = {
@@ -58,6 +60,7 @@ SPOILT = {
     "hours": TODAY.with_columns(TIME + 7 * 3600),
     "date": TODAY.with_columns(TIME + 90 * DAY),
     "copies": TODAY.vstack(TODAY),
+    "volume": TODAY.filter(pl.col("user") < "person-5"),
     "visit_size": TODAY.gather_every(2),
     "event_types": TODAY.filter(type=0),
     "top_user": with_more(user=pl.lit("bot")),
@@ -96,8 +99,8 @@ SOUND = {
     "a sale": TODAY.vstack(LOG.filter(DAYS == NIGHT + 4).with_columns(TIME - 4 * DAY)),
     "a sale to new users": with_more(user=NEW_USERS),
     "a launch at midnight": launch(),
-    "an export at noon": TODAY.filter(TIME % DAY < 12 * 3600),
-    "a quiet day": TODAY.filter(pl.col("user") < "person-3"),
+    "a holiday's trickle": TODAY.filter(pl.col("user") < "person-2"),
+    "a rush in the evening": with_more(user=NEW_USERS, time=TIME // 8 % 3600 + (NIGHT + 0.8) * DAY),
     "summer time": TODAY.with_columns(TIME - 3600),
     "after two weeks of holiday": TODAY.with_columns(TIME + 14 * DAY),
 }
@@ -106,6 +109,82 @@ SOUND = {
 @pytest.mark.parametrize("name", SOUND)
 def test_an_unusual_day_that_is_sound_passes(name):
     assert statuses(judged(SOUND[name])) == ["sound"]
+
+
+MORNING = TIME % DAY < 12 * 3600
+
+
+def test_an_export_may_end_at_noon_unless_it_has_not_moved_on_by_a_day():
+    assert "volume" in judged(TODAY.filter(MORNING)).left_out[0].faults
+    yesterdays = PAST.filter((DAYS < NIGHT - 1) | MORNING)
+    assert statuses(judged(TODAY.filter(MORNING), champion=yesterdays)) == ["sound", "sound"]
+    assert statuses(judged(TODAY.filter(MORNING), today=NIGHT)) == ["sound"]
+
+
+def test_only_the_first_day_of_a_lasting_fall_is_set_aside():
+    fallen = TODAY.vstack(LATER).filter(pl.col("user") < "person-5")
+    assert statuses(judged(fallen)) == ["set_aside", "sound", "sound", "sound"]
+
+
+def test_a_holiday_need_not_begin_at_midnight():
+    is_open = ~TIME.is_between((NIGHT + 0.5) * DAY, (NIGHT + 1.5) * DAY)
+    assert statuses(judged(TODAY.vstack(LATER).filter(is_open))) == ["sound"] * 4
+
+
+@pytest.mark.parametrize("days", [21, 30, 41, 91])
+def test_a_day_that_is_dated_early_is_set_aside(days):
+    early = TODAY.with_columns(TIME - days * DAY)
+    (day,) = judged(early).having("set_aside")
+    assert (day.day, list(day.faults)) == (DATE - timedelta(days), ["date"])
+    memory = {"quarantined": [day]}
+    assert sorted(statuses(judged(early, LATER, **memory))) == ["quarantined"] + ["sound"] * 3
+    assert statuses(judged(TODAY, **memory)) == ["sound"]
+
+
+def test_a_few_events_dated_early_are_left_out_and_hold_nothing():
+    for time in (TIME - 999 * DAY, TIME * 0):
+        assert statuses(judged(TODAY, TODAY.head(2).with_columns(time))) == ["quarantined", "sound"]
+
+
+def test_old_days_may_be_filled_in():
+    old = DAYS == NIGHT - 20
+    champions = {
+        "a missing day": PAST.filter(~old),
+        "half a day": PAST.filter(~old | (ROW % 2 == 0)),
+        "older history": PAST.filter(DAYS > NIGHT - 34),
+        "more users on every day": PAST.filter(pl.col("user") < "person-5"),
+    }
+    for name, champion in champions.items():
+        assert not judged(TODAY, champion=champion).left_out, name
+
+
+def nights_without_events(past, empty_files=(False, False, False)):
+    """For each of some runs in a row on the champion's own log: why that was to be expected."""
+    idle = None
+    for new_empty_file in empty_files:
+        idle = judged(past=past, idle=idle, new_empty_file=new_empty_file).idle
+        yield idle.closure
+
+
+def test_a_night_without_events_is_a_holiday_if_the_past_or_the_export_says_so():
+    assert not any(nights_without_events(PAST))
+    weekly = PAST.filter((DAYS - NIGHT) % 7 > 1)
+    first, second, third = nights_without_events(weekly)
+    assert f"{DATE:%A}s" in first and second and not third
+    # The day before the closure is missing, or was cut short, and stays so.
+    assert not any(nights_without_events(weekly.filter(DAYS < NIGHT - 1)))
+    assert not any(nights_without_events(weekly.filter((DAYS < NIGHT - 1) | MORNING)))
+
+    year = (DATE - DATE.replace(year=DATE.year - 1)).days
+    last_year = LOG.filter(DAYS != NIGHT).with_columns(TIME - year * DAY)
+    first, second, _ = nights_without_events(last_year.vstack(PAST))
+    assert "year before" in first and not second
+
+    said = nights_without_events(PAST, [True] * 5)
+    assert list(map(bool, said)) == [True] * 4 + [False]
+    assert (
+        judged(TODAY).idle is judged(past=PAST.filter(DAYS < NIGHT - 1), champion=PAST).idle is None
+    )
 
 
 def test_nothing_is_set_aside_where_the_normal_is_unknown():

@@ -12,7 +12,9 @@ from seqrec.contracts.days import DAY_REPORT as DAY_REPORT
 from seqrec.contracts.days import Day as Day
 from seqrec.contracts.days import DayReport as DayReport
 from seqrec.contracts.days import DayStatus as DayStatus
+from seqrec.contracts.days import IdleNight as IdleNight
 from seqrec.contracts.days import Screening as Screening
+from seqrec.contracts.days import ScreeningState as ScreeningState
 from seqrec.contracts.engine import Criteria as Criteria
 from seqrec.contracts.engine import Dataset as Dataset
 from seqrec.contracts.engine import Epoch as Epoch

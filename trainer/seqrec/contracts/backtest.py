@@ -57,4 +57,5 @@ class Timeline(Protocol):
 class Backtesting(Protocol):
     """A `Task` that can be backtested. Its recipe has `data.until` and `data.holdout`."""
 
-    def timeline(self, parts: list[Path], recipe: Any) -> Timeline: ...
+    def timeline(self, parts: list[Path], recipe: Any, day_report: Path | None) -> Timeline:
+        """The log, without the events that this stored `DayReport` leaves out."""

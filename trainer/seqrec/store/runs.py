@@ -36,6 +36,8 @@ class RunRecord(Document):
     """False only reports the gate's verdict."""
     files: list[Json] = []
     """The source files, and how each was read."""
+    empty_files: int = 0
+    """The source files with no rows, copies of each other included."""
     stages: dict[str, FinishedStage] = {}
     registration: Json | None = None
     """The result of the last stage."""

@@ -30,6 +30,13 @@ from seqrec.stages.run.monitoring import resume_advice, stage_log, stage_status
 from seqrec.stages.run.resources import Resources
 from seqrec.stages.run.state import ArtifactSpec, Run
 from seqrec.stages.runner import open_runner
+from seqrec.stages.screening import (
+    apply_quarantine,
+    left_out_inputs,
+    quarantine_report,
+    share_verdicts,
+)
+from seqrec.store.registry import CHAMPION, LATEST, Registry
 from seqrec.store.runs import BACKTEST, refuse_changes
 from seqrec.tables.parsing.times import format_time
 
@@ -107,13 +114,15 @@ class _Backtest:
     def _timeline(self) -> Timeline:
         run = self._run
         assert isinstance(run.task, Backtesting)
-        return run.task.timeline([part.folder for part in open_parts(run)], run.recipe)
+        parts = [part.folder for part in open_parts(run)]
+        return run.task.timeline(parts, run.recipe, quarantine_report(run))
 
     def perform(self, schedule: CutoffSchedule) -> None:
         run = self._run
         with open_runner(run, ["ingest"], self._resources) as runner:
             runner.perform()
         with _backtest_stage(run):
+            self._apply_quarantine()
             periods = self._plan(schedule)
             log.info("backtest: --run-id %s goes on with it after a stop", run.id)
             nights: list[Run] = []
@@ -127,6 +136,15 @@ class _Backtest:
                 log.info("backtest: %s: %s", heading, self._describe(nights[-1]))
             self._report(periods, nights)
 
+    def _apply_quarantine(self) -> None:
+        """That of the model whose name the backtest has, if there is one."""
+        registry = Registry(self._run.storage)
+        name = self._run.record.name.removesuffix(_NAME_ENDING)
+        versions = []
+        if index := registry.find(name):
+            versions = [registry.resolve(name if CHAMPION in index.aliases else f"{name}@{LATEST}")]
+        apply_quarantine(self._run, registry, versions)
+
     def _plan(self, schedule: CutoffSchedule) -> list[Period]:
         run = self._run
         keys = run.recipe.spelled()
@@ -136,6 +154,7 @@ class _Backtest:
             return {"periods": schedule.periods(times, keys["data.holdout"], keys["data.timezone"])}
 
         inputs = {"ingest": run.artifact("ingest").key, "flags": schedule.flags()}
+        inputs |= left_out_inputs(run)
         plan = run.produce(ArtifactSpec(_PLAN, inputs, self._config), write)
         return [(start, end) for start, end in plan.summary["periods"]]
 
@@ -155,6 +174,7 @@ class _Backtest:
         )
         night = open_run(request, may_start=True)
         _claim(night, run.id)
+        share_verdicts(run, night)
         night.record.previous = earlier[-1].id if earlier else None
         if not night.finished(BACKTEST):
             with open_runner(night, _NIGHT_STAGES, self._resources) as runner:

@@ -52,7 +52,11 @@ class Gate:
     """Of the model and the baselines, on the deciding split."""
 
     def decide(
-        self, trained: Path, parent: Parent | None, data_checks: list[Check]
+        self,
+        trained: Path,
+        parent: Parent | None,
+        data_checks: list[Check],
+        days: DayReport | None = None,
     ) -> tuple[GateResult, Champion | None]:
         """All the checks, with those of the data made so far, and the champion's figures."""
         beats_floors = self._check_baselines()
@@ -62,6 +66,9 @@ class Gate:
             champion, comparisons = self._compare_with_champion(parent.number)
             model_checks += comparisons
             data_checks = data_checks + self.evaluation.check_data(parent.files, self.recipe.gate)
+        if days and days.closure:
+            no_trade = Check("new_events", True, days.closure)
+            data_checks = [no_trade if each.name == no_trade.name else each for each in data_checks]
         # If neither the model nor the champion beats popularity, the data may be noise.
         predictable = beats_floors.passed or self._champion_beats_floors(champion)
         checks = model_checks + data_checks

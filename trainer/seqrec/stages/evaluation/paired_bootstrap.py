@@ -62,16 +62,19 @@ class PairedBootstrap:
         gain, draws = self._gains(name, over)
         return Gain(gain=gain, interval=self._interval(gain, draws))
 
-    def is_better(self, name: str, than: str, confidence: float) -> bool:
+    def is_better(self, name: str, than: str, confidence: float, by: float = 0) -> bool:
         """The one-sided paired test: whether `name` wins in at least this share of resamples."""
         gain, draws = self._gains(name, than)
         rescaled = self._scale * np.array(draws) + (1 - self._scale) * gain
-        return float(np.mean(rescaled > 0)) >= confidence
+        return float(np.mean(rescaled > by)) >= confidence
 
     def falls_behind(self, name: str, other: str, margin: float, confidence: float) -> bool:
-        """Whether it is worse by more than chance, and by over `margin` of the other's value."""
-        loss = self.goal.gain(self.metrics[other], over=self.metrics[name])
-        return loss > margin * abs(self.value(other)) and self.is_better(other, name, confidence)
+        """Whether all of its loss's `confidence` interval is over `margin` of the other's value.
+
+        Two trainings never agree exactly, and the test is made every night. One that only asked
+        whether there is any loss would hold one in ten equally good models.
+        """
+        return self.is_better(other, name, (1 + confidence) / 2, margin * abs(self.value(other)))
 
     def _gains(self, name: str, over: str) -> tuple[float, list[float]]:
         """The gain on all the examples, and that on each resample."""

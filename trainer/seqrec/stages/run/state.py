@@ -157,6 +157,7 @@ class Run:
     def _merge(self, stored: RunRecord) -> None:
         if "ingest" in stored.stages and "ingest" not in self.record.stages:
             self.record.files = stored.files
+            self.record.empty_files = stored.empty_files
         for stage, finished in stored.stages.items():
             if self.record.stages.setdefault(stage, finished) != finished:
                 raise InputError(

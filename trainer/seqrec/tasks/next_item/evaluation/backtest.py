@@ -18,6 +18,7 @@ from seqrec.tasks.next_item.artifacts.baselines import LIVE_COUNT, baselines
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.saved_model import NextItemModelConfig, read_vocabulary
 from seqrec.tasks.next_item.config import Recipe
+from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.histories import UserHistories, is_timed
 from seqrec.tasks.next_item.data.splits import period_between
 from seqrec.tasks.next_item.evaluation.explanations import LIVE_MODEL, measured
@@ -27,6 +28,7 @@ from seqrec.tasks.next_item.ranking.protocols import make_examples
 from seqrec.tasks.next_item.ranking.ranker import Catalogue, Ranker
 from seqrec.tasks.next_item.scorers.fading_count import LiveScorers
 from seqrec.tasks.next_item.scorers.registry import StoredScorer
+from seqrec.tasks.next_item.screening.quarantine import outside_quarantine
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import Replay, later_events
 
@@ -59,21 +61,24 @@ class _RefittedLog(PreparedLog):
 class NextItemTimeline:
     """The task's `contracts.Timeline`."""
 
-    def __init__(self, parts: list[Path], recipe: Recipe) -> None:
+    def __init__(self, parts: list[Path], recipe: Recipe, day_report: Path | None) -> None:
         self._data = recipe.data
         if duration_seconds(recipe.data.since or ""):
             # Each cutoff counts it back from its own newest event.
             data = recipe.data.model_copy(update={"since": None})
             recipe = recipe.model_copy(update={"data": data})
-        self._events = reader.events(parts, recipe)
+        self._parts = parts
+        self._recipe = recipe
+        self._day_report = day_report
 
     def times(self) -> Floats:
-        if not is_timed(self._events):
+        events = self._events()
+        if not is_timed(events):
             raise InputError(
                 "A backtest needs times, and the log has none. Name its time column with "
                 "data.columns.time."
             )
-        return self._events.select(pl.col("time").sort()).collect().to_series().to_numpy()
+        return events.select(pl.col("time").sort()).collect().to_series().to_numpy()
 
     def fixed_settings(self, prepared: Path) -> Json:
         info = PreparedLog(prepared).info
@@ -95,7 +100,7 @@ class NextItemTimeline:
         # With no refit, the served weights have seen only the training events.
         if until > info.trained_until:
             night = _RefittedLog(prepared)
-        users = self._with_period(night.users, start, end)
+        users = self._with_period(night, start, end)
         retired = self._retired()
         made = make_examples(users, period_between(users.histories, start, end), info, retired)
         targets = made.examples.targets
@@ -131,11 +136,18 @@ class NextItemTimeline:
             examples.users, rows(rankers), rows(variants), rows(rivals), tested, protocol
         )
 
-    def _with_period(self, stored: UserHistories, start: float, end: float) -> UserHistories:
-        """The histories that the cutoff's run stored, and the period's events after them."""
-        period = self._events.filter(pl.col("time").is_between(start, end, closed="right"))
+    def _events(self, context: ContextColumns | None = None) -> pl.LazyFrame:
+        events = reader.events(self._parts, self._recipe, context)
+        return outside_quarantine(events, self._day_report, self._data.timezone)
+
+    def _with_period(self, night: PreparedLog, start: float, end: float) -> UserHistories:
+        """The users as the cutoff's run stored them, with the period's events after their own."""
+        stored = night.users
+        in_period = pl.col("time").is_between(start, end, closed="right")
+        period = self._events(night.info.context).filter(in_period)
         events = pl.concat([stored.events().lazy(), period], how="diagonal").collect()
-        return UserHistories.from_events(events.lazy(), stored.histories.target_types)
+        users = UserHistories.from_events(events.lazy(), stored.histories.target_types)
+        return users.with_table(stored.table)
 
     def _retired(self) -> pl.Series | None:
         data = self._data

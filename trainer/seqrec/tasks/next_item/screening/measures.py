@@ -2,16 +2,21 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 
 import polars as pl
 
 DAY = 86400
-# An item with this share of a day's events is a hit, such as a launch. It is left out of the
-# counts that describe the day's ordinary traffic.
+HOURS = 24
+_EPOCH = date(1970, 1, 1)
+# A hit, such as a launch, is an item that suddenly has many of a day's users. It is left out of
+# the counts that describe the day's ordinary traffic.
 _HIT_SHARE = 0.1
+_HIT_USERS = 20
+_HIT_RISE = 3
 _MANY_TIMES = 5
-_MANY_USERS = 10
-_FEW_KNOWN = 0.1
+_LEAST_PUSH = 8
+_FEW_KNOWN = 0.2
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,8 @@ class DayCounts:
 
     day: int
     """Days since 1970."""
+    first_hour: int
+    last_hour: int
     events: int
     distinct: int
     """The events that are left when equal rows count as one."""
@@ -29,22 +36,39 @@ class DayCounts:
     """The events of the user who has most."""
     top_item: int
     top_item_users: int
+    """Its users, each counted once for each type of event."""
+    items: int
+    known_items: int
     hammered: int
     """Events whose user has had that item many times already on this day."""
     pushed: int
-    """Events of new users who had several rare items, which many had but few known users."""
+    """The events of users who are there only to push rare items."""
     ordinary: int
     """The distinct events of items that are no hits. All the counts below are of these."""
     users: int
     known_users: int
-    items: int
-    known_items: int
+    events_per_user: float
+    """Their geometric mean, which a few heavy users do not move."""
     predicted: int
     """The events that the past predicts, less those that it would if the items were shuffled."""
-    visits: Counter[int] = field(default_factory=Counter)
+    visits: list[int] = field(default_factory=lambda: [0] * HOURS)
     """By the hour. A visit is all that one user did within an hour of the clock."""
     types: Counter[float] = field(default_factory=Counter)
-    """The events by their type."""
+    """The users who had each type of event."""
+    covered: range = range(HOURS)
+    """The hours that should have their usual events: not those of a closure, or yet to come."""
+
+
+def day_number(day: date) -> int:
+    return (day - _EPOCH).days
+
+
+def date_of(day: int) -> date:
+    return _EPOCH + timedelta(day)
+
+
+def events_by_day(events: pl.LazyFrame) -> dict[int, int]:
+    return dict(events.group_by("day").len().sort("day").collect().rows())
 
 
 def with_days(events: pl.LazyFrame, zone: str | None) -> pl.LazyFrame:
@@ -62,65 +86,113 @@ def count_days(events: pl.LazyFrame) -> list[DayCounts]:
         events.group_by("user", "time", "item", "type", "day", "hour", maintain_order=True)
         .len("rows")
         .sort("user", "time", maintain_order=True)
-        .with_columns(known_user=_is_known("user"), known_item=_is_known("item"))
+        .with_columns(known_user=pl.col("day") > pl.min("day").over("user"))
         .collect()
         .lazy()
     )
-    is_hit = pl.len().over("day", "item") >= _HIT_SHARE * pl.len().over("day")
-    ordinary = rows.filter(~is_hit).collect().lazy()
-    table = rows.group_by("day").agg(
-        events=pl.sum("rows"), distinct=pl.len(), copied=(pl.col("rows") > 1).sum()
+    count = pl.col("rows").sum()
+    pairs = rows.group_by("day", "user", "item").agg(
+        count, pl.first("known_user"), types=pl.col("type").n_unique()
     )
-    for more in (*_concentration(rows), *_familiarity(ordinary), _predicted(ordinary)):
+    pairs = pairs.collect().lazy()
+    items = _items_by_day(pairs)
+    ordinary = rows.join(_hits(items, pairs), on=["day", "item"], how="anti", maintain_order="left")
+    ordinary = ordinary.collect().lazy()
+    table = rows.group_by("day").agg(
+        first_hour=pl.min("hour"),
+        last_hour=pl.max("hour"),
+        events=count,
+        distinct=pl.len(),
+        copied=(pl.col("rows") > 1).sum(),
+    )
+    for more in (*_concentration(pairs, items), _users(ordinary), _predicted(ordinary)):
         table = table.join(more, on="day", how="left")
     days = {
         row["day"]: DayCounts(**row) for row in table.fill_null(0).sort("day").collect().to_dicts()
     }
-    visits = ordinary.group_by("day", "hour").agg(pl.col("user").n_unique())
-    for day, hour, count in visits.collect().rows():
-        days[day].visits[hour] = count
-    for day, kind, count in ordinary.group_by("day", "type").len().collect().rows():
-        days[day].types[kind] = count
+    users = pl.col("user").n_unique()
+    for day, hour, visits in ordinary.group_by("day", "hour").agg(users).collect().rows():
+        days[day].visits[hour] = visits
+    for day, kind, having in ordinary.group_by("day", "type").agg(users).collect().rows():
+        days[day].types[kind] = having
     return list(days.values())
 
 
-def _is_known(name: str) -> pl.Expr:
-    return pl.col("day") > pl.min("day").over(name)
+def _items_by_day(pairs: pl.LazyFrame) -> pl.LazyFrame:
+    """Each item's events and users on each day, its events by known users, and its past."""
+    count = pl.col("rows")
+    items = pairs.group_by("day", "item").agg(
+        count.sum(), pl.sum("types"), users=pl.len(), by_known=(count * pl.col("known_user")).sum()
+    )
+    # Sorted, so that an item's past is a running sum, without a window for each item.
+    items = items.sort("item", "day")
+    starts_item = pl.col("item").is_first_distinct()
+
+    def earlier(name: str) -> pl.Expr:
+        before = pl.col(name).cum_sum() - pl.col(name)
+        return before - pl.when(starts_item).then(before).forward_fill()
+
+    past = {"earlier_rows": earlier("rows"), "earlier_users": earlier("users")}
+    return items.with_columns(known=~starts_item, **past).collect().lazy()
 
 
-def _concentration(rows: pl.LazyFrame) -> list[pl.LazyFrame]:
+def _hits(items: pl.LazyFrame, pairs: pl.LazyFrame) -> pl.LazyFrame:
+    days = pairs.group_by("day").agg(all_users=pl.col("user").n_unique()).sort("day")
+    users = pl.col("users")
+    return items.join(days.with_row_index("earlier_days"), on="day").filter(
+        users >= _HIT_USERS,
+        users >= _HIT_SHARE * pl.col("all_users"),
+        users * pl.col("earlier_days") > _HIT_RISE * pl.col("earlier_users"),
+    )
+
+
+def _concentration(pairs: pl.LazyFrame, items: pl.LazyFrame) -> list[pl.LazyFrame]:
     """How much of each day goes to one user, to one item, or to a few of both."""
     count = pl.col("rows")
-    pairs = rows.group_by("day", "user", "item").agg(count.sum(), pl.first("known_user"))
     users = pairs.group_by("day", "user").agg(count.sum())
-    items = pairs.group_by("day", "item").agg(
-        count.sum(), users=pl.len(), known=pl.mean("known_user")
-    )
-    was_rare = 2 * pl.col("users") > pl.col("users").cum_sum().over("item", order_by="day")
-    candidates = items.filter(pl.col("users").max().over("item") >= _MANY_USERS)
-    of_new_users = candidates.filter(
-        was_rare, pl.col("users") >= _MANY_USERS, pl.col("known") < _FEW_KNOWN
-    )
-    pushed = pairs.join(of_new_users, on=["day", "item"], how="semi")
     return [
         users.group_by("day").agg(top_user=count.max()),
         items.group_by("day").agg(
-            top_item=count.max(), top_item_users=pl.col("users").filter(count == count.max()).max()
+            top_item=count.max(),
+            top_item_users=pl.col("types").filter(count == count.max()).max(),
+            items=pl.len(),
+            known_items=pl.sum("known"),
         ),
         pairs.group_by("day").agg(hammered=(count.clip(_MANY_TIMES) - _MANY_TIMES).sum()),
-        pushed.filter(pl.len().over("day", "user") > 1).group_by("day").agg(pushed=count.sum()),
+        _pushed(pairs, items),
     ]
 
 
-def _familiarity(rows: pl.LazyFrame) -> list[pl.LazyFrame]:
-    """Each day's users and items, and how many of them are known."""
-    return [
-        rows.group_by("day", role)
-        .agg(pl.first(f"known_{role}"))
-        .group_by("day")
-        .agg(pl.len().alias(f"{role}s"), pl.sum(f"known_{role}").alias(f"known_{role}s"))
-        for role in ("user", "item")
-    ]
+def _pushed(pairs: pl.LazyFrame, items: pl.LazyFrame) -> pl.LazyFrame:
+    """The events of users who have little else than rare items that are suddenly busy.
+
+    One such item is a launch or a link that went round. So it takes several for one user, or
+    several old ones on one day. An item that known users have too is no suspect.
+    """
+    count = pl.col("rows")
+    suspects = items.filter(
+        count >= _LEAST_PUSH,
+        count > pl.col("earlier_rows"),
+        pl.col("by_known") < _FEW_KNOWN * count,
+    ).select("day", "item", is_one_of_many=pl.col("known") & (pl.sum("known").over("day") > 2))
+    events = pairs.group_by("day", "user").agg(events=count.sum())
+    users = (
+        pairs.join(suspects, on=["day", "item"])
+        .group_by("day", "user")
+        .agg(count.sum(), has_several=(pl.len() > 1) | pl.col("is_one_of_many").any())
+        .join(events, on=["day", "user"])
+    )
+    pushers = users.filter("has_several", count >= 0.8 * pl.col("events"))
+    return pushers.group_by("day").agg(pushed=count.sum())
+
+
+def _users(rows: pl.LazyFrame) -> pl.LazyFrame:
+    each = rows.group_by("day", "user").agg(pl.len(), pl.first("known_user"))
+    return each.group_by("day").agg(
+        users=pl.len(),
+        known_users=pl.sum("known_user"),
+        events_per_user=pl.col("len").log().mean().exp(),
+    )
 
 
 def _predicted(rows: pl.LazyFrame) -> pl.LazyFrame:

@@ -1,97 +1,36 @@
-"""The signals by which a day is judged, and their normal ranges, which the days before it give.
+"""The signals by which a day is judged. Each says how a day is out of its normal range, if it is.
 
-A sale or a launch adds events to the usual ones, and a holiday or an early export has fewer of
-them. Neither is a fault. So each signal is a share, and it fails only if the share and the number
-behind it are both out of range, by more than chance explains.
+A sale or a launch adds events to the usual ones, and is no fault. So most signals are shares, and
+one fails only if it is far from the usual, past all days but one that were seen, and beyond chance.
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from statistics import median
 
 import numpy as np
 
-from seqrec.tasks.next_item.screening.measures import DayCounts
+from seqrec.tasks.next_item.screening.measures import HOURS, DayCounts
+from seqrec.tasks.next_item.screening.past import LEAST_DAYS, Past
 
-LEAST_EVENTS = 50
-LEAST_DAYS = 14
-_PAST_DAYS = 56
 _LEAST_USERS = 8
-_LEAST_OF_TYPE = 15
-# A share of n events has a standard error of at most 0.5 / √n, and this is over four of those.
-_BEYOND_CHANCE = 2.2
-# A share whose range reaches below this cannot show a fall.
-_LEAST_LIMIT = 0.02
+# A log-likelihood ratio that chance reaches less than once in 3,000 days.
+_BEYOND_CHANCE = 8
+# The factor by which a range reaches past the days that were seen.
+_MARGIN = 1.5
 # Less than this share of a median day is too little to harm, however large on a quiet one.
 _LEAST_EXCESS = 0.15
+# A day with less than this share of its usual events is a holiday's trickle.
+HOLIDAY_SHARE = 0.2
 
+Signal = Callable[[DayCounts, Past], str | None]
 Share = tuple[float, float]
 """A count, and the total of which it is a share."""
 _NO_SHARE = (0, 0)
 
 
-class Volume:
-    """The usual number of events on a day, from those of the sound days before it."""
-
-    def __init__(self, sizes: Mapping[int, int]) -> None:
-        self._sizes = list(sizes.items())[-_PAST_DAYS:]
-
-    def usual(self, day: int) -> float:
-        """The median of the same weekday or, with too few of those, of all days."""
-        return self._weekday_medians[day % 7]
-
-    def normal(self, day: int) -> tuple[int, int] | None:
-        if len(self._sizes) < LEAST_DAYS:
-            return None
-        deviations = [abs(math.log(size / self.usual(each))) for each, size in self._sizes]
-        # Three standard deviations, by the median absolute deviation.
-        factor = max(1.25, math.exp(3 * 1.48 * median(deviations)))
-        return round(self.usual(day) / factor), round(self.usual(day) * factor)
-
-    @cached_property
-    def _weekday_medians(self) -> list[float]:
-        every_day = [size for _, size in self._sizes]
-        weekdays = ([size for day, size in self._sizes if day % 7 == n] for n in range(7))
-        return [median(sizes if len(sizes) > 2 else every_day) for sizes in weekdays]
-
-
-class Past:
-    """The sound days before a day, which say what is normal."""
-
-    def __init__(self, days: Sequence[DayCounts]) -> None:
-        self.volume = Volume({each.day: each.events for each in days})
-        self.days = [day for day in days if day.events >= LEAST_EVENTS][-_PAST_DAYS:]
-        """Those that are large enough to have shares."""
-        # On the first days that were read, little can be known or predicted yet.
-        settled = sum(day.events >= LEAST_EVENTS for day in days[max(LEAST_DAYS, len(days) // 3) :])
-        self.settled_days = self.days[-max(LEAST_DAYS, settled) :]
-
-    @cached_property
-    def has_steady_visits(self) -> bool:
-        """Whether a visit has about the same number of events on every day."""
-        sizes = [day.events / max(1, day.visits.total()) for day in self.days]
-        low, high = np.quantile(sizes, [0.1, 0.9])
-        return bool(high < 1.4 * low)
-
-    @cached_property
-    def visits(self) -> dict[int, float]:
-        """Each hour's visits, for each event."""
-        visits = sum((day.visits for day in self.days), Counter[int]())
-        events = sum(day.events for day in self.days)
-        return {hour: visits[hour] / events for hour in range(24)}
-
-    @cached_property
-    def types(self) -> dict[float, float]:
-        """Each type's share of the events."""
-        types = sum((day.types for day in self.days), Counter[float]())
-        return {kind: count / types.total() for kind, count in types.items()}
-
-
 @dataclass(frozen=True)
-class Signal:
+class ShareSignal:
     """A share of a day that a kind of fault drives up, or down."""
 
     phrase: str
@@ -101,44 +40,52 @@ class Signal:
     """If a fault drives it up: the least distance from the usual share that counts."""
     falls_to: float = 0
     """Otherwise: the multiple of the usual share below which it counts."""
-    margin: float = 1.5
-    """The factor by which the range reaches past the days that were seen."""
+    least_limit: float = 0.02
+    """A range that reaches below this is too wide to show the fault."""
 
-    def fault(self, day: DayCounts, past: Past, since: float) -> str | None:
-        """How the day is out of the range of the past's days from `since` on, if it is."""
+    def __call__(self, day: DayCounts, past: Past) -> str | None:
         count, total = self.share(day, past)
         days = past.settled_days if self.least_rise is None else past.days
-        earlier = np.array([self.share(each, past) for each in days if each.day >= since])
-        earlier = earlier.reshape(-1, 2)
+        earlier = np.array([self.share(each, past) for each in days])
         counts, totals = earlier[earlier[:, 1] > 0].T
         if not total or len(counts) < LEAST_DAYS:
             return None
         share = count / total
-        shares = np.sort(counts / totals)
-        usual = float(np.median(shares))
+        usual = float(np.median(counts / totals))
+        typical_total = float(np.median(totals))
+        # A small day's shares vary more, so each past day's distance is scaled to this day's size.
+        scales = np.sqrt(np.minimum(totals, typical_total) / min(total, typical_total))
+        distances = np.sort((counts / totals - usual) * scales)
         # The second most extreme day sets the range, since the first may have been a fault.
         if self.least_rise is not None:
-            limit = usual + max(self.least_rise, self.margin * (shares[-2] - usual))
-            least = max(self.margin * np.sort(counts)[-2], _LEAST_EXCESS * np.median(totals))
-            fails = share > limit and count > least
+            limit = usual + max(self.least_rise, _MARGIN * distances[-2])
+            least_count = max(np.sort(counts)[-2], _LEAST_EXCESS * typical_total)
+            fails = share > limit and count > least_count
             side = "under"
         else:
-            limit = min(self.falls_to * usual, shares[1] / self.margin)
-            is_fewer = count < np.median(counts) / self.margin
-            fails = share < limit and is_fewer and limit >= _LEAST_LIMIT
+            lowest = max(0, 1 + distances[1] / usual) if usual > 0 else 0
+            limit = usual * min(self.falls_to, lowest**_MARGIN)
+            fails = share < limit and limit >= self.least_limit
             side = "over"
-        if not fails or abs(share - usual) * math.sqrt(total) < _BEYOND_CHANCE:
+        if not fails or _surprise(count, usual * total) < _BEYOND_CHANCE:
             return None
         return f"{self.phrase.format(f'{max(share, 0):.0%}')} (normal is {side} {limit:.0%})"
 
 
+def _surprise(count: float, expected: float) -> float:
+    """The log-likelihood ratio of a Poisson count, against the mean that was expected."""
+    if count <= 0:
+        return expected
+    return count * math.log(count / max(expected, 1)) - count + expected
+
+
 def _placeholder(day: DayCounts, past: Past) -> Share:
-    """The top item's events if they replace others. A launch comes once a user, and on top."""
-    usual = past.volume.usual(day.day)
+    """The top item's events if they replace others. A launch comes on top, and once a user."""
+    expected = past.expected_events(day)
     others = day.events - day.top_item
-    repeated = day.top_item >= 2 * day.top_item_users
-    replaces = others < usual / 2 and day.events < 1.3 * usual
-    return (day.top_item if repeated or replaces else 0), day.events
+    is_repeated = day.top_item >= 1.4 * day.top_item_users and others < 0.8 * expected
+    replaces = others < expected / 2 and day.events < 1.3 * expected
+    return (day.top_item if is_repeated or replaces else 0), day.events
 
 
 def _of_many_users(count: float, total: float, day: DayCounts) -> Share:
@@ -146,69 +93,102 @@ def _of_many_users(count: float, total: float, day: DayCounts) -> Share:
     return (count, total) if day.users >= _LEAST_USERS else _NO_SHARE
 
 
-def _moved_visits(day: DayCounts, past: Past) -> Share:
-    """The visits that are both missing from busy hours and too many for quiet ones."""
-    expected = np.array(list(past.visits.values())) * past.volume.usual(day.day)
-    visits = np.array([day.visits[hour] for hour in past.visits])
-    too_many = np.maximum(visits - 2 * expected, 0).sum()
-    missing = np.maximum(expected - 2 * visits, 0).sum()
-    return _of_many_users(min(too_many, missing), visits.sum(), day)
-
-
-def _visit_sizes(day: DayCounts, past: Past) -> Share:
-    """The events, and the number that the visits usually have. Few visits are just a quiet day."""
-    expected = day.visits.total() / (sum(past.visits.values()) or 1)
-    if not past.has_steady_visits or expected < 0.7 * past.volume.usual(day.day):
+def _volume(day: DayCounts, past: Past) -> Share:
+    """The events and those expected, counted in visits, since a visit's events come together."""
+    expected = past.expected_events(day)
+    if day.events < HOLIDAY_SHARE * expected or past.share_covered(day) < 0.5:
         return _NO_SHARE
-    return _of_many_users(day.events, expected, day)
+    return min(day.events, expected) * past.visits_per_event, expected * past.visits_per_event
+
+
+def _events_per_user(day: DayCounts, past: Past) -> Share:
+    """What the users had, and what so many usually have. On a busy day nothing has been lost."""
+    usual = past.events_per_user * day.users
+    if past.share_covered(day) < 0.9:
+        return _NO_SHARE
+    if day.events > 0.8 * past.expected_events(day):
+        return _of_many_users(usual, usual, day)
+    return _of_many_users(day.events_per_user * day.users, usual, day)
 
 
 def _rarest_type(day: DayCounts, past: Past) -> Share:
-    """The events of the type that falls furthest short, and the number that was to be expected."""
-    shares = [(day.types[kind], share * day.ordinary) for kind, share in past.types.items()]
-    telling = [share for share in shares if share[1] >= _LEAST_OF_TYPE]
-    count, expected = min(telling, key=lambda share: share[0] / share[1], default=_NO_SHARE)
-    return _of_many_users(count, expected, day)
+    """The users of the type that falls furthest short, and the number that was to be expected."""
+    shares = [(day.types[kind], share * day.users) for kind, share in past.types.items()]
+    telling = [share for share in shares if share[1] >= _BEYOND_CHANCE]
+    return min(telling, key=lambda share: (share[0] + 1) / share[1], default=_NO_SHARE)
 
 
-SIGNALS = {
-    "top_item": Signal("one item has {} of the events", _placeholder, least_rise=0.4),
-    "top_user": Signal(
+def _shifted_hours(day: DayCounts, past: Past) -> str | None:
+    """Fails if a shifted clock explains the visits far better, and the usual hours lack them."""
+    gain, shift = _best_shift(day, past)
+    seen = sorted(_best_shift(each, past)[0] for each in past.days)
+    if gain < _MARGIN * max(_BEYOND_CHANCE, seen[-2]) or gain < 0.1 * sum(day.visits):
+        return None
+    # An evening's rush on top of a usual day has moved nothing.
+    emptied = past.hours > _MARGIN * np.roll(past.hours, shift)
+    usual_visits = past.usual_visits(day) * past.hours[emptied].sum()
+    if np.array(day.visits)[emptied].sum() > 0.7 * usual_visits:
+        return None
+    if shift > HOURS / 2:
+        return f"its visits come about {HOURS - shift} hours earlier than usual"
+    return f"its visits come about {shift} hours later than usual"
+
+
+def _best_shift(day: DayCounts, past: Past) -> tuple[float, int]:
+    """The log-likelihood ratio of the best shift of the usual hours, and that shift.
+
+    It is against a shift of at most one hour, as for summer time.
+    """
+    # The export may have ended at the last visit, unless that makes the day far too busy.
+    hours = np.arange(day.covered.start, day.last_hour + 1)
+    visits = np.array(day.visits)[hours]
+    shifted = past.hours[hours - np.arange(HOURS)[:, None]]  # [shift, hour]
+    least_share = min(1, visits.sum() / (3 * past.usual_visits(day)))
+    shares = np.maximum(shifted.sum(axis=1, keepdims=True), least_share)
+    likelihoods = np.log(shifted / shares) @ visits
+    shift = int(likelihoods.argmax())
+    return float(likelihoods[shift] - likelihoods[[-1, 0, 1]].max()), shift
+
+
+SIGNALS: dict[str, Signal] = {
+    "top_item": ShareSignal("one item has {} of the events", _placeholder, least_rise=0.4),
+    "top_user": ShareSignal(
         "one user has {} of the events", lambda day, _: (day.top_user, day.events), least_rise=0.15
     ),
-    "hammering": Signal(
+    "hammering": ShareSignal(
         "{} of the events are users having one item again and again",
         lambda day, _: (day.hammered, day.events),
         least_rise=0.1,
     ),
-    "pushing": Signal(
-        "{} of the events are new users having the same few items",
+    "pushing": ShareSignal(
+        "{} of the events are users having only a few rare items",
         lambda day, _: (day.pushed, day.events),
         least_rise=0.1,
     ),
-    "copies": Signal(
+    "copies": ShareSignal(
         "{} of the events are there more than once",
         lambda day, _: (day.copied, day.distinct),
         least_rise=0.4,
     ),
-    "hours": Signal("{} of the visits have moved to other hours", _moved_visits, least_rise=0.15),
-    "visit_size": Signal(
-        "the visits have {} of their usual events", _visit_sizes, falls_to=0.7, margin=1.2
+    "hours": _shifted_hours,
+    "volume": ShareSignal(
+        "it has {} of its usual events", _volume, falls_to=0.65, least_limit=0.45
     ),
-    "known_users": Signal(
+    "visit_size": ShareSignal(
+        "its users have {} of their usual events", _events_per_user, falls_to=0.7, least_limit=0.45
+    ),
+    "known_users": ShareSignal(
         "{} of the users are known",
         lambda day, _: _of_many_users(day.known_users, day.users, day),
         falls_to=0.15,
     ),
-    "known_items": Signal(
-        "{} of the items are known",
-        lambda day, _: _of_many_users(day.known_items, day.items, day),
-        falls_to=0.3,
+    "known_items": ShareSignal(
+        "{} of the items are known", lambda day, _: (day.known_items, day.items), falls_to=0.3
     ),
-    "predictability": Signal(
+    "predictability": ShareSignal(
         "the past predicts {} more of the events than if their items were shuffled",
         lambda day, _: _of_many_users(day.predicted, day.ordinary, day),
         falls_to=0.3,
     ),
-    "event_types": Signal("one type of event has {} of its share", _rarest_type, falls_to=0.1),
+    "event_types": ShareSignal("one type of event has {} of its users", _rarest_type, falls_to=0.1),
 }

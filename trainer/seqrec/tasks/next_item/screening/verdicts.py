@@ -2,20 +2,26 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from datetime import date, timedelta
+from dataclasses import replace
 from itertools import pairwise
 
 import polars as pl
 
-from seqrec.contracts import Day, DayReport, DayStatus
-from seqrec.tables.events.strays import FAR_DAYS
-from seqrec.tables.parsing.times import LEAST_EPOCH
-from seqrec.tasks.next_item.screening.measures import DAY, DayCounts, count_days, with_days
-from seqrec.tasks.next_item.screening.signals import LEAST_DAYS, LEAST_EVENTS, SIGNALS, Past, Volume
+from seqrec.contracts import Day, DayReport, DayStatus, ScreeningState
+from seqrec.tasks.next_item.screening.closures import idle_night, usual_closure
+from seqrec.tasks.next_item.screening.dates import grown_days, last_full_day, misdated_days
+from seqrec.tasks.next_item.screening.measures import (
+    HOURS,
+    DayCounts,
+    count_days,
+    date_of,
+    day_number,
+    events_by_day,
+    with_days,
+)
+from seqrec.tasks.next_item.screening.past import LEAST_DAYS, LEAST_EVENTS, Past, Volume
+from seqrec.tasks.next_item.screening.signals import SIGNALS
 
-_EPOCH = date(1970, 1, 1)
-# Too small a unit puts times before this day, in the first years after 1970.
-_FIRST_REAL_DAY = LEAST_EPOCH / DAY
 # How much of the past is read. A large log needs fewer days to show what is normal.
 _MOST_DAYS_READ = 120
 _LEAST_DAYS_READ = 28
@@ -23,81 +29,82 @@ _EVENTS_READ = 250_000
 _DAYS_SHOWN = 42
 
 
-def _day_number(day: date) -> int:
-    return (day - _EPOCH).days
-
-
-def events_by_day(events: pl.LazyFrame) -> dict[int, int]:
-    return dict(events.group_by("day").len().sort("day").collect().rows())
-
-
 def without_days(events: pl.LazyFrame, days: Sequence[Day], zone: str | None) -> pl.LazyFrame:
-    numbers = [_day_number(each.day) for each in days]
+    numbers = [day_number(each.day) for each in days]
     return with_days(events, zone).filter(~pl.col("day").is_in(numbers)).drop("day", "hour")
 
 
 def judge_days(
     events: pl.LazyFrame,
     champion: Mapping[int, int],
-    quarantined: Sequence[Day] = (),
-    accepted: Mapping[date, Sequence[str]] | None = None,
+    state: ScreeningState,
+    first_unfinished_day: float = math.inf,
 ) -> DayReport:
     """Judges each day that is new to the champion, against the sound days before it.
 
     `events` are as `with_days` gives them, and `champion` is `events_by_day` of its log, if any.
     """
-    log = _Log(events, {_day_number(day): names for day, names in (accepted or {}).items()})
-    for day in quarantined:
-        log.recall(day)
-    if not log.continues(champion):
+    log = _Log(events, champion, state)
+    if champion.keys().isdisjoint(log.sizes):
         note = "No champion has seen an earlier part of this log, so no day is judged."
         return DayReport(days=log.report(), note=note)
-    log.judge(champion)
-    days = log.report()
-    return DayReport(days=days, note=_note(days))
+    log.judge(first_unfinished_day)
+    report = DayReport(days=log.report(), note="")
+    if state.judge_new_days and log.ends_as_champion():
+        report.idle = idle_night(events, champion, state, bool(report.having("set_aside")))
+    report.note = _note(report, champion)
+    return report
 
 
 class _Log:
     """A log's events, and the verdicts on its days so far."""
 
-    def __init__(self, events: pl.LazyFrame, accepted: Mapping[int, Sequence[str]]) -> None:
+    def __init__(
+        self, events: pl.LazyFrame, champion: Mapping[int, int], state: ScreeningState
+    ) -> None:
         kind = pl.col("type").fill_null(-1) if "type" in events.collect_schema() else pl.lit(0.0)
         self._events = events.select(
             pl.col("user", "item").hash(), "time", "day", "hour", type=kind
         )
-        self._sizes = events_by_day(events)
-        self._accepted = accepted
+        self.sizes = events_by_day(events)
+        self._champion = champion
+        self._judges_new_days = state.judge_new_days
+        self._accepted = {day_number(day): names for day, names in state.accepted.items()}
         self._verdicts: dict[int, Day] = {}
         # The days in quarantine whose events are no longer the same.
         self._changed: dict[int, Day] = {}
+        for day in state.quarantined:
+            number = day_number(day.day)
+            if number in self.sizes and self._digest(number) == day.digest:
+                update = {"status": "quarantined", "spared": 0}
+                self._verdicts[number] = day.model_copy(update=update)
+            else:
+                self._changed[number] = day
 
-    def recall(self, day: Day) -> None:
-        """Keeps a day in quarantine, unless its events have changed."""
-        number = _day_number(day.day)
-        if number in self._sizes and self._digest(number) == day.digest:
-            self._verdicts[number] = day.model_copy(update={"status": "quarantined"})
-        else:
-            self._changed[number] = day
-
-    def continues(self, champion: Mapping[int, int]) -> bool:
-        return not champion.keys().isdisjoint(self._sizes)
-
-    def judge(self, champion: Mapping[int, int]) -> None:
-        new = self._new_days(champion)
-        far_from = self._first_far_day(new)
-        counts: list[DayCounts] = []
+    def judge(self, first_unfinished_day: float) -> None:
+        misdated = misdated_days(self._kept(), self._champion, self._accepted)
+        new = sorted({*self._new_days(), *misdated} - self._verdicts.keys())
+        if not self._judges_new_days:
+            new = [day for day in new if day in self._changed]
         for day in new:
             if day in self._accepted:
                 self._record(day, "accepted")
-            elif day < _FIRST_REAL_DAY <= min(champion):
-                self._record(day, "set_aside", {"date": "its times seem to be in another unit"})
-            elif day >= far_from and self._volume(day).normal(day):
-                self._record(day, "set_aside", {"date": "it lies far after the rest of the log"})
-            elif self._sizes[day] < LEAST_EVENTS:
+            elif day in misdated:
+                # A few events with a wrong date are no reason to hold a night.
+                is_few = self.sizes[day] - self._champion.get(day, 0) < LEAST_EVENTS
+                self._record(day, "quarantined" if is_few else "set_aside", {"date": misdated[day]})
+        new = [day for day in new if day not in self._verdicts]
+        # An export may be taken at any hour. But one that has not moved on by a day was cut short.
+        may_stop_early = bool(new) and (
+            len(new) > 1 or new[-1] in self._champion or new[-1] >= first_unfinished_day
+        )
+        counts: list[DayCounts] = []
+        for day in new:
+            if self.sizes[day] < LEAST_EVENTS:
                 self._record(day, "unjudged")
-            else:
-                counts = counts or self._count(day)
-                self._judge_day(day, counts)
+                continue
+            counts = counts or _with_closures(self._count(day), may_stop_early)
+            self._judge_day(day, counts)
             if self._verdicts[day].left_out:
                 # Its users and items must not count as known on the days after it.
                 counts = []
@@ -111,55 +118,57 @@ class _Log:
                 self._record(day, "accepted" if day in self._accepted else "trusted")
         return [day for _, day in sorted(self._verdicts.items())]
 
-    def _new_days(self, champion: Mapping[int, int]) -> list[int]:
-        """Those that the champion lacks, and those at its end that have since grown.
+    def ends_as_champion(self) -> bool:
+        """Whether, the quarantine apart, the log has the champion's last day and nothing later."""
+        last = max(self._champion)
+        kept = self._kept()
+        has_last = last in self.sizes and kept.get(last) in (None, self._champion[last])
+        return has_last and max(kept, default=last) <= last
+
+    def _new_days(self) -> list[int]:
+        """Those that the champion lacks, those at its end that have grown, and a few others.
 
         History that is added before its first day has no past to be judged by.
         """
+        champion = self._champion
+        kept = self._kept()
         first = min(champion)
-        last = max((day for day, size in champion.items() if size >= LEAST_EVENTS), default=first)
+        last = last_full_day(champion)
+        revised = {*grown_days(kept, champion), *self._changed}
         return [
             day
-            for day, size in self._kept().items()
-            if (day >= last and size > champion.get(day, 0))
-            or (day > first and day not in champion)
-            or day < _FIRST_REAL_DAY <= first
-            or day in self._changed
+            for day, size in kept.items()
+            if size > champion.get(day, 0)
+            and (day >= last or (day > first and day not in champion) or day in revised)
         ]
 
-    def _first_far_day(self, new: list[int]) -> float:
-        """The first new day after a pause that is long, and twice as long as any before it."""
-        longest = 0
-        for before, day in pairwise(day for day in self._sizes if day >= _FIRST_REAL_DAY):
-            is_far = day - before > max(FAR_DAYS, 2 * longest)
-            if is_far and day not in self._accepted and (day in new or day in self._verdicts):
-                return day
-            longest = max(longest, day - before)
-        return math.inf
-
     def _judge_day(self, day: int, counts: list[DayCounts]) -> None:
-        past = Past([each for each in counts if each.day < day])
-        if len(past.days) >= LEAST_DAYS:
-            faults = self._faults(next(each for each in counts if each.day == day), past)
+        earlier = [each for each in counts if each.day < day]
+        if sum(each.events >= LEAST_EVENTS for each in earlier) >= LEAST_DAYS:
+            faults = self._faults(next(each for each in counts if each.day == day), earlier)
             self._record(day, "set_aside" if faults else "sound", faults)
         elif day in self._changed:
             self._record(day, "quarantined", self._changed[day].faults)
         else:
             self._record(day, "unjudged")
 
-    def _faults(self, day: DayCounts, past: Past) -> dict[str, str]:
+    def _faults(self, day: DayCounts, earlier: list[DayCounts]) -> dict[str, str]:
+        whole_past = Past(earlier, self.sizes)
         faults = {}
         for name, signal in SIGNALS.items():
+            past = whole_past
             # An accepted change may last, so the days before it no longer say what is normal.
-            changes = (n for n, names in self._accepted.items() if n < day.day and name in names)
-            if fault := signal.fault(day, past, since=max(changes, default=-math.inf)):
+            changes = [n for n, names in self._accepted.items() if n < day.day and name in names]
+            if changes:
+                past = Past([each for each in earlier if each.day >= max(changes)], self.sizes)
+            if len(past.days) >= LEAST_DAYS and (fault := signal(day, past)):
                 faults[name] = fault
         return faults
 
     def _kept(self) -> dict[int, int]:
         """The sizes of the days that are not left out."""
         left_out = {number for number, day in self._verdicts.items() if day.left_out}
-        return {day: size for day, size in self._sizes.items() if day not in left_out}
+        return {day: size for day, size in self.sizes.items() if day not in left_out}
 
     def _count(self, first: int) -> list[DayCounts]:
         """The counts of the days from this one on, and of enough days before it."""
@@ -172,16 +181,14 @@ class _Log:
         days = [*earlier, *(day for day in kept if day >= first)]
         return count_days(self._events.filter(pl.col("day").is_in(days)))
 
-    def _volume(self, day: int) -> Volume:
-        return Volume({each: size for each, size in self._kept().items() if each < day})
-
     def _record(self, day: int, status: DayStatus, faults: dict[str, str] | None = None) -> None:
         if faults and day in self._changed:
             status = "quarantined"  # It has held its night already.
+        volume = Volume({each: size for each, size in self._kept().items() if each < day})
         self._verdicts[day] = Day(
-            day=_EPOCH + timedelta(day),
-            events=self._sizes.get(day, 0),
-            normal=self._volume(day).normal(day) if day in self._sizes else None,
+            day=date_of(day),
+            events=self.sizes.get(day, 0),
+            normal=volume.normal(day) if day in self.sizes else None,
             status=status,
             faults=faults or {},
             digest=self._digest(day) if faults else None,
@@ -192,13 +199,35 @@ class _Log:
         return f"{hashes.to_numpy().sum():016x}"
 
 
-def _note(days: list[Day]) -> str:
-    judged = sum(day.status in ("sound", "set_aside") for day in days)
-    unjudged = sum(day.status == "unjudged" for day in days)
-    note = f"New days judged: {judged}."
-    if unjudged:
-        note += (
-            f" Kept without being judged: {unjudged}, since that takes {LEAST_EVENTS} events on the"
-            f" day and on each of {LEAST_DAYS} days before it."
+def _with_closures(days: Sequence[DayCounts], may_stop_early: bool) -> list[DayCounts]:
+    """The days, less the hours that belong to a pause of a day or more, or are yet to come.
+
+    A holiday does not begin at the midnight of `data.timezone` if that is not the shop's own.
+    """
+    pauses = [
+        (after.day - before.day) * HOURS + after.first_hour - before.last_hour >= HOURS
+        for before, after in pairwise(days)
+    ]
+    return [
+        replace(
+            day,
+            covered=range(day.first_hour if opens else 0, day.last_hour + 1 if closes else HOURS),
         )
-    return note
+        for day, opens, closes in zip(days, [True, *pauses], [*pauses, may_stop_early], strict=True)
+    ]
+
+
+def _note(report: DayReport, champion: Mapping[int, int]) -> str:
+    note = f"New days judged: {len(report.having('sound', 'set_aside'))}."
+    if unjudged := report.having("unjudged"):
+        note += (
+            f" Kept without being judged: {len(unjudged)}, since that takes {LEAST_EVENTS} events"
+            f" on the day and on each of {LEAST_DAYS} days before it."
+        )
+    empty = [day_number(each.day) for each in report.days if not each.events]
+    if gaps := [day for day in empty if day > max(champion) and not usual_closure(day, champion)]:
+        note += (
+            f" New days with no events, which are holidays or missing: {len(gaps)}, from "
+            f"{date_of(gaps[0])}."
+        )
+    return f"{note} {report.closure}" if report.closure else note
