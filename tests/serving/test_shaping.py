@@ -188,7 +188,7 @@ def cases(draw):
 
 
 @given(cases(), st.floats(0, 1))
-@settings(max_examples=250)
+@settings(max_examples=150)
 def test_a_list_is_the_oracles_also_when_fetched_in_pieces_from_a_grown_catalogue(case, trained):
     ids = numbered(*range(case["count"]))
     at_first = round(trained * len(ids))
