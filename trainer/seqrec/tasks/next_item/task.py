@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from seqrec.contracts import Side
+from seqrec.contracts import DayReport, Registered, ScreeningState, Side
+from seqrec.tasks.next_item import reader
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.preprocess import preprocess
 from seqrec.tasks.next_item.config import Recipe
+from seqrec.tasks.next_item.data.histories import is_timed
 from seqrec.tasks.next_item.data.text_model import text_model_sides
 from seqrec.tasks.next_item.evaluation.backtest import NextItemTimeline
 from seqrec.tasks.next_item.evaluation.comparison import comparison
 from seqrec.tasks.next_item.evaluation.evaluation import NextItemEvaluation
 from seqrec.tasks.next_item.ranking.metrics import GOAL
-from seqrec.tasks.next_item.screening.quarantine import screen
+from seqrec.tasks.next_item.screening.quarantine import screen_events
 from seqrec.tasks.next_item.training.training import NextItemTraining
 
 __all__ = [
@@ -38,6 +40,19 @@ def sides(recipe: Recipe) -> dict[str, Side]:
     files = {"retired": data.retired, "item table": data.item_table, "user table": data.user_table}
     tables = {name: Side(uri, is_data=False) for name, uri in files.items() if uri}
     return logs | tables | text_model_sides(data.text_model)
+
+
+def screen(
+    parts: list[Path],
+    recipe: Recipe,
+    champion: Registered | None,
+    state: ScreeningState,
+    folder: Path,
+) -> DayReport | None:
+    events = reader.events(parts, recipe)
+    if not (recipe.data.quarantine and is_timed(events)):
+        return None
+    return screen_events(events, recipe.data, champion, state, folder)
 
 
 def newest_event(prepared: Path) -> float | None:

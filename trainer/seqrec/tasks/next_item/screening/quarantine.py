@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 
 from seqrec.contracts import DayReport, Registered, ScreeningState
+from seqrec.errors import InputError
 from seqrec.settings import duration_seconds
 from seqrec.tables.parsing.times import last_moment
-from seqrec.tasks.next_item import reader
-from seqrec.tasks.next_item.config import DataSettings, Recipe
+from seqrec.tasks.next_item.config import DataSettings
 from seqrec.tasks.next_item.data.histories import EVENT_COLUMNS, UserHistories, is_timed
 from seqrec.tasks.next_item.screening.measures import day_number, events_by_day, with_days
 from seqrec.tasks.next_item.screening.verdicts import judge_days
@@ -21,23 +21,21 @@ from seqrec.tasks.next_item.screening.verdicts import judge_days
 _SPARED = "spared.parquet"
 
 
-def screen(
-    parts: list[Path],
-    recipe: Recipe,
+def screen_events(
+    events: pl.LazyFrame,
+    data: DataSettings,
     champion: Registered | None,
     state: ScreeningState,
     folder: Path,
-) -> DayReport | None:
-    zone = recipe.data.timezone
-    events = reader.events(parts, recipe)
-    if not (recipe.data.quarantine and is_timed(events)):
-        return None
+) -> DayReport:
+    """Judges the days, and writes to the folder which events their quarantine spares."""
+    zone = data.timezone
     events = with_days(events, zone)
     if champion is None:
         return judge_days(events, {}, state)
     known = UserHistories.open(champion.users())
     sizes = events_by_day(with_days(pl.LazyFrame({"time": known.histories.times}), zone))
-    report = judge_days(events, sizes, state, _first_unfinished_day(recipe.data))
+    report = judge_days(events, sizes, state, _first_unfinished_day(data))
     shared = {day_number(each.day): each for each in report.left_out}
     shared = {number: day for number, day in shared.items() if number in sizes}
     if shared:
@@ -57,7 +55,7 @@ def outside_quarantine(
     events: pl.LazyFrame, report_file: Path | None, zone: str | None
 ) -> pl.LazyFrame:
     """The events of any log, less those that a `DayReport` leaves out. The order stays."""
-    if report_file is None:
+    if report_file is None or not is_timed(events):
         return events
     report = DayReport.model_validate_json(report_file.read_bytes())
     is_in_quarantine = pl.col("day").is_in([day_number(each.day) for each in report.left_out])
@@ -67,6 +65,11 @@ def outside_quarantine(
         spared = pl.read_parquet(path, glob=False).lazy()
         left_out = left_out.join(spared, on=[*EVENT_COLUMNS, "copy"], how="anti")
     indexes = left_out.select("index").collect().to_series()
+    if len(indexes) == events.select(pl.len()).collect().item():
+        raise InputError(
+            "Every day of a log is in quarantine. Give more of it, or run `seqrec models accept` "
+            "for this model."
+        )
     return events.filter(~pl.int_range(pl.len(), dtype=indexes.dtype).is_in(indexes.implode()))
 
 
