@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,7 @@ _FEWEST_ITEMS = 2
 _MOST_FEATURES = 20_000
 _MOST_IN_A_BAG = 64
 _KNOTS = 8
+_CONTENT_WIDTH = 128
 _ARRAYS = ("bags", "weights", "vectors")
 _ENTRIES = {"row": pl.Int64, "name": pl.String, "weight": pl.Float64}
 
@@ -34,6 +35,8 @@ class ItemFeatures:
     bags: NDArray[np.int32]  # [items, K]
     weights: NDArray[np.float32]  # [items, K], and 0 in a bag's padding
     vectors: NDArray[np.float32]  # [items, V]
+    axes: Matrix | None = None
+    """[V, width] The vectors' principal axes. None without vectors, and in format 1."""
 
     @classmethod
     def of(cls, table: FeatureTable, encoded: Mapping[str, pl.Series] | None = None) -> Self:
@@ -55,22 +58,31 @@ class ItemFeatures:
                     encode(values).with_columns(name=pl.lit(f"{name}=") + pl.col("name"))
                 )
         own, bags, weights = _bags(pl.concat(entries), count)
-        return cls(names + own, bags + len(names), weights, np.hstack(vectors))
+        dense = np.hstack(vectors)
+        axes = _principal_axes(dense) if names else None
+        return cls(names + own, bags + len(names), weights, dense, axes)
 
     @property
     def described(self) -> Mask:
         """Whether each item has any feature."""
         return np.asarray(self.weights.any(1) | self.vectors.any(1))
 
+    def content_vectors(self) -> Matrix:
+        """[items, width] The vectors' principal components, at length 1. Without a vector, 0."""
+        assert self.axes is not None
+        return _to_unit_length(self.vectors @ self.axes)
+
     def of_items(self, own_ids: pl.Series, ids: pl.Series) -> "ItemFeatures":
         """The features of `ids`, given the ids of these rows. An unknown item has none."""
         rows = rows_in(own_ids, ids)
         known = (rows >= 0)[:, None]
         bags, weights, vectors = (getattr(self, name)[rows] * known for name in _ARRAYS)
-        return ItemFeatures(self.names, bags, weights, vectors)
+        return ItemFeatures(self.names, bags, weights, vectors, self.axes)
 
     def save(self, path: Path) -> None:
         arrays = {name: np.ascontiguousarray(getattr(self, name)) for name in _ARRAYS}
+        if self.axes is not None:
+            arrays["axes"] = self.axes
         with usual_permissions(path):
             save_file(arrays | {"names": _as_bytes(self.names)}, path)
 
@@ -90,10 +102,19 @@ def _centred(values: pl.Series) -> Matrix:
     vectors = np.zeros((len(values), given.shape[1]), np.float32)
     if len(given):
         given -= given.mean(0)
-        lengths = np.sqrt(np.einsum("ij,ij->i", given, given))[:, None]
-        given /= np.maximum(lengths, 1e-30)
-        vectors[values.is_not_null().to_numpy()] = given
+        vectors[values.is_not_null().to_numpy()] = _to_unit_length(given)
     return vectors
+
+
+def _to_unit_length(vectors: NDArray[Any]) -> NDArray[Any]:
+    """Scales the rows in place, since the table may take gigabytes."""
+    vectors /= np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-30)[:, None]
+    return vectors
+
+
+def _principal_axes(centred: Matrix) -> Matrix:
+    _, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
+    return np.ascontiguousarray(axes[:, -_CONTENT_WIDTH:], np.float32)
 
 
 def _binned(values: pl.Series) -> pl.DataFrame:

@@ -61,7 +61,7 @@ class ItemTable:
     @property
     def has_vectors(self) -> bool:
         """Whether any of its features is a vector, from a text model or ready-made."""
-        return self.features is not None and self.features.vectors.size > 0
+        return self.features is not None and self.features.axes is not None
 
     def described(self) -> pl.Series:
         """The items that have a feature."""

@@ -29,6 +29,7 @@ class FeatureEmbedding(nn.Module):
     def __init__(self, features: ItemFeatures, trained: int, width: int, id_dropout: float) -> None:
         super().__init__()
         self.names = features.names
+        self._axes = features.axes
         self.trained = trained
         self.id_dropout = id_dropout
         self.table = nn.Parameter(torch.zeros(len(self.names), width))
@@ -49,8 +50,8 @@ class FeatureEmbedding(nn.Module):
         return torch.where(hidden[..., None], self.no_id, id_embeddings) + summed
 
     def features(self) -> ItemFeatures:
-        arrays = (each.cpu().numpy() for each in (self.bags, self.weights, self.vectors))
-        return ItemFeatures(self.names, *arrays)
+        bags, weights, vectors = (t.cpu().numpy() for t in (self.bags, self.weights, self.vectors))
+        return ItemFeatures(self.names, bags, weights, vectors, self._axes)
 
     def _summed(self, rows: Tensor | slice) -> Tensor:
         vectors = self.vectors[rows]

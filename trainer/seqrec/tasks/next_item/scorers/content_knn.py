@@ -18,7 +18,6 @@ from seqrec.tasks.next_item.ranking.index import ItemIndex, Partition
 from seqrec.tasks.next_item.ranking.ranker import Queries
 from seqrec.tasks.next_item.ranking.scores import Scores, summed
 
-_WIDTH = 128
 # An event, or a basket, counts this much less than the one after it.
 _DECAY = 0.8
 _HISTORY_STEPS = 20
@@ -52,7 +51,7 @@ class ContentKnn:
         """For a table with vectors. `later_ids` is the catalogue that it may be refitted for."""
         assert table.features is not None
         ids = pl.concat([events.vocabulary, later_ids]).unique(maintain_order=True)
-        vectors = _rows_or_zeros(_reduced(table.features.vectors), rows_in(table.ids, ids))
+        vectors = _rows_or_zeros(table.features.content_vectors(), rows_in(table.ids, ids))
         return cls(vectors, stable_hashes(ids), len(events.vocabulary), baskets)._indexed(events)
 
     def refitted(self, events: Sequences) -> Self:
@@ -111,15 +110,6 @@ class ContentKnn:
             per_sample_weights=torch.from_numpy(_DECAY ** steps[is_recent]).float(),
         )
         return F.normalize(sums)
-
-
-def _reduced(vectors: Matrix) -> Matrix:
-    """The vectors' first principal components, at length 1. They are centred already."""
-    table = torch.from_numpy(vectors)
-    if table.shape[1] > _WIDTH:
-        _, axes = torch.linalg.eigh((table.T @ table).double())
-        table = table @ axes[:, -_WIDTH:].float()
-    return F.normalize(table).numpy()
 
 
 def _rows_or_zeros(vectors: Matrix, rows: Ints) -> Matrix:
