@@ -18,7 +18,15 @@ from components.register import register
 from components.report import report
 from components.train import train
 
+MLFLOW_KEYS = (
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_TRACKING_USERNAME",
+    "MLFLOW_TRACKING_PASSWORD",
+    "MLFLOW_TRACKING_TOKEN",
+    "MLFLOW_EXPERIMENT_NAME",
+)
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
+DATA_SECRET_PATH = "/var/run/secrets/seqrec-data"
 # Argo counts this from a step's first attempt, and ends any later attempt when it has passed. It
 # cannot follow the job's deadline_minutes, which is a parameter, so it outlasts any of them.
 RETRY_WINDOW = f"{365 * 24}h"
@@ -53,6 +61,7 @@ def build(default_image: str, default_store: str):
         job: str = "",
         s3_secret: str = "seqrec-s3",
         pull_secret: str = "seqrec-registry",
+        data_secret: str = "seqrec-data",
     ):
         parameters = {
             key: value for key, value in locals().items() if key in ingest.required_inputs
@@ -84,6 +93,8 @@ def build(default_image: str, default_store: str):
             # Under their own names, they would also steer the uploads of KFP's launcher.
             renamed = {key: f"SEQREC_{key}" for key in S3_KEYS}
             kubernetes.use_secret_as_env(task, s3_secret, renamed, optional=True)
+            # As files, since a catalogue's or a cloud's settings have too many names to list.
+            kubernetes.use_secret_as_volume(task, data_secret, DATA_SECRET_PATH, optional=True)
             gateway = {"SEQREC_PUSHGATEWAY": "SEQREC_PUSHGATEWAY"}
             kubernetes.use_config_map_as_env(task, "seqrec-monitoring", gateway, optional=True)
             kubernetes.use_field_path_as_env(task, "SEQREC_POD", "metadata.name")
@@ -111,6 +122,8 @@ def build(default_image: str, default_store: str):
             scored = place(evaluate(**run, placement=placement), pinned, cpus, memory, gpus)
             last = register(**run, publish=publish, publish_options=publish_options, keep=keep)
             place(last, pinned, cpus, memory).after(scored.after(trained))
+            tracker = {key: key for key in MLFLOW_KEYS}
+            kubernetes.use_secret_as_env(last, "seqrec-mlflow", tracker, optional=True)
 
     return seqrec
 

@@ -4,6 +4,7 @@
 # Inputs:
 #    cpus: str [Default: '2']
 #    data: str [Default: '']
+#    data_secret: str [Default: 'seqrec-data']
 #    gpus: str [Default: '0']
 #    image: str [Default: 'seqrec:latest']
 #    job: str [Default: '']
@@ -353,6 +354,8 @@ components:
         pipelinechannel--cpus:
           parameterType: STRING
         pipelinechannel--data:
+          parameterType: STRING
+        pipelinechannel--data_secret:
           parameterType: STRING
         pipelinechannel--gpus:
           parameterType: STRING
@@ -738,6 +741,8 @@ root:
               componentInputParameter: cpus
             pipelinechannel--data:
               componentInputParameter: data
+            pipelinechannel--data_secret:
+              componentInputParameter: data_secret
             pipelinechannel--gpus:
               componentInputParameter: gpus
             pipelinechannel--image:
@@ -825,6 +830,10 @@ root:
         parameterType: STRING
       data:
         defaultValue: ''
+        isOptional: true
+        parameterType: STRING
+      data_secret:
+        defaultValue: seqrec-data
         isOptional: true
         parameterType: STRING
       gpus:
@@ -954,6 +963,11 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          secretAsVolume:
+          - mountPath: /var/run/secrets/seqrec-data
+            optional: true
+            secretNameParameter:
+              componentInputParameter: pipelinechannel--data_secret
         exec-ingest:
           configMapAsEnv:
           - configMapName: seqrec-monitoring
@@ -986,6 +1000,11 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          secretAsVolume:
+          - mountPath: /var/run/secrets/seqrec-data
+            optional: true
+            secretNameParameter:
+              componentInputParameter: pipelinechannel--data_secret
         exec-preprocess:
           configMapAsEnv:
           - configMapName: seqrec-monitoring
@@ -1018,6 +1037,11 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          secretAsVolume:
+          - mountPath: /var/run/secrets/seqrec-data
+            optional: true
+            secretNameParameter:
+              componentInputParameter: pipelinechannel--data_secret
         exec-register:
           configMapAsEnv:
           - configMapName: seqrec-monitoring
@@ -1050,6 +1074,27 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          - keyToEnv:
+            - envVar: MLFLOW_TRACKING_URI
+              secretKey: MLFLOW_TRACKING_URI
+            - envVar: MLFLOW_TRACKING_USERNAME
+              secretKey: MLFLOW_TRACKING_USERNAME
+            - envVar: MLFLOW_TRACKING_PASSWORD
+              secretKey: MLFLOW_TRACKING_PASSWORD
+            - envVar: MLFLOW_TRACKING_TOKEN
+              secretKey: MLFLOW_TRACKING_TOKEN
+            - envVar: MLFLOW_EXPERIMENT_NAME
+              secretKey: MLFLOW_EXPERIMENT_NAME
+            optional: true
+            secretName: seqrec-mlflow
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrec-mlflow
+          secretAsVolume:
+          - mountPath: /var/run/secrets/seqrec-data
+            optional: true
+            secretNameParameter:
+              componentInputParameter: pipelinechannel--data_secret
         exec-report:
           configMapAsEnv:
           - configMapName: seqrec-monitoring
@@ -1082,6 +1127,11 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: s3_secret
+          secretAsVolume:
+          - mountPath: /var/run/secrets/seqrec-data
+            optional: true
+            secretNameParameter:
+              componentInputParameter: data_secret
         exec-train:
           configMapAsEnv:
           - configMapName: seqrec-monitoring
@@ -1115,3 +1165,8 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          secretAsVolume:
+          - mountPath: /var/run/secrets/seqrec-data
+            optional: true
+            secretNameParameter:
+              componentInputParameter: pipelinechannel--data_secret

@@ -128,10 +128,9 @@ def test_a_languages_lines_are_a_copy_only_with_their_translations(cli):
     assert copies_in(outcome) == ["old/train.de", "old/train.en"]
 
 
-@pytest.mark.parametrize("table", ["items", "items/part-0.parquet"])
-def test_a_lakehouse_table_is_refused_as_a_side_input(cli, log, table):
+def test_a_file_of_a_lakehouse_table_is_refused_as_a_side_input(cli, log):
     write({"items/_delta_log/0.json": "{}", "items/part-0.parquet": ""})
-    outcome = cli("run", "--data", log, "--set", f"data.item_table=data/{table}")
+    outcome = cli("run", "--data", log, "--set", "data.item_table=data/items/part-0.parquet")
     outcome.refused("items is a Delta Lake table")
 
 

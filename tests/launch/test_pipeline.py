@@ -49,7 +49,9 @@ def test_every_pod_gets_its_image_its_sizes_and_the_secrets(failing, ran):
         return OUTPUT
 
     pods = {}
-    Driver(execute).run(image="tagged", cpus="3", pull_secret="pull", s3_secret="keys")
+    Driver(execute).run(
+        image="tagged", cpus="3", pull_secret="pull", s3_secret="keys", data_secret="db"
+    )
     assert len(pods) == ran and list(pods)[-1] == "report"
     for name, pod in pods.items():
         (main,) = pod["containers"]
@@ -58,6 +60,8 @@ def test_every_pod_gets_its_image_its_sizes_and_the_secrets(failing, ran):
         assert pod["imagePullSecrets"] == [{"name": "pull"}] and "'name': 'keys'" in str(
             main["env"]
         )
+        assert pod["volumes"][0]["secret"] == {"secretName": "db", "optional": True}
+        assert main["volumeMounts"][0]["mountPath"] == str(steps._DATA_SECRET)
 
 
 @pytest.mark.parametrize(

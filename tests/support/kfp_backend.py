@@ -254,10 +254,20 @@ class Driver:
             "env": environment,
             "resources": {"limits": limits},
         }
+        volumes = []
+        for number, each in enumerate(extra.get("secretAsVolume", [])):
+            secret = {
+                "secretName": resolve(each["secretNameParameter"]),
+                "optional": each["optional"],
+            }
+            volumes.append({"name": f"secret-{number}", "secret": secret})
+            mount = {"name": f"secret-{number}", "mountPath": each["mountPath"]}
+            main.setdefault("volumeMounts", []).append(mount)
         pulls = [
             {"name": resolve(each["secretNameParameter"])} for each in extra["imagePullSecret"]
         ]
         spec = {"containers": [main], "imagePullSecrets": pulls, "restartPolicy": "Never"}
+        spec["volumes"] = volumes
         return {"apiVersion": "v1", "kind": "Pod", "metadata": extra["podMetadata"], "spec": spec}
 
 

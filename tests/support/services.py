@@ -3,16 +3,21 @@
 import json
 import os
 import shutil
+import signal
 import socket
+import stat
 import subprocess
+import tempfile
 import time
 import urllib.parse
 import urllib.request
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from helpers import ROOT
 
 KEY_ID, SECRET = "id-of-the-tests", "secret-of-the-tests"
+_NOBODY = 65534
 
 
 def free_port():
@@ -132,3 +137,58 @@ def prometheus(folder, targets, **more):
     with Server(folder, lambda at: [*command, at], "/-/ready") as server:
         wait_for(lambda: len(query("up")) == len(targets), "the first scrapes")
         yield query
+
+
+class Postgres:
+    """A server with the database `postgres`, whose user `shop` needs a password."""
+
+    # With the characters that a URL has to escape.
+    PASSWORD = "t0p/s3cret@#x"
+
+    def __init__(self, programs):
+        self._programs = programs
+        self.port = free_port()
+        self.url = f"postgresql://shop@127.0.0.1:{self.port}/postgres"
+
+    def sql(self, command, given=None, check=True):
+        """Whether a command works. `given` is its standard input."""
+        done = subprocess.run(
+            [self._programs / "psql", "--no-psqlrc", "--command", command, self.url],
+            input=given,
+            env=os.environ | {"PGPASSWORD": self.PASSWORD},
+            capture_output=True,
+            text=True,
+        )
+        assert not (check and done.returncode), done.stderr
+        return not done.returncode
+
+    def load(self, table, columns, frame):
+        self.sql(f"CREATE TABLE {table} ({columns})")
+        self.sql(f"COPY {table} FROM STDIN (FORMAT csv, HEADER)", frame.write_csv())
+
+
+@contextmanager
+def postgres():
+    programs = Path(program("postgres")).resolve().parent
+    # Not under pytest's folder, which only its owner can enter.
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        account = {"cwd": folder}
+        if os.geteuid() == 0:
+            # Postgres refuses to run as root.
+            account |= {"user": _NOBODY, "group": _NOBODY, "extra_groups": []}
+            os.chown(folder, _NOBODY, _NOBODY)
+            if not all(each.stat().st_mode & stat.S_IXOTH for each in programs.parents):
+                programs = shutil.copytree(programs.parent, folder / "copy", symlinks=True) / "bin"
+        server = Postgres(programs)
+        (folder / "password").write_text(server.PASSWORD)
+        (folder / "password").chmod(0o644)
+        flags = "-D data -U shop --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
+        subprocess.run([programs / "initdb", *flags.split()], check=True, **account)
+        flags = f"-D data -h 127.0.0.1 -p {server.port} -k {folder} -F -c timezone=Asia/Kolkata"
+        with subprocess.Popen([programs / "postgres", *flags.split()], **account) as process:
+            try:
+                wait_for(lambda: process.poll() or server.sql("SELECT 1", check=False), "Postgres")
+                yield server
+            finally:
+                process.send_signal(signal.SIGQUIT)

@@ -133,7 +133,7 @@ def test_a_link_back_is_not_followed(tmp_path):
 
 
 @pytest.mark.parametrize("kind", LAKEHOUSES)
-def test_a_lakehouse_table_is_refused_however_it_is_reached(root, kind):
+def test_a_lakehouse_table_is_never_read_as_loose_files(root, kind):
     create(root, f"lake/t/{LAKEHOUSES[kind]}", "lake/t/day=1/a.parquet", "lake/loose.csv")
     message = f"lake/t is an? {kind}"
     inside = ["/lake/t", "/lake/t/", "/lake/t/day=1", "/lake/t/day=1/a.parquet"]
@@ -141,7 +141,7 @@ def test_a_lakehouse_table_is_refused_however_it_is_reached(root, kind):
     for pattern in ("", "/lake", *inside, *globs):
         with pytest.raises(InputError, match=message):
             found(root, pattern)
-    for name in inside:
+    for name in inside if kind == "Hudi" else inside[2:]:
         with pytest.raises(InputError, match=message):
             open_table(f"{root}{name}")
     assert found(root, "/**/*.csv")[0] == ["lake/loose.csv"]

@@ -8,6 +8,9 @@ import sys
 
 from torchx import specs
 
+from seqrec.store.locations import without_password
+from seqrec.store.locations.table_urls import PASSWORD_VARIABLE
+
 
 def run(
     recipe: str | None = None,
@@ -22,7 +25,7 @@ def run(
 
     Args:
         recipe: a built-in name or a YAML file (default: hstu)
-        data: a file, a folder or a glob (default: the demo)
+        data: a file, a folder, a glob or a table (default: the demo)
         store: a folder or an s3:// URI (default: $SEQREC_STORE, then ./seqrec-store)
         name: the model's name
         run_id: the run to start or to resume (default: the app's id)
@@ -34,6 +37,9 @@ def run(
         sys.exit(f"Error: -j cannot be '{j}'. Write NODESxWORKERS, as in 1x2.")
     nodes = int(shape[1] or 1)
     workers = int(shape[2])
+    for text in (data or "", *(setting.partition("=")[2] for setting in settings or [])):
+        if without_password(text) != text:
+            sys.exit(f"Error: TorchX would show the URL's password. Set {PASSWORD_VARIABLE}.")
     store = store or os.environ.get("SEQREC_STORE") or None
     flags = {"data": data, "store": store, "name": name, "run-id": run_id}
     arguments = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]

@@ -17,6 +17,7 @@ from seqrec.stages.sources import (
     find_sources,
     report_left_out,
     source_of,
+    sources_in,
     stored_path,
 )
 from seqrec.store.artifacts import Artifact, find_artifact
@@ -26,15 +27,19 @@ from seqrec.tables.columns import plain_name
 from seqrec.tables.escaping import escape_formulas
 from seqrec.tables.files.discovery import LeftOut
 from seqrec.tables.files.markers import Marker
+from seqrec.tables.files.opening import has_versions, is_table, open_snapshot
 from seqrec.tables.reader import DROPPED, FileContext
 from seqrec.tables.table import scan_parquet
 
 log = logging.getLogger(__name__)
 
+_TABLE = "table"
+_VERSION = "data.version"
+
 
 def ingest(run: Run) -> Json:
     """Perform the stage, and return its keys of `--json`."""
-    parts, left_out = _read_sources(run)
+    parts, left_out, table = _read_sources(run)
     parsed = sum(not part.reused for part in parts)
     _log_files(run.record.files)
     log.info("ingest: files: %d parsed, %d reused", parsed, len(parts) - parsed)
@@ -44,8 +49,13 @@ def ingest(run: Run) -> Json:
         log.info("ingest: the rows that are no events are listed in %s", dropped_rows)
 
     keys = run.reader.READER_KEYS + run.reader.SELECTION_KEYS
-    inputs = {"parts": [part.key for part in parts], "forgotten": forgotten_rows(parts)}
-    spec = ArtifactSpec("ingest", inputs, run.config(lambda key: key.startswith(keys)))
+    inputs: Json = {"parts": [part.key for part in parts], "forgotten": forgotten_rows(parts)}
+    config = run.config(lambda key: key.startswith(keys))
+    if table:
+        inputs[_TABLE] = table
+        # So that it cannot change under the run's id.
+        config[_VERSION] = run.recipe.spelled().get(_VERSION)
+    spec = ArtifactSpec("ingest", inputs, config)
     result = IngestResult.of(run.produce(spec, lambda _: _count(run, parts).as_json()))
     for warning in result.warnings:
         log.warning("%s", warning)
@@ -56,14 +66,26 @@ def ingest(run: Run) -> Json:
         "dropped_rows": dropped_rows,
         "left_out": left_out,
         "files": run.record.files,
+        "table": table,
     }
 
 
-def _read_sources(run: Run) -> tuple[list[Artifact], list[Json]]:
-    """The source files' parts, and what is left out. A repeat checks that none has changed."""
+def table_read(run: Run) -> Json | None:
+    """The format and the version of the table that a finished ingest read. None for files."""
+    return run.artifact("ingest").manifest.inputs.get(_TABLE)
+
+
+def _read_sources(run: Run) -> tuple[list[Artifact], list[Json], Json | None]:
+    """The source files' parts, what is left out, and any table's format and version.
+
+    A repeat checks that no file has changed. A table is always changing, so it is not read again.
+    """
     finished = "ingest" in run.record.stages
+    if finished and (table := table_read(run)):
+        log.info("ingest: the run goes on with the rows that it has read")
+        return open_parts(run), [], table
     with run.storage.scratch() as scratch:
-        found, left_out = _find(run, finished, scratch)
+        found, left_out, table = _find(run, finished, scratch)
         listed = report_left_out(run, "ingest", left_out)
         sources, copies = drop_copies(run, found)
         if finished:
@@ -88,7 +110,7 @@ def _read_sources(run: Run) -> tuple[list[Artifact], list[Json]]:
         LeftOut(each.location, "it has no rows") if each.copy_of in empty else each
         for each in copies
     ]
-    return parts, listed + report_left_out(run, "ingest", copies)
+    return parts, listed + report_left_out(run, "ingest", copies), table
 
 
 def open_parts(run: Run) -> list[Artifact]:
@@ -100,7 +122,9 @@ def open_parts(run: Run) -> list[Artifact]:
     return parts
 
 
-def _find(run: Run, finished: bool, scratch: Path) -> tuple[list[SourceFile], list[LeftOut]]:
+def _find(
+    run: Run, finished: bool, scratch: Path
+) -> tuple[list[SourceFile], list[LeftOut], Json | None]:
     marker = None
     keys = run.recipe.spelled()
     if keys.get("data.ready") is not None:
@@ -108,12 +132,25 @@ def _find(run: Run, finished: bool, scratch: Path) -> tuple[list[SourceFile], li
         if not finished:
             ready.wait(keys["data.ready_timeout_seconds"])
         marker = locate(ready.locate())
-    if run.record.data is not None:
-        return find_sources(run, run.record.data, marker)
+    data = run.record.data
+    version = keys.get(_VERSION)
+    if version is not None and not (data and has_versions(locate(data))):
+        raise InputError(
+            f"data.version is set, but {data or 'the demo'} is no Delta or Iceberg table. Check "
+            "--data, or leave data.version out."
+        )
+    if data is not None and is_table(locate(data)):
+        snapshot = open_snapshot(locate(data), version)
+        if snapshot.version is not None:
+            log.info("ingest: %s table, version %s", snapshot.format, snapshot.version)
+        table = {"format": snapshot.format, "version": snapshot.version}
+        return sources_in(snapshot, run.reader), [], table
+    if data is not None:
+        return *find_sources(run, data, marker), None
     log.info("ingest: no --data was given, so this run uses the synthetic demo")
     demo = locate(run.reader.write_demo(scratch))
     files = demo.children()[0] if demo.is_folder() else [demo]
-    return [source_of(file, None, run.reader) for file in files], []
+    return [source_of(file, None, run.reader) for file in files], [], None
 
 
 def _by_path(run: Run, sources: list[SourceFile]) -> dict[str, SourceFile]:
@@ -122,7 +159,7 @@ def _by_path(run: Run, sources: list[SourceFile]) -> dict[str, SourceFile]:
     seen = Counter[str]()
     for source in sources:
         # The demo's folder is temporary.
-        path = stored_path(run, source.file) if run.record.data else source.file.name
+        path = stored_path(run, source.file) if run.record.data else Path(str(source.file)).name
         seen[path] += 1
         found[path if seen[path] == 1 else f"{path} ({seen[path]})"] = source
     return found

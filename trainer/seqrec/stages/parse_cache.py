@@ -15,7 +15,7 @@ from seqrec.stages.sources import SourceFile
 from seqrec.store.artifacts import Artifact, artifact_key, make_artifact
 from seqrec.store.checksums import checksum, fingerprint
 from seqrec.store.housekeeping.forgotten import Forgotten, read_forgotten
-from seqrec.store.locations import Location
+from seqrec.tables.connectors.snapshot import Fragment
 from seqrec.tables.parsing.times import OpenDateOrder
 
 # The whole summary of a file that cannot be read until others show the order of day and month.
@@ -66,15 +66,7 @@ def _inputs(source: SourceFile, forgotten: Forgotten) -> Json:
 
 def _part(run: Run, source: SourceFile, config: Json, forgotten: Forgotten) -> Artifact:
     def write(folder: Path) -> Json:
-        try:
-            with source.file.reading() as path:
-                summary = asdict(run.reader.read_file(path, run.recipe, source.context, folder))
-        except OpenDateOrder:
-            summary = _AMBIGUOUS_DATES
-        if checksum(path) != source.sha256:
-            raise InputError(
-                f"{source.file} changed while it was read. Run again once it is complete."
-            )
+        summary = _parse(run, source, folder)
         # Only a run that was suspended, and so taken for dead, can meet this.
         if read_forgotten(run.storage).hashes != forgotten.hashes:
             raise SeqrecError("Users were forgotten while the data was read. Run again.")
@@ -85,12 +77,30 @@ def _part(run: Run, source: SourceFile, config: Json, forgotten: Forgotten) -> A
     return make_artifact(run.storage, _KIND, _inputs(source, forgotten), config, write)
 
 
+def _parse(run: Run, source: SourceFile, folder: Path) -> Json:
+    def read(path: Path, **overrides: str) -> Json:
+        try:
+            report = run.reader.read_file(path, run.recipe, source.context, folder)
+        except OpenDateOrder:
+            return _AMBIGUOUS_DATES
+        return asdict(report) | overrides
+
+    if isinstance(source.file, Fragment):
+        with run.storage.scratch() as scratch, source.file.reading(scratch) as path:
+            return read(path, layout=source.file.layout)
+    with source.file.reading() as path:
+        summary = read(path)
+    if checksum(path) != source.sha256:
+        raise InputError(f"{source.file} changed while it was read. Run again once it is complete.")
+    return summary
+
+
 def _shown_date_order(sources: list[SourceFile], parts: list[Artifact]) -> str | None:
     """Whether the day or the month comes first, if any file's dates show it."""
-    witnesses: dict[str, Location] = {}
+    witnesses: dict[str, str] = {}
     for source, part in zip(sources, parts, strict=True):
         if order := part.summary.get("date_order"):
-            witnesses.setdefault(order, source.file)
+            witnesses.setdefault(order, str(source.file))
     if len(witnesses) > 1:
         raise InputError(
             f"The dates in {witnesses['day_first']} have the day first, and those in "

@@ -27,38 +27,34 @@ def preprocess(run: Run) -> Json:
     inputs: Json = {"ingest": run.artifact("ingest").key} | left_out_inputs(run)
     paths = {DAY_REPORT: [report_file(run)]} if days and days.left_out else {}
     left_out = []
-    for name, side in sides.items():
-        if side.is_data:
-            found, skipped = find_sources(run, side.uri)
-            sources, copies = drop_copies(run, found)
-            left_out += report_left_out(run, "preprocess", skipped + copies)
-            parts = make_parts(run, sources)
-            inputs[name] = [f"{part.key} less {forgotten_rows([part])}" for part in parts]
-            paths[name] = [part.folder for part in parts]
-        else:
-            with open_table(side.uri) as path:
+    cache = StoredVectors(run)
+
+    def write(folder: Path) -> Json:
+        folders = [part.folder for part in open_parts(run)]
+        if not isinstance(run.task, EncodingTexts):
+            return run.task.preprocess(folders, run.recipe, folder, paths)
+        summary = run.task.preprocess_with_cache(folders, run.recipe, folder, paths, cache)
+        cache.note_in(folder)
+        return summary
+
+    # The side tables stay open: a copy may last no longer, and errors name them as the user did.
+    with ExitStack() as stack:
+        for name, side in sides.items():
+            if side.is_data:
+                found, skipped = find_sources(run, side.uri)
+                sources, copies = drop_copies(run, found)
+                left_out += report_left_out(run, "preprocess", skipped + copies)
+                parts = make_parts(run, sources)
+                inputs[name] = [f"{part.key} less {forgotten_rows([part])}" for part in parts]
+                paths[name] = [part.folder for part in parts]
+            else:
+                path = stack.enter_context(open_table(side.uri))
                 if not (path.is_file() and os.access(path, os.R_OK)):
                     first_bytes(path)  # Raises the error that says why.
                 inputs[name] = [checksum(path)]
                 paths[name] = [path]
-
-    cache = StoredVectors(run)
-
-    def write(folder: Path) -> Json:
-        with ExitStack() as stack:
-            # While a file is open, an error names it as the user did, and not by its local copy.
-            for side in sides.values():
-                if not side.is_data:
-                    stack.enter_context(open_table(side.uri))
-            folders = [part.folder for part in open_parts(run)]
-            if not isinstance(run.task, EncodingTexts):
-                return run.task.preprocess(folders, run.recipe, folder, paths)
-            summary = run.task.preprocess_with_cache(folders, run.recipe, folder, paths, cache)
-            cache.note_in(folder)
-            return summary
-
-    config = run.config(lambda key: key.startswith("data."))
-    artifact = run.produce(ArtifactSpec("preprocess", inputs, config), write)
+        config = run.config(lambda key: key.startswith("data."))
+        artifact = run.produce(ArtifactSpec("preprocess", inputs, config), write)
     cache.reserve_noted(artifact)
     for name, facts in artifact.summary.items():
         log.info("preprocess: %s: %s", name, _describe(facts))

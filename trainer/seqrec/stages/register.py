@@ -6,6 +6,7 @@ from pathlib import Path
 from seqrec.contracts import USER_TABLE, USERS, Json
 from seqrec.stages.evaluation.report import write_report
 from seqrec.stages.evaluation.results import EXAMPLES, EvaluationResult, GateResult
+from seqrec.stages.ingest import table_read
 from seqrec.stages.results import TRAINING, IngestResult, Lineage, Registration, TrainResult
 from seqrec.stages.run.parent import PARENT
 from seqrec.stages.run.privacy import redact_path
@@ -136,6 +137,7 @@ def _lineage(run: Run, trained: Artifact, evaluated: Artifact) -> Lineage:
         start=TrainResult.of(trained).start,
         data=record.data and redact_path(record.data, run.recipe),
         files=[{"path": file["path"], "sha256": file["sha256"]} for file in record.files],
+        table=table_read(run),
         counts=IngestResult.of(run.artifact("ingest")).data,
         split=run.artifact("preprocess").summary,
         artifacts={stage: done.artifact for stage, done in record.stages.items()},

@@ -106,6 +106,8 @@ class Lineage(Result):
     start: TrainingStart
     data: str | None
     files: list[dict[str, str]]
+    table: dict[str, str | None] | None = None
+    """If the data is a table: its format, and Delta's version or Iceberg's snapshot id."""
     counts: dict[str, int]
     split: Json
     artifacts: dict[str, str]

@@ -11,10 +11,12 @@ from seqrec.contracts import Json
 from seqrec.stages.run.privacy import redact_path
 from seqrec.stages.run.state import Run
 from seqrec.store.checksums import checksum
-from seqrec.store.locations import Location
+from seqrec.store.locations import Location, locate
+from seqrec.tables.connectors.snapshot import FRAGMENT_FILE, Fragment, Snapshot
 from seqrec.tables.files.copies import FileContent, HasFileRoles, find_copies
 from seqrec.tables.files.discovery import LeftOut, discover_files
 from seqrec.tables.files.names import is_shard_name
+from seqrec.tables.files.opening import is_table, open_snapshot
 from seqrec.tables.files.partitions import partition_of
 from seqrec.tables.reader import FileContext, Reader
 from seqrec.tables.streams import first_bytes
@@ -29,8 +31,9 @@ _LOGGED_FOR_EACH_REASON = 20
 class SourceFile:
     """A data file, with all that decides how it is parsed: its bytes, and its place or name."""
 
-    file: Location
+    file: Location | Fragment
     sha256: str
+    """Of its bytes, or a fragment's digest."""
     context: FileContext
 
 
@@ -41,6 +44,11 @@ def source_of(file: Location, data: str | None, reader: Reader) -> SourceFile:
     with file.reading() as path:
         first_bytes(path)  # Explains a file that cannot be opened.
         return SourceFile(file, checksum(path), context)
+
+
+def sources_in(snapshot: Snapshot, reader: Reader) -> list[SourceFile]:
+    context = FileContext(name=FRAGMENT_FILE if reader.OWN_NAMES else None)
+    return [SourceFile(fragment, fragment.digest, context) for fragment in snapshot.fragments]
 
 
 def _name_under(file: Location, data: str | None) -> str:
@@ -55,6 +63,8 @@ def find_sources(
     run: Run, uri: str, marker: Location | None = None
 ) -> tuple[list[SourceFile], list[LeftOut]]:
     """The data files at a URI, copies included, and what is left out. `marker` is data.ready's."""
+    if is_table(locate(uri)):
+        return sources_in(open_snapshot(locate(uri)), run.reader), []
     found = discover_files(uri, run.storage.uri(), run.reader.OWN_NAMES)
     skipped = {}
     for file in found.files:
@@ -76,13 +86,15 @@ def drop_copies(run: Run, sources: list[SourceFile]) -> tuple[list[SourceFile], 
     contents = []
     for each in sources:
         name = each.context.name or ""
-        contents.append(
-            FileContent(each.file, each.sha256, each.context.partition, roles.get(name, name))
-        )
+        # A table's log lists no file twice.
+        if isinstance(each.file, Location):
+            contents.append(
+                FileContent(each.file, each.sha256, each.context.partition, roles.get(name, name))
+            )
     copies = find_copies(contents)
     left_out = [
         LeftOut(each.file, "a copy", warn=True, copy_of=copies[each.file])
-        for each in sources
+        for each in contents
         if each.file in copies
     ]
     return [each for each in sources if each.file not in copies], left_out
@@ -110,7 +122,7 @@ def report_left_out(run: Run, stage: str, left_out: list[LeftOut]) -> list[Json]
     return listed
 
 
-def stored_path(run: Run, location: Location) -> str:
+def stored_path(run: Run, location: Location | Fragment) -> str:
     """A path as logs and records keep it: printable, and with no user's id."""
     return redact_path(printable(str(location)), run.recipe)
 

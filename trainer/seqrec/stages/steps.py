@@ -24,6 +24,7 @@ from seqrec.launch.kubernetes.placement import (
     amount,
     read_pairs,
     read_switch,
+    refuse_passwords,
     require_shared,
 )
 from seqrec.launch.kubernetes.pod_spec import METRICS_PORT
@@ -53,6 +54,8 @@ _T = TypeVar("_T")
 
 # The pipeline sets this in its pods. A local runner does not.
 _POD = "SEQREC_POD"
+# Where the pipeline mounts the Secret that `data_secret` names.
+_DATA_SECRET = Path("/var/run/secrets/seqrec-data")
 _RETRY_PAUSES_SECONDS = (10, 30)
 
 
@@ -65,10 +68,21 @@ def _step() -> Iterator[None]:
         if name.startswith("SEQREC_AWS_"):
             os.environ[name.removeprefix("SEQREC_")] = value
     try:
+        _load_data_secret()
         with messages(quiet=False):
             yield
     except (SeqrecError, OSError) as error:
         sys.exit(fail(error))
+
+
+def _load_data_secret() -> None:
+    """Make a variable of each key of the mounted Secret. KFP can do that only for known keys."""
+    for path in _DATA_SECRET.glob("*"):
+        if path.name == ".pyiceberg.yaml":
+            os.environ["PYICEBERG_HOME"] = str(_DATA_SECRET)
+        elif not path.name.startswith("."):
+            # A key that was made from a file often ends in a line break.
+            os.environ[path.name] = path.read_text(encoding="utf-8").removesuffix("\n")
 
 
 def _retried(stage: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -96,6 +110,7 @@ def ingest(**parameters: str) -> tuple[str, str, str, str, str, str]:
 
     Returns the run id, the pinned image, the placement, and the train pod's CPUs, memory and GPUs.
     """
+    refuse_passwords(parameters)
     store = parameters["store"]
     placement = Placement.of(parameters)
     actions = PostRunActions.of_parameters(parameters)

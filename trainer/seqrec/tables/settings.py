@@ -20,6 +20,8 @@ class FileSettings(Section):
     """A file that ingest waits for, like `_SUCCESS`: beside the data, or a full path or URI."""
     ready_timeout_seconds: Annotated[NonNegativeFloat, OPERATIONAL] = 3600.0
     """How long ingest waits for `data.ready` before it fails."""
+    version: Annotated[str | None, OPERATIONAL] = None
+    """The version of a Delta table to read, or an Iceberg table's snapshot id, tag or branch."""
     encoding: Encoding | None = None
     """The encoding of text files with no byte-order mark, like `cp1252`. Without it, UTF-8."""
     quotes: Quotes | None = None

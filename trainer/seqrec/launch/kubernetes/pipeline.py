@@ -11,6 +11,7 @@ from seqrec.launch.kubernetes.placement import (
     read_keep,
     read_pairs,
     read_switch,
+    refuse_passwords,
     require_shared,
 )
 from seqrec.recipes.builtin import DEFAULT_RECIPE, builtin_names
@@ -45,6 +46,7 @@ class Pipeline:
             hint = did_you_mean(name, self.defaults) or f" It has: {', '.join(self.defaults)}."
             raise InputError(f"The pipeline has no parameter '{name}'.{hint}")
         values = self.defaults | dict(given)
+        refuse_passwords(values)
         require_shared(values["store"])
         Placement.of(values)
         read_switch(values.get("no_promote", ""), "no_promote")
@@ -67,14 +69,16 @@ class Pipeline:
 def require_published(publication: Publication | None) -> None:
     """Refuses an output that would be lost with its pod."""
     if publication and not locate(publication.output).is_remote:
-        raise InputError("What a pod writes to its own disk is lost. Publish to an s3:// URI.")
+        raise InputError(
+            "What a pod writes to its own disk is lost. Publish to an s3://, gs:// or az:// URI."
+        )
 
 
 def _require_reachable(uri: str, hint: str = "") -> None:
     if not uri.startswith("file://") and not locate(uri).is_remote:
         raise InputError(
-            f"Pods cannot read '{uri}'.{hint} Put a file in S3, or name one inside the image with "
-            "file://."
+            f"Pods cannot read '{uri}'.{hint} Put a file in a bucket, or name one inside the "
+            "image with file://."
         )
 
 

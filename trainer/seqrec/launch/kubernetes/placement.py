@@ -21,10 +21,13 @@ from pydantic import (
 
 from seqrec.errors import InputError, did_you_mean
 from seqrec.settings import by_key
-from seqrec.store.locations import locate
+from seqrec.store.backends.storage import require_s3
+from seqrec.store.locations import locate, without_password
+from seqrec.store.locations.table_urls import PASSWORD_VARIABLE
 
 _UNITS = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+_PAIRS = ("settings", "publish_options")
 _EFFECTS = "NoSchedule|PreferNoSchedule|NoExecute"
 
 
@@ -182,6 +185,19 @@ def require_shared(store: str) -> None:
         raise InputError(
             f"Pods cannot share the store '{store}'. Name one like s3://bucket/seqrec."
         )
+    require_s3(locate(store))
+
+
+def refuse_passwords(parameters: Mapping[str, str]) -> None:
+    """Refuses a URL with a password, since anyone who can see a run sees its parameters."""
+    for name, text in parameters.items():
+        values = read_pairs(text, name).values() if name in _PAIRS else [text]
+        if any(without_password(value) != value for value in values):
+            raise InputError(
+                f"The parameter {name} holds a password, which Kubeflow would store and show. "
+                f"Leave it out of the URL, and put it in the Secret that data_secret names, as "
+                f"{PASSWORD_VARIABLE}."
+            )
 
 
 def _job_options(text: str) -> dict[str, Any]:

@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Literal
 
 from seqrec.errors import InputError, SeqrecError
 from seqrec.store.backends.storage import open_storage
+from seqrec.store.locations import Location, locate
+from seqrec.tables.columns import describe_columns
+from seqrec.tables.connectors.snapshot import explained
 from seqrec.tables.files.discovery import discover_files
+from seqrec.tables.files.opening import is_table, open_snapshot
 from seqrec.tables.streams import first_bytes
 
 if TYPE_CHECKING:
@@ -70,6 +74,9 @@ class Doctor:
     def _data(self) -> str:
         if self.data is None:
             raise _Skip("Name it with --data.")
+        location = locate(self.data)
+        if is_table(location):
+            return _check_table(location)
         files = discover_files(self.data, open_storage(self.store).uri()).files
         with files[-1].reading() as path:
             if not first_bytes(path):
@@ -146,6 +153,15 @@ class Doctor:
             return Cluster(self.namespace)
         except NoCluster as error:
             raise _Skip(str(error)) from None
+
+
+def _check_table(location: Location) -> str:
+    snapshot = open_snapshot(location, sample=True)
+    newest = snapshot.fragments[-1]
+    with explained(newest), newest.scan() as rows:
+        columns = rows.head(1).collect().columns
+    version = "" if snapshot.version is None else f", at version {snapshot.version},"
+    return f"The {snapshot.format} table{version} can be read. {describe_columns(columns)}"
 
 
 def _finding(name: str, check: Callable[[], str]) -> Finding:

@@ -11,19 +11,37 @@ from contextlib import suppress
 from seqrec.errors import InputError
 from seqrec.store.locations import Location
 
-_FORMAT_BY_FOLDER = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
+DELTA = "a Delta Lake"
+ICEBERG = "an Iceberg"
+ICEBERG_METADATA = re.compile(r"v?\d.*\.metadata\.json(\.gz)?")
+
+_FORMAT_BY_FOLDER = {"_delta_log": DELTA, ".hoodie": "a Hudi", "metadata": ICEBERG}
 # Any export may have a folder called `metadata`.
-_ICEBERG_FILE = re.compile(r"v?\d.*\.metadata\.json(\.gz)?|version-hint\.text|snap-.*\.avro")
+_ICEBERG_FILE = re.compile(rf"{ICEBERG_METADATA.pattern}|version-hint\.text|snap-.*\.avro")
+_ADVICE = {
+    DELTA: "Name the table's own folder, and choose among its rows with data.where.",
+    ICEBERG: "Name one of its metadata files, or iceberg://CATALOGUE/NAMESPACE.TABLE.",
+}
+_EXPORT = "Export the table's current rows as Parquet or CSV to a place outside it, and name that."
+
+
+def table_format(folder: Location) -> str | None:
+    """The format of the table whose own folder this is, if any."""
+    # A user need not have the right to list what lies above the data.
+    with suppress(InputError, OSError):
+        names = {name for name in _FORMAT_BY_FOLDER if (folder / name).is_folder()}
+        return _format_of(folder, names)
+    return None
 
 
 class LakehouseGuard:
-    """Refuses whatever lies in a lakehouse table, and looks at each folder only once."""
+    """Refuses to take a lakehouse table for loose files, and looks at each folder only once."""
 
     def __init__(self) -> None:
         self._formats: dict[Location, str | None] = {}
 
     def note_listing(self, folder: Location, subfolders: Collection[Location]) -> None:
-        """Use a listing that is at hand, to save requests to S3."""
+        """Use a listing that is at hand, to save requests to a bucket."""
         names = {each.name for each in subfolders}
         self._formats[folder.resolve()] = _format_of(folder, names)
 
@@ -31,16 +49,11 @@ class LakehouseGuard:
         """Stop if the folder is a table, or is inside one."""
         for each in folder.resolve().lineage():
             if each not in self._formats:
-                self._formats[each] = None
-                # A user need not have the right to list what lies above the data.
-                with suppress(InputError, OSError):
-                    names = {name for name in _FORMAT_BY_FOLDER if (each / name).is_folder()}
-                    self._formats[each] = _format_of(each, names)
-            if table_format := self._formats[each]:
+                self._formats[each] = table_format(each)
+            if found := self._formats[each]:
                 raise InputError(
-                    f"{each} is {table_format} table, which seqrec cannot read: its files also "
-                    "hold rows that were deleted or rewritten. Export the table's current rows as "
-                    "Parquet or CSV to a place outside it, and name that."
+                    f"{each} is {found} table, so its files cannot be read one by one: they also "
+                    f"hold rows that were deleted or rewritten. {_ADVICE.get(found, _EXPORT)}"
                 )
 
 
