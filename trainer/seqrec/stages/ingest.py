@@ -8,16 +8,17 @@ import polars as pl
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError
+from seqrec.stages.live_sources import live_sources, reads_only_live, recorded_exports
 from seqrec.stages.parse_cache import forgotten_rows, make_parts
 from seqrec.stages.results import IngestResult, RowCounts
 from seqrec.stages.run.state import ArtifactSpec, Run
 from seqrec.stages.sources import (
+    FoundSources,
     SourceFile,
     drop_copies,
     find_sources,
     report_left_out,
     source_of,
-    sources_in,
     stored_path,
 )
 from seqrec.store.artifacts import Artifact, find_artifact
@@ -25,9 +26,9 @@ from seqrec.store.locations import locate
 from seqrec.store.runs import run_prefix
 from seqrec.tables.columns import plain_name
 from seqrec.tables.escaping import escape_formulas
+from seqrec.tables.events import flushed
 from seqrec.tables.files.discovery import LeftOut
 from seqrec.tables.files.markers import Marker
-from seqrec.tables.files.opening import has_versions, is_table, open_snapshot
 from seqrec.tables.reader import DROPPED, FileContext
 from seqrec.tables.table import scan_parquet
 
@@ -41,6 +42,8 @@ def ingest(run: Run) -> Json:
     """Perform the stage, and return its keys of `--json`."""
     parts, left_out, table = _read_sources(run)
     parsed = sum(not part.reused for part in parts)
+    if table and table["version"]:
+        log.info("ingest: %s table, version %s", table["format"], table["version"])
     _log_files(run.record.files)
     log.info("ingest: files: %d parsed, %d reused", parsed, len(parts) - parsed)
     dropped_rows = None
@@ -85,32 +88,33 @@ def _read_sources(run: Run) -> tuple[list[Artifact], list[Json], Json | None]:
         log.info("ingest: the run goes on with the rows that it has read")
         return open_parts(run), [], table
     with run.storage.scratch() as scratch:
-        found, left_out, table = _find(run, finished, scratch)
-        listed = report_left_out(run, "ingest", left_out)
-        sources, copies = drop_copies(run, found)
+        found = _find(run, finished, scratch)
+        listed = report_left_out(run, "ingest", found.left_out)
+        sources, copies = drop_copies(run, found.sources)
         if finished:
             # An older release read the copies too, and its unfinished runs go on as they began.
-            if [file["sha256"] for file in run.record.files] == [each.sha256 for each in found]:
-                sources = found
+            recorded = [file["sha256"] for file in recorded_exports(run)]
+            if recorded == [each.sha256 for each in found.sources]:
+                sources = found.sources
                 copies = []
             _refuse_new_bytes(run, sources)
             parts = open_parts(run)
         else:
-            parts = make_parts(run, sources)
+            by_path = _by_path(run, sources) | live_sources(run, scratch)
+            parts = make_parts(run, list(by_path.values()))
             run.record.files = [
                 {"path": path, "sha256": source.sha256, **part.summary}
-                for (path, source), part in zip(_by_path(run, sources).items(), parts, strict=True)
+                for (path, source), part in zip(by_path.items(), parts, strict=True)
             ]
             _save_dropped_rows(run, parts)
     # Days with no event have equal bytes too, but no row is counted twice or lost.
-    empty = {
-        source.file for source, part in zip(sources, parts, strict=True) if not part.summary["read"]
-    }
+    exported = zip(sources, parts[: len(sources)], strict=True)
+    empty = {source.file for source, part in exported if not part.summary["read"]}
     copies = [
         LeftOut(each.location, "it has no rows") if each.copy_of in empty else each
         for each in copies
     ]
-    return parts, listed + report_left_out(run, "ingest", copies), table
+    return parts, listed + report_left_out(run, "ingest", copies), found.table
 
 
 def open_parts(run: Run) -> list[Artifact]:
@@ -122,9 +126,7 @@ def open_parts(run: Run) -> list[Artifact]:
     return parts
 
 
-def _find(
-    run: Run, finished: bool, scratch: Path
-) -> tuple[list[SourceFile], list[LeftOut], Json | None]:
+def _find(run: Run, finished: bool, scratch: Path) -> FoundSources:
     marker = None
     keys = run.recipe.spelled()
     if keys.get("data.ready") is not None:
@@ -132,25 +134,14 @@ def _find(
         if not finished:
             ready.wait(keys["data.ready_timeout_seconds"])
         marker = locate(ready.locate())
-    data = run.record.data
-    version = keys.get(_VERSION)
-    if version is not None and not (data and has_versions(locate(data))):
-        raise InputError(
-            f"data.version is set, but {data or 'the demo'} is no Delta or Iceberg table. Check "
-            "--data, or leave data.version out."
-        )
-    if data is not None and is_table(locate(data)):
-        snapshot = open_snapshot(locate(data), version)
-        if snapshot.version is not None:
-            log.info("ingest: %s table, version %s", snapshot.format, snapshot.version)
-        table = {"format": snapshot.format, "version": snapshot.version}
-        return sources_in(snapshot, run.reader), [], table
-    if data is not None:
-        return *find_sources(run, data, marker), None
+    if reads_only_live(run):
+        return FoundSources([])
+    if run.record.data is not None:
+        return find_sources(run, run.record.data, marker, keys.get(_VERSION))
     log.info("ingest: no --data was given, so this run uses the synthetic demo")
     demo = locate(run.reader.write_demo(scratch))
     files = demo.children()[0] if demo.is_folder() else [demo]
-    return [source_of(file, None, run.reader) for file in files], [], None
+    return FoundSources([source_of(file, None, run.reader) for file in files])
 
 
 def _by_path(run: Run, sources: list[SourceFile]) -> dict[str, SourceFile]:
@@ -166,10 +157,11 @@ def _by_path(run: Run, sources: list[SourceFile]) -> dict[str, SourceFile]:
 
 
 def _refuse_new_bytes(run: Run, sources: list[SourceFile]) -> None:
-    before = {file["path"]: file["sha256"] for file in run.record.files}
+    recorded = recorded_exports(run)
+    before = {file["path"]: file["sha256"] for file in recorded}
     now = {path: source.sha256 for path, source in _by_path(run, sources).items()}
     # A new name is harmless, unless it is that of a partition or says what the file is.
-    same_bytes = [source.sha256 for source in sources] == [f["sha256"] for f in run.record.files]
+    same_bytes = [source.sha256 for source in sources] == [file["sha256"] for file in recorded]
     if before == now or (same_bytes and all(each.context == FileContext() for each in sources)):
         return
     path = next(path for path in before | now if before.get(path) != now.get(path))
@@ -239,7 +231,7 @@ def _log_files(files: list[Json]) -> None:
         log.warning("%s%s: %s", paths[0], more, warning)
     for role in ("user", "item"):
         names = set()
-        for columns in (file["columns"] for file in files):
+        for columns in (file["columns"] for file in files if file["layout"] != flushed.LAYOUT):
             name = columns.get(role, "")
             # On a day when nobody logged in, one of these stands in for the user.
             if name not in (columns.get("anonymous"), columns.get("session")):

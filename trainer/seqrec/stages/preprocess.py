@@ -41,9 +41,9 @@ def preprocess(run: Run) -> Json:
     with ExitStack() as stack:
         for name, side in sides.items():
             if side.is_data:
-                found, skipped = find_sources(run, side.uri)
-                sources, copies = drop_copies(run, found)
-                left_out += report_left_out(run, "preprocess", skipped + copies)
+                found = find_sources(run, side.uri)
+                sources, copies = drop_copies(run, found.sources)
+                left_out += report_left_out(run, "preprocess", found.left_out + copies)
                 parts = make_parts(run, sources)
                 inputs[name] = [f"{part.key} less {forgotten_rows([part])}" for part in parts]
                 paths[name] = [part.folder for part in parts]

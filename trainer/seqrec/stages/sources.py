@@ -3,20 +3,21 @@
 import glob
 import logging
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import PurePosixPath
 
 from seqrec.contracts import Json
+from seqrec.errors import InputError
 from seqrec.stages.run.privacy import redact_path
 from seqrec.stages.run.state import Run
 from seqrec.store.checksums import checksum
 from seqrec.store.locations import Location, locate
-from seqrec.tables.connectors.snapshot import FRAGMENT_FILE, Fragment, Snapshot
+from seqrec.tables.connectors.snapshot import FRAGMENT_FILE, Fragment
 from seqrec.tables.files.copies import FileContent, HasFileRoles, find_copies
 from seqrec.tables.files.discovery import LeftOut, discover_files
 from seqrec.tables.files.names import is_shard_name
-from seqrec.tables.files.opening import is_table, open_snapshot
+from seqrec.tables.files.opening import has_versions, is_table, open_snapshot
 from seqrec.tables.files.partitions import partition_of
 from seqrec.tables.reader import FileContext, Reader
 from seqrec.tables.streams import first_bytes
@@ -37,6 +38,16 @@ class SourceFile:
     context: FileContext
 
 
+@dataclass(frozen=True)
+class FoundSources:
+    """What lies at a URI: the source files, copies included, and what is left out."""
+
+    sources: list[SourceFile]
+    left_out: list[LeftOut] = field(default_factory=list)
+    table: Json | None = None
+    """If they are a table's fragments: its format and its version."""
+
+
 def source_of(file: Location, data: str | None, reader: Reader) -> SourceFile:
     context = FileContext(partition_of(file, data) if data else {})
     if reader.OWN_NAMES:
@@ -44,11 +55,6 @@ def source_of(file: Location, data: str | None, reader: Reader) -> SourceFile:
     with file.reading() as path:
         first_bytes(path)  # Explains a file that cannot be opened.
         return SourceFile(file, checksum(path), context)
-
-
-def sources_in(snapshot: Snapshot, reader: Reader) -> list[SourceFile]:
-    context = FileContext(name=FRAGMENT_FILE if reader.OWN_NAMES else None)
-    return [SourceFile(fragment, fragment.digest, context) for fragment in snapshot.fragments]
 
 
 def _name_under(file: Location, data: str | None) -> str:
@@ -60,11 +66,20 @@ def _name_under(file: Location, data: str | None) -> str:
 
 
 def find_sources(
-    run: Run, uri: str, marker: Location | None = None
-) -> tuple[list[SourceFile], list[LeftOut]]:
-    """The data files at a URI, copies included, and what is left out. `marker` is data.ready's."""
-    if is_table(locate(uri)):
-        return sources_in(open_snapshot(locate(uri)), run.reader), []
+    run: Run, uri: str, marker: Location | None = None, version: str | None = None
+) -> FoundSources:
+    """The files or the table at a URI. `marker` is data.ready's, and `version` data.version."""
+    location = locate(uri)
+    if version is not None and not has_versions(location):
+        raise InputError(
+            f"data.version is set, but {uri} is no Delta or Iceberg table. Check --data, or leave "
+            "data.version out."
+        )
+    if is_table(location):
+        snapshot = open_snapshot(location, version)
+        context = FileContext(name=FRAGMENT_FILE if run.reader.OWN_NAMES else None)
+        sources = [SourceFile(each, each.digest, context) for each in snapshot.fragments]
+        return FoundSources(sources, table={"format": snapshot.format, "version": snapshot.version})
     found = discover_files(uri, run.storage.uri(), run.reader.OWN_NAMES)
     skipped = {}
     for file in found.files:
@@ -75,7 +90,7 @@ def find_sources(
     # If nothing else is there, reading these says that they are empty.
     files = [file for file in found.files if file not in skipped] or found.files
     sources = [source_of(file, uri, run.reader) for file in files]
-    return sources, [*found.left_out, *skipped.values()]
+    return FoundSources(sources, [*found.left_out, *skipped.values()])
 
 
 def drop_copies(run: Run, sources: list[SourceFile]) -> tuple[list[SourceFile], list[LeftOut]]:
