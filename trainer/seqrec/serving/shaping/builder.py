@@ -97,7 +97,8 @@ class ListBuilder:
         self._caps = [_Cap(column, limit) for column, limit in shape.caps.items()]
         self._most_lift = math.prod(factor for _, factor in shape.boosts if factor > 1)
         self._contenders = CONTENDERS if shape.diversity else 1
-        self._depth = _first_depth(ask.k + self._contenders, self._most_lift)
+        self._least_depth = _first_depth(ask.k + self._contenders, self._most_lift)
+        self._depth = self._least_depth
         self._is_exhausted = False
         self._first_reply: Answer | None = None
         # For each row that has been fetched, the reply that it came in and its index there.
@@ -130,13 +131,14 @@ class ListBuilder:
         rows = self._shape.items.recommender.rows(best.items)
         self._origins |= {row: (best, at) for at, row in enumerate(rows.tolist())}
         self._is_exhausted = len(rows) < self._depth
-        self._depth = max(self._depth, min(self._depth * _DEEPER, REACH))
         if pinned is not None:
             self._place_pins(pinned)
         self._extend_pool(rows[~np.isin(rows, list(self._pinned.values()))])
         while len(self._chosen) + len(self._pinned) < self._ask.k:
             contenders = self._settled_contenders()
             if contenders is None:
+                # A pool that boosts leave unsettled is large. One that caps have emptied is not.
+                self._depth = max(self._least_depth, min(_DEEPER * len(self._rows), REACH))
                 return
             if not len(contenders):
                 break
