@@ -345,7 +345,7 @@ class GateSettings(Section):
     """The `gate` keys: the limits within which a version may replace the champion."""
 
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.9
-    """How sure, one-sided, a paired test has to be that one predictor is the better."""
+    """How sure a paired test has to be: one-sided of a gain, and two-sided of a loss."""
     min_examples: PositiveInt = 5
     """The fewest held-out examples, of different users, on which a version can be promoted."""
     margin: NonNegativeFloat = 0.02

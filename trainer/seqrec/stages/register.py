@@ -36,11 +36,15 @@ def _same_as_champion(run: Run, evaluated: Artifact) -> Registration | None:
     champion = find_artifact(run.storage, index.versions[number].model)
     if champion is None or champion.manifest.inputs["evaluate"] != evaluated.key:
         return None
-    # Night after night, this is what an export that has stopped looks like.
+    # Night after night, this is what an export that has stopped looks like, unless it is a holiday.
     days = day_report(run)
-    registry.change(run.record.name, lambda index: index.judge(run.id, {"new_events": False}, days))
+    closure = days.closure if days else None
+    checks = {"new_events": closure is not None}
+    registry.change(run.record.name, lambda index: index.judge(run.id, checks, days))
     reason = f"The data and the recipe are the champion's own, so version {number} stays."
-    return Registration(version=number, promoted=False, held=True, reason=reason)
+    if closure:
+        reason += f" {closure}"
+    return Registration(version=number, promoted=False, held=closure is None, reason=reason)
 
 
 def _add_version(run: Run, evaluated: Artifact) -> Registration:

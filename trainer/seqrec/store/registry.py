@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from seqrec.contracts import Day, DayReport, Json
+from seqrec.contracts import Day, DayReport, IdleNight, Json
 from seqrec.errors import InputError, did_you_mean
 from seqrec.store.artifacts import open_artifact
 from seqrec.store.backends.storage import Storage
@@ -76,6 +76,10 @@ class Index(Document):
     """The last run's newest days, and those that it left out, which are the quarantine."""
     accepted_days: dict[date, list[str]] = {}
     """The days that a person has taken out of quarantine, with the signals that they failed."""
+    idle: IdleNight | None = None
+    """If the last run found no new events."""
+    empty_files: int | None = None
+    """Its source files with no rows, if it counted them."""
     tracked: bool = False
     """Whether it has ever been mirrored in MLflow."""
 
@@ -128,6 +132,8 @@ class Index(Document):
         """Record the gate's checks of a run, and its verdicts on the days."""
         days = report.days if report else []
         self.days = [day for day in days if day.left_out or day in days[-_DAYS_KEPT:]]
+        self.idle = report.idle if report else None
+        self.empty_files = report.empty_files if report else None
         self._release_accepted()  # A day may have been accepted while the run went on.
         self.checks = checks
         if all(checks.values()):
