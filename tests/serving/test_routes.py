@@ -64,6 +64,7 @@ MANY = 200_000
         ("similar", dict.fromkeys(map(str, range(90_000)), 0)),
         ("similar", {"item": "x" * 1024}),
         ("events", {"events": [1] * MANY}),
+        ("events", {"events": [{}] * MANY}),
         ("events", {"events": [{"user": []}] * 50_000}),
         ("events", {"events": [dict.fromkeys(map(str, range(90_000)), 0)]}),
         ("events", {"events": [{"context": {str(n): [] for n in range(80_000)}}]}),

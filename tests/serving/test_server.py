@@ -109,8 +109,8 @@ def test_it_serves_through_an_outage_of_s3(grocer, serve, s3, bucket, minio, cli
 
 @pytest.mark.integration
 @pytest.mark.parametrize("examples", [10, pytest.param(50, marks=pytest.mark.lengthy)])
-def test_schemathesis_finds_no_server_error(grocer, serve, examples):
-    flags = ["--store", grocer["store"], "--items", grocer["items"]]
+def test_schemathesis_finds_no_server_error(grocer, own_store, serve, examples):
+    flags = ["--items", grocer["items"], "--live", "--split=champion=1,most_popular=1"]
     process, client = serve("m", *flags, SEQREC_SERVE_TOKEN="sesame")
     checks = "not_a_server_error,response_schema_conformance,status_code_conformance"
     phases = "examples,fuzzing" + ",coverage" * (examples > 10)
@@ -129,7 +129,9 @@ def test_schemathesis_finds_no_server_error(grocer, serve, examples):
         [*command, "--header=Authorization: Bearer sesame"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout
-    assert 'status="200"' in client.get("/metrics").text and "Traceback" not in process.err
+    page = client.get("/metrics").text
+    assert all(f'/v1/{route}",status="200"' in page for route in ("recommend", "events"))
+    assert "Traceback" not in process.err
 
 
 def test_a_server_that_cannot_start_says_why(grocer, serve_here):

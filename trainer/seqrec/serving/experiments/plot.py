@@ -1,6 +1,6 @@
 """An experiment's plot: each arm's rates and lifts, as they stood over time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from textwrap import fill
@@ -77,7 +77,7 @@ def _lifts(history: _ArmHistory, metric: Metric) -> list[_Point]:
     return [(time, r.lift.value, *r.lift.interval) for time, r in rates if r and r.lift]
 
 
-def _draw(axes: Axes, title: str, lines: dict[str, Sequence[_Point]]) -> None:
+def _draw(axes: Axes, title: str, lines: Mapping[str, Sequence[_Point]]) -> None:
     axes.set_title(title)
     for number, (arm, points) in enumerate(lines.items()):
         if not points:

@@ -122,14 +122,14 @@ def _add_model_routes(
 def _add_events_route(
     router: APIRouter, handler: EventHandler | None, limits: schemas.Limits
 ) -> None:
+    batch: Any = schemas.events_request(limits.events)
     not_live = {"model": schemas.Refusal, "description": "The server takes no events."}
 
     @router.post("/events", response_model=schemas.EventsReceipt, responses={404: not_live})
-    async def events(body: schemas.EventsRequest) -> Response:
+    async def events(body: batch) -> Response:
         """Stores a batch of events, all or none. It is answered once they are durable."""
         if handler is None:
             return refusal(404, "This server takes no events. Start it with --live.")
-        body.check(limits)
         return JSONResponse(await handler.append(body.events))
 
 

@@ -10,12 +10,14 @@ from pydantic import (
     ConfigDict,
     Field,
     FiniteFloat,
+    GetPydanticSchema,
     StrictBool,
     StrictFloat,
     StrictInt,
     model_validator,
 )
 
+from seqrec.contracts import Json
 from seqrec.errors import InputError, did_you_mean
 from seqrec.serving.rules import RequestRules
 from seqrec.serving.shaping.settings import Shaping
@@ -24,8 +26,8 @@ from seqrec.tables.filters import compares_times, parse_conditions
 Id = Annotated[str, Field(max_length=1024)] | Annotated[StrictInt, Field(gt=-(10**20), lt=10**20)]
 # Without `fail_fast`, pydantic describes every wrong entry, which takes seconds in a long list.
 Ids = Annotated[list[Id], Field(fail_fast=True)]
-# As text, so that 17850 and "17850" are one user, and in one arm.
-TextId = Annotated[Id, AfterValidator(str)]
+# Read as an `Id` and kept as text, so that 17850 and "17850" are one user, in one arm.
+TextId = Annotated[str, GetPydanticSchema(lambda _, read: read(Annotated[Id, AfterValidator(str)]))]
 Time = Annotated[str, Field(max_length=64)] | StrictFloat
 
 _CONTEXT_KEYS = 32
@@ -175,26 +177,18 @@ class EventEntry(_StrictKeys):
     context: Context | None = None
 
 
-class EventsRequest(_StrictKeys):
-    """A batch of events, which is stored whole or not at all."""
+def events_request(max_events: int) -> type[BaseModel]:
+    """The body of /v1/events. With the limit in its type, entries past it are never validated."""
+    example: Json = {"user": "17850", "item": "85123A", "time": 1700000000, "event_id": "e1"}
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {
-                    "events": [
-                        {"user": "17850", "item": "85123A", "time": 1700000000, "event_id": "e1"}
-                    ]
-                }
-            ]
-        }
-    )
+    class EventsRequest(_StrictKeys):
+        """A batch of events, which is stored whole or not at all."""
 
-    events: Annotated[list[EventEntry], Field(fail_fast=True)]
+        model_config = ConfigDict(json_schema_extra={"examples": [{"events": [example]}]})
 
-    def check(self, limits: Limits) -> None:
-        if len(self.events) > limits.events:
-            raise InputError(f"A batch may hold up to {limits.events:,} events. Send fewer.")
+        events: Annotated[list[EventEntry], Field(fail_fast=True, max_length=max_events)]
+
+    return EventsRequest
 
 
 class EventsReceipt(BaseModel):
