@@ -142,8 +142,8 @@ def test_a_lakehouse_table_is_never_read_as_loose_files(root, kind):
         with pytest.raises(InputError, match=message):
             found(root, pattern)
     for name in inside if kind == "Hudi" else inside[2:]:
-        with pytest.raises(InputError, match=message):
-            open_table(f"{root}{name}")
+        with pytest.raises(InputError, match=message), open_table(f"{root}{name}"):
+            pass
     assert found(root, "/**/*.csv")[0] == ["lake/loose.csv"]
 
 

@@ -110,6 +110,8 @@ def _read_sources(run: Run) -> tuple[list[Artifact], list[Json], Json | None]:
     # Days with no event have equal bytes too, but no row is counted twice or lost.
     exported = zip(sources, parts[: len(sources)], strict=True)
     empty = {source.file for source, part in exported if not part.summary["read"]}
+    if found.table is None:
+        run.record.empty_files = len(empty) + sum(each.copy_of in empty for each in copies)
     copies = [
         LeftOut(each.location, "it has no rows") if each.copy_of in empty else each
         for each in copies
