@@ -128,6 +128,8 @@ def test_a_typed_history_counts_as_liked_and_as_of_cuts_a_stored_one(cinema, mod
     assert parities(answer) == {1} and answer.unknown_items == 1
     assert not set(answer.items) & set(history) and parities(model.similar("i2", k=3)) == {0}
     assert model.recommend("person-4", as_of=0).popular
+    varied = model.recommend(history=history, k=3, diversity=1)
+    assert varied.items[0] == answer.items[0] and parities(varied) == {0, 1}
     assert len(model.recommend_many(k=2)) == 2 * 80
     assert (
         len(client_of(model).post("/v1/recommend", json={"user": "person-4"}).json()["items"]) == 10

@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Mapping
+from os import PathLike
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
@@ -56,8 +57,8 @@ class Publication(BaseModel):
             raise InputError(f"Publishing has no option '{unknown[0]}'.{hint}")
         values = {"output": output, **options}
         for name in ("output", *_RULE_FILES):
-            if values.get(name):
-                values[name] = absolute(str(values[name]))
+            if (uri := values.get(name)) and isinstance(uri, str | PathLike):
+                values[name] = absolute(uri)
         try:
             publication = cls.model_validate(values)
         except ValidationError as error:

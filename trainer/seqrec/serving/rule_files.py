@@ -7,7 +7,7 @@ from typing import Any
 
 from seqrec.serving.shaping.settings import NO_SHAPING, Shaping, read_shaping
 from seqrec.store.locations import PathOrUri, locate
-from seqrec.tables.files.opening import open_table
+from seqrec.tables.files.opening import open_table, table_version
 from seqrec.tables.side_tables.id_lists import ItemList, read_items
 from seqrec.tables.streams import NO_FLAGS, TextOptions
 
@@ -47,7 +47,7 @@ class RuleFiles:
 
     def read(self) -> StandingRules:
         """Parses only the files that have changed, and returns the same object if none has."""
-        versions = {rule: file.version() for rule, file in self._files.items()}
+        versions = {rule: table_version(file) for rule, file in self._files.items()}
         changed: dict[str, Any] = {}
         for rule, file in self._files.items():
             if rule not in self._versions or versions[rule] != self._versions[rule]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from torch.nn import functional as F
 
 from seqrec.contracts import USER_TABLE, Answer, Ask, Mask, WeightsName
@@ -81,6 +82,10 @@ class RatingPredictor:
         scores = (vectors @ vectors[row]).numpy()
         scores[row] = -np.inf
         return self._best(scores, k, allowed)
+
+    def item_vectors(self, rows: Ints) -> NDArray[np.float32]:
+        vectors: NDArray[np.float32] = self._model.items.vectors.numpy()[rows]
+        return vectors
 
     @cached_property
     def _stored(self) -> RatingHistories:
