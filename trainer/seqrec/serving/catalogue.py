@@ -57,9 +57,8 @@ class ServedItems:
 
     def unknown(self, ids: Iterable[object]) -> list[str]:
         spelt = self.known.spelt(ids)
-        return [
-            id_ for id_, row in zip(spelt, self.recommender.rows(spelt), strict=True) if row < 0
-        ]
+        rows = self.recommender.rows(spelt)
+        return [id_ for id_, row in zip(spelt, rows, strict=True) if row < 0]
 
     def without_live(self, ids: Iterable[object]) -> list[str]:
         """The ids that `known` can judge. To it, a live item would look like a misspelt one."""

@@ -97,7 +97,7 @@ class LoadedModel:
 
     def with_recommender(self, recommender: Recommender) -> Self:
         """The same rules on a recommender with the same stored users, and perhaps more items."""
-        item_filter = ItemFilter(ServedItems(recommender, self._filter.items), self.standing)
+        item_filter = self._filter.with_recommender(recommender)
         return self._with(predictor=recommender, item_filter=item_filter)
 
     def _with(self, **changes: Any) -> Self:

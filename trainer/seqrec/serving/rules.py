@@ -3,13 +3,15 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from copy import copy
 from decimal import Decimal
 from functools import reduce
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from seqrec.contracts import Mask
+from seqrec.contracts import Mask, Recommender
 from seqrec.errors import InputError
 from seqrec.serving.arguments import id_list
 from seqrec.serving.catalogue import PerItem, ServedItems
@@ -62,9 +64,10 @@ class ItemFilter:
         """Set if the deny file misses items that it seems to mean. They are masked all the same."""
         for file in filter(None, (standing.allow, standing.items)):
             self.known.check(file.source, items.without_live(file.ids), "list", file.cells)
-        self._table = None if standing.items is None else JoinedItemTable(standing.items, items)
-        self._standing = self._standing_mask(standing)
+        self._rules = standing
+        self._banned = None if standing.deny is None else self._banned_by(standing.deny)
         self._shaping = (standing.shaping_file, standing.shaping)
+        self._join_to_items()
         # A mistake in the standing shaping is to show now, and not in every request.
         self.shape(RequestRules())
         if unknown := items.unknown(pin for each in self._shaping for pin in each.pins or ()):
@@ -72,6 +75,13 @@ class ItemFilter:
                 "%d pinned item(s), like '%s', are in no list until the model knows them.",
                 *(len(unknown), unknown[0]),
             )
+
+    def with_recommender(self, recommender: Recommender) -> Self:
+        """The same rules on a recommender whose items begin with these. It warns of nothing."""
+        other = copy(self)
+        other.items = ServedItems(recommender, self.items)
+        other._join_to_items()
+        return other
 
     def allowed(self, rules: RequestRules) -> Mask | None:
         """A mask of shape [items]. None allows everything."""
@@ -92,13 +102,19 @@ class ItemFilter:
         """None leaves a list in the model's order."""
         return ListShape.of((*self._shaping, rules.shaping), self.items, self._table)
 
-    def _standing_mask(self, standing: StandingRules) -> PerItem | None:
+    def _join_to_items(self) -> None:
+        table = self._rules.items
+        self._table = None if table is None else JoinedItemTable(table, self.items)
+        self._standing = self._standing_mask()
+
+    def _standing_mask(self) -> PerItem | None:
         items = self.items
+        standing = self._rules
         masks = []
         if standing.allow is not None:
             masks.append(_allowing(items, self.known.spelt(standing.allow.ids)))
-        if standing.deny is not None:
-            masks.append(_banning(items, self._banned_by(standing.deny)))
+        if self._banned is not None:
+            masks.append(_banning(items, self._banned))
         if standing.where is not None:
             masks.append(require_table(self._table, _FILTER).meeting(standing.where))
         if not masks:
