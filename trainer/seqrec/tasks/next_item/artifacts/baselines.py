@@ -18,6 +18,7 @@ from seqrec.tasks.next_item.ranking.examples import RankingExamples
 from seqrec.tasks.next_item.ranking.metrics import GOAL
 from seqrec.tasks.next_item.ranking.ranker import Queries, Ranker, Scorer
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores
+from seqrec.tasks.next_item.scorers.content_knn import ContentKnn
 from seqrec.tasks.next_item.scorers.ease import MOST_EASE_ITEMS, Ease
 from seqrec.tasks.next_item.scorers.fading_count import (
     FADING_COUNT,
@@ -71,6 +72,9 @@ def fit_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
         pause = math.inf if info.anonymous or info.sessions else SESSION_PAUSE
         knn = SessionKnn.fit(training, pause, decay=1)
         scorers["session_knn"] = best(replace(knn, decay=decay) for decay in _SESSION_DECAYS)
+    if (table := prepared.item_table) and table.has_vectors:
+        later_ids = prepared.served.vocabulary
+        scorers["content_knn"] = ContentKnn.fit(table, training, later_ids, info.baskets)
     reads_times = info.timed and not info.anonymous
     half_lives = (
         [math.inf] if info.anonymous else [n * info.horizon for n in _FAVOURITES_HALF_LIVES]

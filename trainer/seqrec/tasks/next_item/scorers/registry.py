@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 from seqrec.store.files import usual_permissions
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.ranker import Scorer
+from seqrec.tasks.next_item.scorers.content_knn import ContentKnn
 from seqrec.tasks.next_item.scorers.ease import Ease
 from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS, ItemKnn, SequentialRules
 from seqrec.tasks.next_item.scorers.popularity import (
@@ -31,6 +32,7 @@ _CLASSES: dict[str, type] = {
     **SEQUENTIAL_KNNS,
     "sequential_rules": SequentialRules,
     "session_knn": SessionKnn,
+    "content_knn": ContentKnn,
     "favourites": Favourites,
     "target_favourites": TargetFavourites,
     "last_seen": RecentlySeen,
