@@ -26,7 +26,7 @@ from seqrec.stages.results import TrainResult
 from seqrec.stages.run.parent import open_parent, with_parent
 from seqrec.stages.run.resources import Resources
 from seqrec.stages.run.state import ArtifactSpec, Run
-from seqrec.stages.screening import day_report
+from seqrec.stages.screening import day_report, verdict_inputs
 from seqrec.store.artifacts import Artifact
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ class _EvaluateStage:
         data_checks = [check_days(days, self._run.record.name)] if days else []
         if self._event_age:
             data_checks.append(self._event_age)
-        decision, champion = gate.decide(self._trained, self._parent, data_checks)
+        decision, champion = gate.decide(self._trained, self._parent, data_checks, days)
         result = EvaluationResult(
             goal=goal.metric,
             protocol=evaluation.protocol,
@@ -140,10 +140,7 @@ class _EvaluateStage:
 def _spec(run: Run, event_age: Check | None) -> ArtifactSpec:
     # The clock is an input, or a stored verdict would outlive the limit.
     too_old = event_age is not None and not event_age.passed
-    inputs = {"train": run.artifact("train").key, "too_old": too_old}
-    days = day_report(run)
-    if days and (set_aside := days.having("set_aside")):
-        inputs["set_aside"] = [str(each.day) for each in set_aside]
+    inputs = {"train": run.artifact("train").key, "too_old": too_old} | verdict_inputs(run)
     return with_parent(run, ArtifactSpec("evaluate", inputs, run.config(lambda key: True)))
 
 

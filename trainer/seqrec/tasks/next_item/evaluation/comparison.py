@@ -20,13 +20,17 @@ from seqrec.tasks.next_item.data.splits import period_between, split_log
 from seqrec.tasks.next_item.evaluation.evaluation import NextItemScoring
 from seqrec.tasks.next_item.ranking.examples import describe_sample
 from seqrec.tasks.next_item.ranking.protocols import make_examples
+from seqrec.tasks.next_item.screening.quarantine import outside_quarantine
 from seqrec.tasks.next_item.training import leakage
 
 
-def comparison(parts: list[Path], recipe: Recipe, models: Sequence[Registered]) -> NextItemScoring:
-    """The data's test period, less what any of the models trained on."""
+def comparison(
+    parts: list[Path], recipe: Recipe, models: Sequence[Registered], day_report: Path | None = None
+) -> NextItemScoring:
+    """The data's test period, less the quarantine and what any of the models trained on."""
     data = recipe.data
     events = reader.events(parts, recipe)
+    events = outside_quarantine(events, day_report, data.timezone)
     timed = is_timed(events)
     infos = [NextItemModelConfig.open(model.folder).data for model in models]
     if timed != infos[0].timed:
