@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from seqrec.contracts import USERS, Json
+from seqrec.contracts import DAY_REPORT, USERS, Json
 from seqrec.errors import InputError
 from seqrec.tables.parsing.times import format_time
 from seqrec.tasks.common.arrays import UNKNOWN, rows_in
@@ -20,6 +20,7 @@ from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.data.splits import HeldOutPeriod, split_log
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
 from seqrec.tasks.next_item.ranking.protocols import PeriodExamples, make_examples
+from seqrec.tasks.next_item.screening.quarantine import outside_quarantine
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +95,8 @@ def _example_sets(
             yield name, main.valid, make_examples(main.users, main.valid, main.info, main.retired)
         else:
             events = reader.events(sides[f"validation {source}"], recipe, main.info.context)
+            if DAY_REPORT in sides:
+                events = outside_quarantine(events, sides[DAY_REPORT][0], recipe.data.timezone)
             yield name, *_examples_of_other_log(source, events, main, recipe.data.holdout)
     yield "test", main.test, make_examples(main.users, main.test, main.info, main.retired)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from seqrec.contracts import DAY_REPORT, USERS, DayReport, Json, VectorCache
+from seqrec.contracts import DAY_REPORT, USERS, Json, VectorCache
 from seqrec.errors import InputError
 from seqrec.tables.side_tables.features import LEFT_OUT
 from seqrec.tables.side_tables.id_lists import read_items
@@ -48,7 +48,7 @@ from seqrec.tasks.next_item.data.text_model import TextModel
 from seqrec.tasks.next_item.data.user_table import UserTable
 from seqrec.tasks.next_item.data.vocabulary import recommendable
 from seqrec.tasks.next_item.scorers.registry import save_scorers
-from seqrec.tasks.next_item.screening.verdicts import without_days
+from seqrec.tasks.next_item.screening.quarantine import outside_quarantine
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import later_events
 from seqrec.tasks.next_item.strategy import strategy_for
@@ -88,13 +88,7 @@ def _write_log(
     context = reader.context_columns(parts, recipe)
     events = reader.events(parts, recipe, context)
     if DAY_REPORT in sides:
-        report = DayReport.model_validate_json(sides[DAY_REPORT][0].read_bytes())
-        events = without_days(events, report.left_out, data.timezone)
-        if events.limit(1).collect().is_empty():
-            raise InputError(
-                "Every day of the data is in quarantine. Give the whole log, or run "
-                "`seqrec models accept` for this model."
-            )
+        events = outside_quarantine(events, sides[DAY_REPORT][0], data.timezone)
     timed = is_timed(events)
     split = choose_split(data, timed)
     users = UserHistories.from_events(events, target_types(data))
