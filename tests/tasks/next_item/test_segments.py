@@ -258,3 +258,8 @@ def test_a_request_that_cannot_be_read_is_refused(context, words):
 def test_a_column_that_cannot_be_context_stops_the_run(names, settings, words):
     with pytest.raises(InputError, match=words):
         context_of(EVENTS, names, **settings)
+
+
+def test_values_that_differ_only_in_letter_case_are_warned_of(caplog):
+    context_of(EVENTS.with_columns(EVENTS["device"].clone().scatter(0, "Phone")), "device")
+    assert "1 value(s) in 'device' differ from another only in letter case" in caplog.text

@@ -100,7 +100,7 @@ def read_feature_table(
                 _report_unreadable(path, role, kind, cells[name], cells[LINE], unreadable)
                 table.unreadable[name] = int(unreadable.sum())
         if kind == "category":
-            _report_respellings(path, cells[name])
+            report_respellings(path, cells[name])
     table.prose.update(_prose(cells, chosen, table.kinds))
     return table
 
@@ -198,7 +198,7 @@ def _report_unreadable(
     log.warning("%s. They are counted as unreadable, and taken as empty.", problem)
 
 
-def _report_respellings(path: Path, cells: pl.Series) -> None:
+def report_respellings(source: Path | str, cells: pl.Series) -> None:
     """`Acme` and `ACME.` may be one brand, but `a` and `A` two codes, so they are only named."""
     if cells.dtype != pl.String:
         return
@@ -208,7 +208,7 @@ def _report_respellings(path: Path, cells: pl.Series) -> None:
         log.warning(
             "%s: %d value(s) in '%s' differ from another only in letter case, width or a final "
             "period. They count as other categories: spell them alike if they are not.",
-            path,
+            source,
             count,
             cells.name,
         )

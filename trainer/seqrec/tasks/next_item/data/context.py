@@ -19,6 +19,7 @@ from seqrec.tables.columns import as_ids, means_missing, named_column, plain_nam
 from seqrec.tables.events.part_files import EXTRA_PREFIX
 from seqrec.tables.parsing.numbers import numbers
 from seqrec.tables.side_tables.feature_kinds import kind_of
+from seqrec.tables.side_tables.features import report_respellings
 from seqrec.tables.table import column
 from seqrec.tasks.common.arrays import UNKNOWN, Ints
 from seqrec.tasks.next_item.data.segments import (
@@ -69,6 +70,8 @@ class ContextColumns(BaseModel, frozen=True):
             else:
                 cells = column(EXTRA_PREFIX + name)
                 distinct = events.select(cells.drop_nulls().unique().sort()).collect().to_series()
+            if kind == "category":
+                report_respellings("The log", distinct.rename(name))
             codes, unreadable = _codes(name, kind, distinct)
             if unreadable.any():
                 shown = f"'{distinct.filter(unreadable)[0][:40]}'"
