@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import services
 from helpers import save
 from nightly import Night, events
 from processes import SEQREC, Process
@@ -32,6 +33,21 @@ def calm(tmp_path_factory, data):
         return runs[workers]
 
     return call
+
+
+@pytest.fixture(scope="session")
+def _postgres_server():
+    with services.postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(_postgres_server, monkeypatch):
+    """An empty database, whose password is in the environment."""
+    _postgres_server.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    monkeypatch.setenv("SEQREC_DATABASE_PASSWORD", _postgres_server.PASSWORD)
+    monkeypatch.setattr("seqrec.store.locations.table_urls._passwords", {})
+    return _postgres_server
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 from kfp.dsl.executor import Executor
 
+from cloud_mocks import BUCKET, cloud_mock
 from helpers import QUICK, walks
 from kfp_backend import PIPELINE, RELEASED_PIPELINE, Driver, PodFailed, RunCancelled
 from seqrec.errors import Diverged, SeqrecError
@@ -27,9 +28,9 @@ class Pods:
 
     def run(self, file=PIPELINE, version=(2, 17), **parameters):
         self.driver = Driver(self._execute, file, version)
+        parameters.setdefault("data", f"{self.store}.csv")
         return self.driver.run(
             store=self.store,
-            data=f"{self.store}.csv",
             settings=write_pairs(QUICK),
             launcher="inline",
             scratch="1Mi",
@@ -111,3 +112,21 @@ def test_a_run_that_is_cancelled_once_its_version_is_registered_has_not_succeede
 
 def test_lists_that_are_not_published_put_no_null_in_the_models_metadata(pods):
     assert pods.run(no_promote="yes", publish=f"{pods.store}-lists.csv")
+
+
+def test_a_database_and_other_clouds_with_their_keys_from_the_secret(pods, postgres, monkeypatch):
+    postgres.load("events", '"user" text, item text, "time" bigint', walks())
+    monkeypatch.delenv("SEQREC_DATABASE_PASSWORD")
+    monkeypatch.setattr(steps, "_DATA_SECRET", Path("secret"))
+    Path("secret/..data").mkdir(parents=True)
+    with cloud_mock() as cloud:
+        cloud.objects["deny.csv"] = b"item\ni1\n"
+        keys = cloud.environment() | {"SEQREC_DATABASE_PASSWORD": f"{postgres.PASSWORD}\n"}
+        for name, value in keys.items():
+            Path("secret", name).write_text(value)
+        assert pods.run(
+            data=f"{postgres.url}?table=events",
+            publish=f"gs://{BUCKET}/lists.csv",
+            publish_options=f"deny=az://{BUCKET}/deny.csv",
+        )
+    assert b",i2," in cloud.objects["lists.csv"] and b",i1," not in cloud.objects["lists.csv"]

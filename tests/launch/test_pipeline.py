@@ -143,3 +143,34 @@ def test_a_cron_gains_its_seconds(cron):
 def test_a_wrong_cron_is_refused(cron):
     with pytest.raises(InputError, match="--cron"):
         six_fields(cron)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"data": "postgresql://shop:secret@db/shop?table=events"},
+        {"data": "mysql://shop@db/shop?password=secret&table=events"},
+        {"data": "az://shop/events.csv?sv=1&sig=secret"},
+        {"settings": "data.item_table=postgresql://shop:secret@db/shop?table=items"},
+        {"publish_options": "deny=postgresql://shop:secret@db/shop?table=banned"},
+    ],
+)
+def test_no_password_is_sent_as_a_parameter(parameters):
+    with pytest.raises(InputError, match=r"holds a password|Put keys in") as refusal:
+        Pipeline(str(PIPELINE)).check({"publish": "gs://shop/lists.csv"} | parameters)
+    assert "secret@" not in str(refusal.value) and "=secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "postgresql://shop@db:5432/shop?query=SELECT * FROM events WHERE mail <> 'a@b'",
+        "iceberg://lake/shop.events",
+        "gs://shop/events",
+        "az://shop/events",
+    ],
+)
+def test_pods_can_read_tables_and_other_clouds(data):
+    Pipeline(str(PIPELINE)).check({"data": data, "publish": "az://shop/lists.csv"})
+    with pytest.raises(InputError, match="store cannot be at"):
+        Pipeline(str(PIPELINE)).check({"store": data})
