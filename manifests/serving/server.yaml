@@ -51,6 +51,7 @@ spec:
           envFrom:
             - configMapRef: {name: seqrec-server}
             - secretRef: {name: seqrec-s3, optional: true}
+            - secretRef: {name: seqrec-data, optional: true}
           ports: [{name: http, containerPort: 8000}]
           startupProbe:
             httpGet: {path: /healthz, port: http}

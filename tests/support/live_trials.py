@@ -146,12 +146,12 @@ def upheavals(store, later, stored_in_2, kills, valkey=None):
             each.start()
         for number in range(kills):
             servers[number % 2].kill()
-            registry.promote("m", 1 + number % 2, "champion", "A trial")
+            registry.promote(f"m@{1 + number % 2}", "champion", "A trial")
             if valkey and number == kills // 2:
                 valkey.kill()
                 valkey.start()
             servers[number % 2].start()
-        registry.promote("m", 2, "champion", "A trial")
+        registry.promote("m@2", "champion", "A trial")
         calm.set()
         for each in clients:
             each.join(120)

@@ -46,6 +46,7 @@ spec:
                 - configMapRef: {name: seqrec-nightly}
                 - configMapRef: {name: seqrec-monitoring, optional: true}
                 - secretRef: {name: seqrec-s3, optional: true}
+                - secretRef: {name: seqrec-data, optional: true}
                 - secretRef: {name: seqrec-mlflow, optional: true}
               ports: [{name: metrics, containerPort: 9400}]
               resources:

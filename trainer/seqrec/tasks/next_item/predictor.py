@@ -20,7 +20,7 @@ from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemModelConfig
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences, joined
-from seqrec.tasks.next_item.model.network import members_of
+from seqrec.tasks.next_item.model.similarity import similarity_vectors
 from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker
 from seqrec.tasks.next_item.ranking.topk import top_k
 from seqrec.tasks.next_item.scorers.fading_count import FADING_COUNT, LiveScorers
@@ -57,8 +57,7 @@ class NextItemPredictor:
 
     @cached_property
     def _embeddings(self) -> torch.Tensor:
-        tables = [member.embeddings().detach() for member in members_of(self._model.network)]
-        return torch.hstack(tables) if len(tables) > 1 else tables[0]
+        return similarity_vectors(self._model.network)
 
     def users(self) -> pl.Series:
         return self._state.users()
