@@ -74,6 +74,7 @@ SPOILT: dict[str, Change] = {
     "another unit": rewritten(time=TIME // 1000),
     "loaded twice": lambda day, _: day.vstack(day),
     "half loaded": lambda day, _: day.filter(_ROW % 2 == 0),
+    "cut off halfway": lambda day, _: day.sort("time").head(len(day) // 2),
     "missing": lambda day, _: day.clear(),
     "one type gone": type_gone,
     "one bot": bot,
@@ -83,6 +84,6 @@ SOUND: dict[str, Change] = {
     "sale": sale,
     "sale to new users": sale_to_new_users,
     "launch": launch,
-    "export cut early": lambda day, _: day.sort("time").head(len(day) // 3),
+    "after a holiday": rewritten(time=TIME + 7 * DAY),
     "clocks changed": rewritten(time=TIME - 3600),
 }

@@ -1,28 +1,32 @@
 """The gate on three real logs with one day spoilt, and on their sound nights.
 
 `checks` replays the day checks alone, on the second half of each log. Their thresholds were chosen
-on the first halves. `runs` trains a small network on a spoilt night, and on the night after it.
+on the first halves. `runs` trains the default recipe on a spoilt night, and on the night after it.
 """
 
 import shutil
 import sys
 import tempfile
+import time
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 import seqrec
 from bad_days import DAY, SOUND, SPOILT, TIME, Change
 from harness import public_data, verdict
-from seqrec.contracts import DayReport
-from seqrec.tasks.next_item.screening.measures import with_days
-from seqrec.tasks.next_item.screening.verdicts import events_by_day, judge_days
+from seqrec.contracts import DayReport, ScreeningState
+from seqrec.stages.ingest import ingest
+from seqrec.stages.run.context import Request, open_run
+from seqrec.stages.screening import screen
+from seqrec.tasks.next_item.screening.measures import day_number, events_by_day, with_days
+from seqrec.tasks.next_item.screening.verdicts import judge_days
 
 DAYS = TIME // DAY
-SPOILT_NIGHTS = 6
+SPOILT_NIGHTS = {"online-retail": 6, "complete-journey": 3, "deskdrop": 12}
 # For `runs`: a Tuesday of each log, and one in how many of its users are kept.
 NIGHTS = {
     "online-retail": ("2011-10-18", 1),
@@ -30,34 +34,19 @@ NIGHTS = {
     "deskdrop": ("2016-10-04", 1),
 }
 RUN_DAYS = 49
-SMALL = {
-    "data.holdout": "7d",
-    "data.min_item_events": 5,
-    "model.width": 16,
-    "model.blocks": 1,
-    "model.members": 1,
-    "model.window": 20,
-    "train.epochs": 3,
-    "train.warm_epochs": 1,
-    "train.refit_epochs": 1,
-    "data.max_examples": 400,
-    "evaluate.resamples": 50,
-    # Networks this small differ by several percent from one sound night to the next.
-    "gate.margin": 0.15,
-}
 
 
 def read_log(name: str) -> pl.DataFrame:
     folder = public_data(name)
     if name == "online-retail":
         rows = pl.concat(pl.read_csv(day, infer_schema=False) for day in sorted(folder.iterdir()))
-        time = pl.col("InvoiceDate").str.to_datetime().dt.epoch("s")
+        seconds = pl.col("InvoiceDate").str.to_datetime().dt.epoch("s")
         rows = rows.filter(pl.col("Quantity").cast(int) > 0)
-        events = rows.select(user="CustomerID", item="StockCode", time=time).drop_nulls()
+        events = rows.select(user="CustomerID", item="StockCode", time=seconds).drop_nulls()
     elif name == "complete-journey":
-        time = pl.col("transaction_timestamp").dt.epoch("s")
+        seconds = pl.col("transaction_timestamp").dt.epoch("s")
         rows = pl.read_parquet(folder / "transactions.parquet")
-        events = rows.select(user="household_id", item="product_id", time=time)
+        events = rows.select(user="household_id", item="product_id", time=seconds)
     else:
         with zipfile.ZipFile(folder / "users_interactions.csv.zip") as archive:
             rows = pl.read_csv(archive.read(archive.namelist()[0]))
@@ -70,9 +59,14 @@ def changes(log: pl.DataFrame, kinds: dict[str, Change]) -> Iterator[tuple[str, 
     return ((kind, each) for kind, each in kinds.items() if "type" in log or "type" not in kind)
 
 
-def judged(past: pl.DataFrame, new: pl.DataFrame) -> DayReport:
+def judged(past: pl.DataFrame, new: pl.DataFrame, before: DayReport | None = None) -> DayReport:
     champion = events_by_day(with_days(past.lazy(), None))
-    return judge_days(with_days(past.vstack(new).lazy(), None), champion)
+    state = ScreeningState(quarantined=before.left_out if before else [])
+    return judge_days(with_days(past.vstack(new).lazy(), None), champion, state)
+
+
+def is_held(report: DayReport) -> bool:
+    return bool(report.having("set_aside") or (report.idle and not report.closure))
 
 
 def checks() -> None:
@@ -94,14 +88,17 @@ def checks() -> None:
         print(f"{name}: {len(held)} of {len(sound)} sound nights held, {unjudged} not judged")
         for each in held:
             print(f"  {each.day}: {each.reason}")
+        empty = [day for day in range(days[0], days[-1]) if day not in sizes and day - 1 in sizes]
+        passed = sum(not is_held(judged(log.filter(day > DAYS), log.clear())) for day in empty)
+        print(f"  a day with no events: taken for a holiday on {passed} of {len(empty)} nights")
         nights += len(sound)
         alarms += len(held)
         busy = [day for day in days if sizes[day] >= 100]
-        tried = busy[:: len(busy) // SPOILT_NIGHTS][:SPOILT_NIGHTS]
+        tried = busy[:: len(busy) // SPOILT_NIGHTS[name]][: SPOILT_NIGHTS[name]]
         pairs = [(log.filter(day == DAYS), log.filter(day > DAYS)) for day in tried]
         for kind, change in changes(log, SPOILT | SOUND):
-            caught = sum(bool(judged(past, change(day, past)).left_out) for day, past in pairs)
-            print(f"  {kind}: set aside on {caught} of {len(pairs)} nights", flush=True)
+            caught = sum(is_held(judged(past, change(day, past))) for day, past in pairs)
+            print(f"  {kind}: held on {caught} of {len(pairs)} nights", flush=True)
     print(f"Under 3% of sound nights held: {alarms} of {nights}: {verdict(alarms < 0.03 * nights)}")
 
 
@@ -117,28 +114,49 @@ class Nights:
         self._next_day = log.filter(day + 1 == DAYS)
         self._next_week = log.filter(DAYS.is_between(day + 2, day + 8))
         self._folder = folder
-        self._settings = SMALL | ({"data.event_type": "type"} if "type" in log else {})
-        if not self._run(self.past, folder / "first")["promoted"]:
-            sys.exit(f"The first version on {name} was held.")
+        self._settings = {"data.holdout": "7d"}
+        if "type" in log:
+            self._settings["data.event_type"] = "type"
+        first = self._run(self.past, folder / "first")
+        print(f"| {name} | the day before | {first} | |", flush=True)
 
-    def replay(self, change: Change) -> list[tuple[list[str], float]]:
-        """For the night and the next: the checks that failed, and the champion's precision."""
+    def outlook(self, change: Change) -> tuple[bool, bool, int]:
+        """Whether the checks hold the night and the next, and a hash of what the next one adds.
+
+        Spoilt days with the same outlook lead to the same training.
+        """
+        day = change(self._day, self.past)
+        both = day.vstack(self._next_day)
+        tonight = judged(self.past, day)
+        tomorrow = judged(self.past, both, tonight)
+        used = both.filter(~DAYS.is_in([day_number(each.day) for each in tomorrow.left_out]))
+        return is_held(tonight), is_held(tomorrow), used.hash_rows().sum()
+
+    def replay(self, change: Change) -> list[str]:
+        """The outcomes of the night and of the next."""
         store = shutil.copytree(self._folder / "first", self._folder / "store")
         events = self.past.vstack(change(self._day, self.past))
-        outcomes = []
-        for export in (events, events.vstack(self._next_day)):
-            result = self._run(export, store)
-            failed = [each["name"] for each in result["gate"]["checks"] if not each["passed"]]
-            if not result["promoted"]:
-                failed = failed or ["nothing new"]
-            outcomes.append((failed, self._precision(store)))
+        outcomes = [self._run(each, store) for each in (events, events.vstack(self._next_day))]
         shutil.rmtree(store)
         return outcomes
 
-    def _run(self, events: pl.DataFrame, store: Path) -> dict[str, Any]:
+    def _run(self, events: pl.DataFrame, store: Path) -> str:
         path = self._folder / "log.parquet"
         events.write_parquet(path)
-        return seqrec.run(data=path, store=store, name="m", settings=self._settings, quiet=True)
+        began = time.process_time()
+        run = open_run(Request(None, str(path), store, "m", None, self._settings), may_start=True)
+        ingest(run)
+        ingested = time.process_time()
+        screen(run)
+        checks = time.process_time() - ingested
+        result = seqrec.run(store=store, run_id=run.id, quiet=True)
+        seconds = time.process_time() - began
+        failed = [each["name"] for each in result["gate"]["checks"] if not each["passed"]]
+        outcome = "promoted" if result["promoted"] else f"held ({', '.join(failed)})"
+        if champion := result["champion"]:
+            outcome += f", gain {champion['gain'] / champion['metrics'][result['goal']]:+.1%}"
+        precision = self._precision(store)
+        return f"{outcome}, precision {precision:.4f}, checks {checks:.2f} of {seconds:.0f} CPU s"
 
     def _precision(self, store: Path) -> float:
         """The share of the served top tens that their users had in the week after."""
@@ -148,17 +166,17 @@ class Nights:
 
 
 def runs(names: list[str]) -> None:
-    print("| Log | The day | Its night | Precision@10 | The next night | Precision@10 |")
-    print("|---" * 6 + "|")
+    print("| Log | The day | Its night | The next night |\n|---|---|---|---|")
     for name in names or NIGHTS:
         with tempfile.TemporaryDirectory() as folder:
             nights = Nights(name, Path(folder))
-            for kind, change in changes(nights.past, {"sound": lambda day, _: day} | SPOILT):
-                cells = [
-                    f"{'held: ' + ', '.join(failed) if failed else 'promoted'} | {precision:.4f}"
-                    for failed, precision in nights.replay(change)
-                ]
-                print(f"| {name} | {kind} | {' | '.join(cells)} |", flush=True)
+            kinds = dict(changes(nights.past, {"sound": lambda day, _: day} | SPOILT))
+            alike = defaultdict(list)
+            for kind, change in kinds.items():
+                alike[nights.outlook(change)].append(kind)
+            for group in alike.values():
+                outcomes = " | ".join(nights.replay(kinds[group[0]]))
+                print(f"| {name} | {', '.join(group)} | {outcomes} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,9 @@ _HIT_SHARE = 0.1
 _HIT_USERS = 20
 _HIT_RISE = 3
 _MANY_TIMES = 5
-_LEAST_PUSH = 8
+# An item may be pushed if it has this many events, and this many times its earlier daily mean.
+_LEAST_PUSH = 4
+_PUSH_RISE = 5
 _FEW_KNOWN = 0.2
 
 
@@ -133,13 +135,14 @@ def _items_by_day(pairs: pl.LazyFrame) -> pl.LazyFrame:
         return before - pl.when(starts_item).then(before).forward_fill()
 
     past = {"earlier_rows": earlier("rows"), "earlier_users": earlier("users")}
-    return items.with_columns(known=~starts_item, **past).collect().lazy()
+    items = items.with_columns(known=~starts_item, earlier_days=pl.col("day").rank("dense") - 1)
+    return items.with_columns(**past).collect().lazy()
 
 
 def _hits(items: pl.LazyFrame, pairs: pl.LazyFrame) -> pl.LazyFrame:
-    days = pairs.group_by("day").agg(all_users=pl.col("user").n_unique()).sort("day")
+    days = pairs.group_by("day").agg(all_users=pl.col("user").n_unique())
     users = pl.col("users")
-    return items.join(days.with_row_index("earlier_days"), on="day").filter(
+    return items.join(days, on="day").filter(
         users >= _HIT_USERS,
         users >= _HIT_SHARE * pl.col("all_users"),
         users * pl.col("earlier_days") > _HIT_RISE * pl.col("earlier_users"),
@@ -166,23 +169,24 @@ def _concentration(pairs: pl.LazyFrame, items: pl.LazyFrame) -> list[pl.LazyFram
 def _pushed(pairs: pl.LazyFrame, items: pl.LazyFrame) -> pl.LazyFrame:
     """The events of users who have little else than rare items that are suddenly busy.
 
-    One such item is a launch or a link that went round. So it takes several for one user, or
-    several old ones on one day. An item that known users have too is no suspect.
+    One such item is a launch or a link that went round. So it takes several for one user, several
+    old ones on one day, or an old one again and again. One that known users have is no suspect.
     """
     count = pl.col("rows")
     suspects = items.filter(
         count >= _LEAST_PUSH,
-        count > pl.col("earlier_rows"),
+        count * pl.col("earlier_days") > _PUSH_RISE * pl.col("earlier_rows"),
         pl.col("by_known") < _FEW_KNOWN * count,
-    ).select("day", "item", is_one_of_many=pl.col("known") & (pl.sum("known").over("day") > 2))
+    ).select("day", "item", "known", old_suspects=pl.sum("known").over("day"))
+    is_telling = pl.col("known") & ((pl.col("old_suspects") > 2) | (count > pl.col("types") + 1))
     events = pairs.group_by("day", "user").agg(events=count.sum())
     users = (
         pairs.join(suspects, on=["day", "item"])
         .group_by("day", "user")
-        .agg(count.sum(), has_several=(pl.len() > 1) | pl.col("is_one_of_many").any())
+        .agg(count.sum(), is_telling=(pl.len() > 1) | is_telling.any())
         .join(events, on=["day", "user"])
     )
-    pushers = users.filter("has_several", count >= 0.8 * pl.col("events"))
+    pushers = users.filter("is_telling", count >= 0.8 * pl.col("events"))
     return pushers.group_by("day").agg(pushed=count.sum())
 
 

@@ -59,7 +59,8 @@ class ShareSignal:
         # The second most extreme day sets the range, since the first may have been a fault.
         if self.least_rise is not None:
             limit = usual + max(self.least_rise, _MARGIN * distances[-2])
-            least_count = max(np.sort(counts)[-2], _LEAST_EXCESS * typical_total)
+            least_excess = min(self.least_rise, _LEAST_EXCESS)
+            least_count = max(np.sort(counts)[-2], least_excess * typical_total)
             fails = share > limit and count > least_count
             side = "under"
         else:
@@ -137,7 +138,7 @@ def _shifted_hours(day: DayCounts, past: Past) -> str | None:
 def _best_shift(day: DayCounts, past: Past) -> tuple[float, int]:
     """The log-likelihood ratio of the best shift of the usual hours, and that shift.
 
-    It is against a shift of at most one hour, as for summer time.
+    The ratio is 0 if a shift of one hour, as for summer time, fits about as well.
     """
     # The export may have ended at the last visit, unless that makes the day far too busy.
     hours = np.arange(day.covered.start, day.last_hour + 1)
@@ -147,7 +148,9 @@ def _best_shift(day: DayCounts, past: Past) -> tuple[float, int]:
     shares = np.maximum(shifted.sum(axis=1, keepdims=True), least_share)
     likelihoods = np.log(shifted / shares) @ visits
     shift = int(likelihoods.argmax())
-    return float(likelihoods[shift] - likelihoods[[-1, 0, 1]].max()), shift
+    if likelihoods[shift] - likelihoods[[-1, 0, 1]].max() < _BEYOND_CHANCE / 2:
+        return 0, 0
+    return float(likelihoods[shift] - likelihoods[0]), shift
 
 
 SIGNALS: dict[str, Signal] = {
@@ -163,7 +166,7 @@ SIGNALS: dict[str, Signal] = {
     "pushing": ShareSignal(
         "{} of the events are users having only a few rare items",
         lambda day, _: (day.pushed, day.events),
-        least_rise=0.1,
+        least_rise=0.05,
     ),
     "copies": ShareSignal(
         "{} of the events are there more than once",

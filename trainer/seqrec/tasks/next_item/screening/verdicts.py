@@ -29,11 +29,6 @@ _EVENTS_READ = 250_000
 _DAYS_SHOWN = 42
 
 
-def without_days(events: pl.LazyFrame, days: Sequence[Day], zone: str | None) -> pl.LazyFrame:
-    numbers = [day_number(each.day) for each in days]
-    return with_days(events, zone).filter(~pl.col("day").is_in(numbers)).drop("day", "hour")
-
-
 def judge_days(
     events: pl.LazyFrame,
     champion: Mapping[int, int],
