@@ -26,9 +26,12 @@ def screen(run: Run) -> DayReport | None:
     """Judge the run's days, unless it has or its task has none, and log what is amiss."""
     if _is_due(run):
         index = Registry(run.storage).find(run.record.name) or Index()
+        empty_before = index.empty_files
         state = ScreeningState(
             quarantined=[day for day in index.days if day.left_out],
             accepted=index.accepted_days,
+            idle=index.idle,
+            new_empty_file=empty_before is not None and run.record.empty_files > empty_before,
         )
         parent = open_parent(run) if run.record.parent else None
         users = index.versions[parent.number].users if parent else None

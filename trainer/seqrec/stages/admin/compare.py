@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seqrec.contracts import Json
+from seqrec.contracts import Json, Screening
 from seqrec.engine.distributed.group import WorkerGroup
 from seqrec.errors import InputError
 from seqrec.stages.evaluation.paired_bootstrap import PairedBootstrap
@@ -12,11 +12,12 @@ from seqrec.stages.evaluation.scoring import Rows, score
 from seqrec.stages.ingest import ingest, open_parts
 from seqrec.stages.run.context import Request, open_run
 from seqrec.stages.run.parent import registered
+from seqrec.stages.screening import apply_quarantine, quarantine_report
 from seqrec.store.housekeeping.forgotten import FORGOTTEN, read_forgotten
 from seqrec.store.registry import Registry
 
 # These keys chose a stretch of the version's own data, or waited for it.
-_LEFT_OUT = {"data.since": None, "data.until": None, "data.ready": None}
+_LEFT_OUT = {"data.since": None, "data.until": None, "data.ready": None, "data.version": None}
 
 
 def compare(
@@ -39,7 +40,12 @@ def compare(
         run = open_run(Request(data=data, store=store, settings=settings), may_start=True)
         run.storage.write(FORGOTTEN, read_forgotten(registry.storage).encode())
         counts = ingest(run)["data"]
-        scoring = run.task.comparison([part.folder for part in open_parts(run)], run.recipe, models)
+        parts = [part.folder for part in open_parts(run)]
+        apply_quarantine(run, registry, found)
+        if isinstance(run.task, Screening):
+            scoring = run.task.comparison(parts, run.recipe, models, quarantine_report(run))
+        else:
+            scoring = run.task.comparison(parts, run.recipe, models)
     group = WorkerGroup()
     goal = run.task.GOAL
     rows: Rows = {}

@@ -17,7 +17,6 @@ from seqrec.tasks.next_item.screening.measures import (
     date_of,
     day_number,
     events_by_day,
-    with_days,
 )
 from seqrec.tasks.next_item.screening.past import LEAST_DAYS, LEAST_EVENTS, Past, Volume
 from seqrec.tasks.next_item.screening.signals import SIGNALS
