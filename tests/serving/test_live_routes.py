@@ -178,6 +178,12 @@ def test_each_arm_gives_its_own_lists_follows_events_and_is_logged(live_client, 
     assert reading(client, "arm_version", "staging") == 2
 
 
+def test_a_replayed_list_is_logged_at_its_own_time(live_client):
+    ask(live_client(), user="a", as_of="1999-01-01")
+    shown = logged_lists(1).row(0, named=True)
+    assert shown["time"] == 915148800 and shown["shown"] == pytest.approx(time.time(), abs=600)
+
+
 def test_the_report_counts_what_clients_did(live_client, cli):
     cli("experiments", "report").refused("No list", "--live")
     client = live_client("champion=50,staging=50")

@@ -12,7 +12,6 @@ from seqrec.serving.http.schemas import RecommendRequest, SimilarRequest
 from seqrec.serving.live.service import LiveService, ShownList
 from seqrec.serving.loaded_model import LoadedModel, answer_json, scored_items
 from seqrec.serving.rules import RequestRules
-from seqrec.tables.parsing.times import parse_time
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,10 @@ class ListHandler:
     async def recommend(self, body: RecommendRequest) -> Json:
         rules = body.rules(body.new_only)
         arm = self.router.choose(body.user, body.session)
+        as_of = None
 
         def prepare(loaded: LoadedModel) -> Ask:
+            nonlocal as_of
             ask = loaded.ask(
                 rules,
                 body.k,
@@ -38,6 +39,7 @@ class ListHandler:
                 session=body.session,
                 explain=body.explain,
             )
+            as_of = ask.as_of
             ask = replace(ask, baseline=arm.baseline)
             return self.live.with_events(ask) if self.live else ask
 
@@ -51,7 +53,7 @@ class ListHandler:
         reply = await self.batcher.submit(prepare, finish, arm.model)
         self.metrics.count_list(arm.name, reply["popular"], reply["degraded"])
         if self.live:
-            self.live.log_list(self._shown_to_visitor(reply, body, arm))
+            self.live.log_list(self._shown_to_visitor(reply, body, arm, as_of))
         return reply
 
     async def similar(self, body: SimilarRequest) -> Json:
@@ -66,12 +68,14 @@ class ListHandler:
             self.live.log_list(_shown(reply))
         return reply
 
-    def _shown_to_visitor(self, reply: Json, body: RecommendRequest, arm: Arm) -> ShownList:
+    def _shown_to_visitor(
+        self, reply: Json, body: RecommendRequest, arm: Arm, as_of: float | None
+    ) -> ShownList:
         shown = _shown(reply)
         split = self.router.split
         return replace(
             shown,
-            time=shown.time if body.as_of is None else parse_time(reply["as_of"]),
+            time=shown.time if as_of is None else as_of,
             user=body.user,
             session=body.session,
             arm=arm.name,
