@@ -191,6 +191,7 @@ def test_past_days_become_one_file_each_and_old_lists_go(storage, monkeypatch):
     ("flags", "words"),
     [
         ((), "--appendonly yes"),
+        (("--appendonly", "yes", "--appendfsync", "no"), "--appendfsync always"),
         ((*DURABLE, "--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"), "noeviction"),
         ((*DURABLE, "--requirepass", "open-sesame"), "PASSWORD"),
     ],

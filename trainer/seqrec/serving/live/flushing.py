@@ -117,7 +117,7 @@ def _merge(storage: Storage, keys: Collection[str], merged: str) -> None:
 
 
 def _without(rows: pl.DataFrame, forgotten: Forgotten) -> pl.DataFrame:
-    users = forgotten.among(rows["user"].unique()) if forgotten.hashes else []
+    users = forgotten.among(rows["user"].unique())
     return rows.filter(~pl.col("user").is_in(users))
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 from seqrec.contracts import SESSION_PREFIX, Ask, Json
-from seqrec.errors import cause_of
+from seqrec.errors import InputError, SeqrecError, cause_of
 from seqrec.serving.live.addresses import LogAddress
 from seqrec.serving.live.follower import Follower
 from seqrec.serving.live.log import LiveUnavailable, Record, Stream
@@ -33,7 +33,6 @@ _FOLLOW_SECONDS = 0.1
 _UPKEEP_SECONDS = 1
 # How long a request may spend on other clients' events.
 _CATCH_UP_SECONDS = 0.25
-_NOT_REACHED = "The live log has not been reached yet."
 T = TypeVar("T")
 
 
@@ -68,7 +67,7 @@ class LiveService:
         address = LogAddress.for_server(storage, name, settings.url)
         self._logs = address.open()
         self._events = self._logs["events"]
-        self._outage: str | None = _NOT_REACHED
+        self._outage: str | None = None
         self._failures: dict[str, str] = {}
         self._reconnect()
         self._upkeep = Upkeep(address, self._logs, settings)
@@ -133,6 +132,9 @@ class LiveService:
 
     def with_events(self, ask: Ask) -> Ask:
         """The request with its user's and session's live events, or as it is during an outage."""
+        if ask.user and self._upkeep.forgotten.among([ask.user]):
+            # No user has this id. The model's own histories take longer to be loaded anew.
+            ask = replace(ask, user="")
         found = self._try(partial(self._events_of, ask.user, ask.session))
         return ask if found is None else replace(ask, live=live_events(found))
 
@@ -159,16 +161,15 @@ class LiveService:
         return own
 
     def _read(self, users: list[str]) -> list[Json]:
-        forgotten = self._upkeep.forgotten
-        if forgotten.hashes:
-            users = [user for user in users if not forgotten.among([user])]
+        forgotten = self._upkeep.forgotten.among(users)
+        users = [user for user in users if user not in forgotten]
         return decode(self._events.of_users(users, MAX_USER_EVENTS)) if users else []
 
     def _append_remembered(self, stream: Stream, records: list[Record]) -> int:
         """Append the records of the users who are not forgotten, and count the duplicates."""
         forgotten = self._upkeep.forgotten
-        if forgotten.hashes:
-            records = [each for each in records if not forgotten.among([each.user])]
+        theirs = set(forgotten.among({each.user for each in records}))
+        records = [each for each in records if each.user not in theirs]
         try:
             return len(records) - self._logs[stream].append(records) if records else 0
         finally:
@@ -187,7 +188,10 @@ class LiveService:
 
     def _follow_log(self) -> None:
         if self._outage:
-            self._reconnect()
+            try:
+                self._reconnect()
+            except InputError as error:
+                self._begin_outage(error)
         for follower in self._following():
             self._try(partial(follower.catch_up, self._events, _CATCH_UP_SECONDS))
 
@@ -201,6 +205,8 @@ class LiveService:
         except LiveUnavailable as error:
             self._begin_outage(error)
         else:
+            if self._outage:
+                log.info("serve: the live log is back")
             self._outage = None
 
     def _try(self, call: Callable[[], T]) -> T | None:
@@ -213,8 +219,8 @@ class LiveService:
             self._begin_outage(error)
             return None
 
-    def _begin_outage(self, error: LiveUnavailable) -> None:
-        if self._outage in (None, _NOT_REACHED):
+    def _begin_outage(self, error: SeqrecError) -> None:
+        if self._outage != str(error):
             log.warning("%s Until it is back, lists lack live events and events get 503.", error)
         self._outage = str(error)
 

@@ -94,7 +94,10 @@ class ValkeyLog:
                 raise InputError(
                     "Valkey refuses the login. Give it as in valkey://:PASSWORD@HOST:6379."
                 ) from None
-        if self._durable and not info.get("aof_enabled"):
+            # Unlike INFO, this fails while Valkey is loading its files.
+            self._reader.exists(self._records)
+        syncs = self._setting("appendfsync")
+        if self._durable and (syncs == "no" or not info.get("aof_enabled")):
             raise InputError(
                 "This Valkey would lose events when it restarts. Start it with `--appendonly yes "
                 "--appendfsync always` or, if it keeps them in another way, end the URL with "
@@ -105,7 +108,7 @@ class ValkeyLog:
                 "This Valkey would evict events when its memory is full. Start it with "
                 "`--maxmemory-policy noeviction`."
             )
-        if self._durable and self._setting("appendfsync") not in (None, "always"):
+        if self._durable and syncs == "everysec":
             log.warning(
                 "Each batch of events will wait up to a second for Valkey to write it. Start "
                 "Valkey with `--appendfsync always`."

@@ -28,6 +28,8 @@ class Forgotten(Document):
 
     def among(self, users: Iterable[str]) -> list[str]:
         """Those of these users who have been forgotten."""
+        if not self.hashes:
+            return []
         return [user for user in users if self.hash_of(user) in self._hashes]
 
     @cached_property
