@@ -55,6 +55,18 @@ def test_it_finds_the_top_of_uneven_keys_in_a_few_cells(index):
     assert (np.diff(scores) <= 0).all()
 
 
+def test_keys_without_clusters_are_found_by_scoring_few_exactly():
+    keys, sample, fresh = (torch.randn(count, 24) for count in (ITEMS, 200, 50))
+    index = ItemIndex.build(keys, sample)
+    assert recall(index.search(fresh, 100)[0], fresh @ keys.T) >= 0.95
+    assert index.rescored < ITEMS / 10
+
+
+def test_a_query_of_zeros_gets_any_items_and_one_that_is_not_finite_none(index):
+    rows, _ = index.search(torch.tensor([[0.0], [np.nan]]).expand(2, 13), 5)
+    assert len(set(rows[0]) - {UNKNOWN}) == 5 and (rows[1] == UNKNOWN).all()
+
+
 def test_a_list_does_not_depend_on_the_build_or_on_the_batch(index):
     again = ItemIndex.build(KEYS, SAMPLE).search(FRESH[7:8], 100)
     np.testing.assert_equal(again, [each[7:8] for each in index.search(FRESH, 100)])

@@ -1,4 +1,4 @@
-"""An index for maximum inner product search over the items' keys, on faiss's inverted lists."""
+"""An index for maximum inner product search over the items' keys, tuned by measured recall."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,99 +7,77 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import safetensors.numpy
 import torch
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
 from torch import Tensor
 
 from seqrec.contracts import Mask
 from seqrec.errors import Damaged, Diverged
-from seqrec.store.files import usual_permissions
-from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, Matrix, offsets_of
+from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
+from seqrec.tasks.next_item.ranking.quantised_keys import QuantisedKeys, cell_means
 
 # An index finds at least this share of the exact top `RECALL_AT`.
 LEAST_RECALL = 0.95
 RECALL_AT = 100
-# The margin is for queries that drift away from the sample.
+# What is aimed at, with a margin for queries that drift away from the sample: first by the probed
+# cells, and then in all.
+_RECALL_OF_CELLS = 0.985
 _CHOSEN_RECALL = 0.97
 _MOST_SAMPLE_QUERIES = 1000
-# How many of a cell's standard deviations may be added to its mean score.
 _OPTIMISMS = (0, 1, 2, 3)
-# A long list is chosen from at least this many times as many items.
-_LEAST_SCORED_PER_RESULT = 8
-# Bounds the temporary tables: so many keys at once, or so many scores.
-_BLOCK_KEYS = 2**16
+_LEAST_RESCORED_PER_RESULT = 2
+# Among no more than this many times the items to rescore, scoring all is as quick as a search.
+_EXACT_PER_RESCORED = 4
 _BLOCK_SCORES = 2**25
 # Another processor rounds the keys differently.
 _KEY_TOLERANCE = 1e-3
+_SETTINGS = ("optimism", "probes", "rescored", "recall")
 
 
 @dataclass(frozen=True)
-class Partition:
-    """The items divided into cells, and how many cells to search: an index without its keys."""
-
-    cells: Ints  # [items] each one's cell
-    centroids: Matrix  # [cells, width] the mean of each cell's keys
-    bonuses: Matrix  # [cells] how far a cell's best score may exceed its mean, for a unit query
-    probes: int
-    recall: float
-
-    def best_first(self, vector: Tensor) -> Ints:
-        """[cells] The order in which to search them: the optimist router of Bruch et al. 2024."""
-        bonuses = torch.from_numpy(self.bonuses) * vector.norm()
-        return np.argsort(-bonuses.addmv_(torch.from_numpy(self.centroids), vector).numpy())
-
-
 class ItemIndex:
     """Finds the items whose keys have the largest inner product with a query, by scoring few.
 
-    It scores the items of the most promising cells. It shares `keys` [items, width] with the
-    caller, and faiss holds one more copy, sorted by cell. Several threads may search at once.
+    It estimates the scores in the most promising cells, and scores the best of those exactly.
+    Several threads may search at once.
     """
 
-    def __init__(self, keys: Tensor, partition: Partition) -> None:
-        self._keys = keys
-        self.partition = partition
-        self._sizes = np.bincount(partition.cells)
-        self._lists = _inverted_lists(keys.numpy(), partition.cells)
-
-    @property
-    def recall(self) -> float:
-        """The share of the exact top 100 that it found, for queries that did not choose it."""
-        return self.partition.recall
-
-    @property
-    def probes(self) -> int:
-        """The number of cells that a search without a mask reads."""
-        return self.partition.probes
+    keys: Tensor
+    """[items, width] Shared with the caller. The index adds about a quarter of their size."""
+    quantised: QuantisedKeys
+    optimism: float
+    probes: int
+    """The number of cells that a search without a mask reads."""
+    rescored: int
+    """The number of items that a search for the top 100 scores exactly."""
+    recall: float = 0
+    """The share of the exact top 100 that it found, for queries that did not choose it."""
 
     @property
     def cell_count(self) -> int:
-        return len(self._sizes)
+        return len(self.quantised.sizes)
 
     @classmethod
     def build(cls, keys: Tensor, sample: Tensor) -> Self:
         """An index for queries like `sample` [queries, width], which has at least two.
 
-        Half of them choose the cells and the probes, and the other half measure the recall.
+        Half of them choose its settings, and the other half measure its recall.
         """
         if not (keys.sum().isfinite() and sample.isfinite().all()):
             raise Diverged("The network's weights are not finite, so its items cannot be indexed.")
         order = np.random.default_rng(0).permutation(len(sample))[:_MOST_SAMPLE_QUERIES]
-        choosing = sample[order[0::2]]
-        confirming = sample[order[1::2]]
-        index = cls(keys, _choose_partition(keys, choosing))
-        exact, _ = _exact_top(keys, confirming)
-        # By score and not by row, because items may share a key.
-        lowest = (exact[:, -1:] - 1e-5 * exact[:, :1].abs()).numpy()
-        while True:
-            _, scores = index.search(confirming, exact.shape[1])
-            recall = float(np.mean(scores >= lowest))
-            index.partition = replace(index.partition, recall=recall)
-            if recall >= LEAST_RECALL or index.probes >= index.cell_count:
-                return index
+        choosing = _ExactTop.of(keys, sample[order[0::2]])
+        confirming = _ExactTop.of(keys, sample[order[1::2]])
+        quantised = QuantisedKeys.fit(keys, choosing.queries)
+        optimism, probes = _choose_probes(quantised, choosing)
+        index = cls(keys, quantised, optimism, probes, _LEAST_RESCORED_PER_RESULT * RECALL_AT)
+        # Both loops end at the latest when every item is scored exactly.
+        while choosing.recall(index) < _CHOSEN_RECALL and index.rescored < len(keys):
+            index = replace(index, rescored=index.rescored * 3 // 2)
+        while (recall := confirming.recall(index)) < LEAST_RECALL and index.rescored < len(keys):
             probes = min(2 * index.probes, index.cell_count)
-            index.partition = replace(index.partition, probes=probes)
+            index = replace(index, probes=probes, rescored=2 * index.rescored)
+        return replace(index, recall=recall)
 
     def search(
         self, vectors: Tensor, k: int, allowed: Sequence[Mask | None] | None = None
@@ -110,69 +88,111 @@ class ItemIndex:
         """
         rows = np.full((len(vectors), k), UNKNOWN, np.int64)
         scores = np.full((len(vectors), k), -np.inf)
-        # For one query faiss starts no threads, which would compete with torch's and LightGBM's.
-        for query, vector in enumerate(vectors.float().contiguous()):
-            found, values = self._search_one(vector, k, allowed[query] if allowed else None)
-            is_found = np.flatnonzero((found != UNKNOWN) & np.isfinite(values))
-            best_first = is_found[np.lexsort((found[is_found], -values[is_found]))]
-            rows[query, : len(best_first)] = found[best_first]
-            scores[query, : len(best_first)] = values[best_first]
+        for query, vector in enumerate(vectors.float()):
+            if not vector.isfinite().all():
+                continue
+            found = self._shortlist(vector, k, allowed[query] if allowed else None)
+            exact = self.keys.index_select(0, torch.from_numpy(found)) @ vector
+            best = exact.topk(min(k, len(found)))
+            rows[query, : len(best.indices)] = found[best.indices.numpy()]
+            scores[query, : len(best.values)] = best.values.numpy()
         return rows, scores
 
-    def _search_one(self, vector: Tensor, k: int, mask: Mask | None) -> tuple[Ints, Matrix]:
-        """Under any mask it scores as many allowed items as it would score without one."""
-        cells = self.partition.best_first(vector)
-        wanted = max(self._sizes[cells[: self.probes]].sum(), _LEAST_SCORED_PER_RESULT * k)
-        if mask is not None and np.count_nonzero(mask) <= wanted:
-            rows = np.flatnonzero(mask)
-            scores = self._keys.index_select(0, torch.from_numpy(rows)) @ vector
-            top = scores.topk(min(k, len(rows)))
-            return rows[top.indices.numpy()], top.values.numpy()
-        probes = np.searchsorted(self._allowed_by_cell(mask)[cells].cumsum(), wanted) + 1
-        return _scan(self._lists, vector.numpy(), k, cells[:probes], mask)
+    def _shortlist(self, vector: Tensor, k: int, mask: Mask | None) -> Ints:
+        """The items to score exactly. A mask leaves as many to choose from as there are without."""
+        count = self.rescored + _LEAST_RESCORED_PER_RESULT * max(0, k - RECALL_AT)
+        allowed = len(self.keys) if mask is None else np.count_nonzero(mask)
+        if allowed > _EXACT_PER_RESCORED * count:
+            cells = self.quantised.best_cells(vector, self.optimism)
+            wanted = max(self.quantised.sizes[cells[: self.probes]].sum(), count)
+            probes = np.searchsorted(self._allowed_by_cell(mask)[cells].cumsum(), wanted) + 1
+            found = self.quantised.best_items(vector, count, cells[:probes], mask)
+            # Faiss passes over the items whose estimate is the lowest that it can hold.
+            if len(found) >= k:
+                return np.sort(found)
+        return np.arange(len(self.keys)) if mask is None else np.flatnonzero(mask)
 
     def _allowed_by_cell(self, mask: Mask | None) -> Ints:
+        sizes = self.quantised.sizes
         if mask is None:
-            return self._sizes
-        cells = self.partition.cells
+            return sizes
+        cells = self.quantised.cells
         # Counting the rarer kind is quicker.
         if 2 * np.count_nonzero(mask) < len(mask):
-            return np.bincount(cells[np.flatnonzero(mask)], minlength=self.cell_count)
-        return self._sizes - np.bincount(cells[np.flatnonzero(~mask)], minlength=self.cell_count)
+            return np.bincount(cells[np.flatnonzero(mask)], minlength=len(sizes))
+        return sizes - np.bincount(cells[np.flatnonzero(~mask)], minlength=len(sizes))
+
+    def to_bytes(self) -> bytes:
+        """Safetensors, without the keys. Faiss would load a damaged file of its own format."""
+        arrays = {f.name: getattr(self.quantised, f.name) for f in fields(QuantisedKeys)}
+        arrays |= {name: np.array(getattr(self, name)) for name in _SETTINGS}
+        return safetensors.numpy.save({**arrays, "checksum": _checksum(arrays)})
+
+    @classmethod
+    def from_bytes(cls, stored: bytes, keys: Tensor, name: str) -> Self:
+        """The index that was stored for these keys. Anything else is refused, by this `name`."""
+        try:
+            arrays = safetensors.numpy.load(stored)
+        except safetensors.SafetensorError as error:
+            raise Damaged(f"The index {name} cannot be read: {error}") from error
+        if not np.array_equal(arrays.pop("checksum", []), _checksum(arrays)):
+            raise Damaged(f"The index {name} is not as it was written.")
+        settings = {each: arrays.pop(each).item() for each in _SETTINGS}
+        quantised = QuantisedKeys(**arrays)
+        if not _is_of_keys(quantised, keys):
+            raise Damaged(f"The index {name} was built for other weights.")
+        return cls(keys, quantised, **settings)
 
     def save(self, path: Path) -> None:
-        """Writes the partition. Faiss's own format would load a damaged file without a word."""
-        arrays = {f.name: np.asarray(getattr(self.partition, f.name)) for f in fields(Partition)}
-        arrays["cells"] = arrays["cells"].astype(np.int32)
-        with usual_permissions(path):
-            save_file({**arrays, "checksum": _checksum(arrays)}, path)
+        path.write_bytes(self.to_bytes())
 
     @classmethod
     def open(cls, path: Path, keys: Tensor) -> Self:
-        """The index that was saved for these keys. Any other file is refused."""
-        try:
-            arrays = load_file(path)
-        except (FileNotFoundError, SafetensorError) as error:
-            raise Damaged(f"The index {path.name} cannot be read: {error}") from error
-        if not np.array_equal(arrays.pop("checksum", []), _checksum(arrays)):
-            raise Damaged(f"The index {path.name} is not as it was written.")
-        partition = Partition(
-            arrays["cells"].astype(np.int64),
-            arrays["centroids"],
-            arrays["bonuses"],
-            arrays["probes"].item(),
-            arrays["recall"].item(),
-        )
-        if not _is_of_keys(partition, keys):
-            raise Damaged(f"The index {path.name} was built for other weights.")
-        return cls(keys, partition)
+        if not path.is_file():
+            raise Damaged(f"The index {path.name} is missing.")
+        return cls.from_bytes(path.read_bytes(), keys, path.name)
 
 
-def _is_of_keys(partition: Partition, keys: Tensor) -> bool:
-    centroids = partition.centroids
-    if keys.shape != (len(partition.cells), centroids.shape[1]):
+@dataclass(frozen=True)
+class _ExactTop:
+    """Queries, and the answers that an index should give."""
+
+    queries: Tensor
+    items: Ints  # [queries, RECALL_AT]
+    scores: Tensor  # [queries, RECALL_AT]
+
+    @classmethod
+    def of(cls, keys: Tensor, queries: Tensor) -> Self:
+        blocks = queries.split(max(1, _BLOCK_SCORES // len(keys)))
+        tops = [(block @ keys.T).topk(min(RECALL_AT, len(keys))) for block in blocks]
+        items = torch.cat([top.indices for top in tops]).numpy()
+        return cls(queries, items, torch.cat([top.values for top in tops]))
+
+    def recall(self, index: ItemIndex) -> float:
+        """By score and not by row, because items may share a key."""
+        lowest = self.scores[:, -1:] - 1e-6 * self.scores.abs().amax(1, keepdim=True)
+        _, found = index.search(self.queries, self.items.shape[1])
+        return float(np.mean(found >= lowest.numpy()))
+
+
+def _choose_probes(quantised: QuantisedKeys, top: _ExactTop) -> tuple[float, int]:
+    """The optimism and the number of cells that reach nearly all the best items most cheaply."""
+    choices = []
+    for optimism in _OPTIMISMS:
+        orders = np.stack([quantised.best_cells(vector, optimism) for vector in top.queries])
+        # [queries, RECALL_AT] How many cells are searched before the one with each best item.
+        before = np.take_along_axis(orders.argsort(1), quantised.cells[top.items], 1)
+        probes = int(np.quantile(before, _RECALL_OF_CELLS, method="higher")) + 1
+        choices.append((quantised.sizes[orders[:, :probes]].sum(), optimism, probes))
+    _, optimism, probes = min(choices)
+    return optimism, probes
+
+
+def _is_of_keys(quantised: QuantisedKeys, keys: Tensor) -> bool:
+    centroids = quantised.centroids
+    if keys.shape != (len(quantised.cells), centroids.shape[1]):
         return False
-    errors = np.abs(_means(keys, partition.cells).numpy() - centroids)
+    errors = np.abs(cell_means(keys, quantised.cells).numpy() - centroids)
     return bool((errors <= _KEY_TOLERANCE * np.abs(centroids).max(0)).all())
 
 
@@ -182,97 +202,3 @@ def _checksum(arrays: dict[str, Any]) -> Any:
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
         digest.update(array.tobytes())
     return np.frombuffer(digest.digest(), np.uint8)
-
-
-def _choose_partition(keys: Tensor, queries: Tensor) -> Partition:
-    """The partition that reaches the chosen recall for these queries with the fewest scores."""
-    cells, spreads = _cluster(keys, queries)
-    centroids = _means(keys, cells).numpy()
-    sizes = np.bincount(cells)
-    cells_of_best = cells[_exact_top(keys, queries)[1].numpy()]
-    choices = []
-    for optimism in _OPTIMISMS:
-        partition = Partition(cells, centroids, optimism * spreads, probes=0, recall=0)
-        orders = np.stack([partition.best_first(vector) for vector in queries])
-        # [queries, RECALL_AT] How many cells are searched before the one with each best item.
-        before = np.take_along_axis(orders.argsort(1), cells_of_best, 1)
-        probes = int(np.quantile(before, _CHOSEN_RECALL, method="higher")) + 1
-        choices.append((sizes[orders[:, :probes]].sum(), replace(partition, probes=probes)))
-    return min(choices, key=lambda choice: choice[0])[1]
-
-
-def _cluster(keys: Tensor, queries: Tensor) -> tuple[Ints, Matrix]:
-    """Each item's cell, and the standard deviation of each cell's scores for a unit query.
-
-    It is k-means in the metric of the queries' second moments (Guo et al. 2016), in which two keys
-    are near if they score alike. Plain k-means would be misled by uneven norms and by biases.
-    """
-    import faiss
-
-    units = torch.nn.functional.normalize(queries.double())
-    moments = units.T @ units / len(units)
-    ridge = 1e-3 * torch.eye(len(moments)) / len(moments)
-    metric = torch.linalg.cholesky(moments + ridge).float()
-    count = min(len(keys), int(2 * len(keys) ** 0.5))
-    sample = np.random.default_rng(0).permutation(len(keys))[: 40 * count]
-    # Faiss has its own OpenMP runtime, which would take every core of the host.
-    faiss.omp_set_num_threads(torch.get_num_threads())
-    kmeans = faiss.Kmeans(len(metric), count, niter=8, seed=0, min_points_per_centroid=1)
-    kmeans.train((keys[sample] @ metric).numpy())
-    nearest = [kmeans.assign((block @ metric).numpy()) for block in keys.split(_BLOCK_KEYS)]
-    squares, cells = map(np.concatenate, zip(*nearest, strict=True))
-    # Numbers the cells again, without the empty ones.
-    cells = np.unique(cells, return_inverse=True)[1]
-    variances = np.bincount(cells, squares.clip(0)) / np.bincount(cells)
-    return cells, np.sqrt(variances).astype(np.float32)
-
-
-def _means(keys: Tensor, cells: Ints) -> Tensor:
-    """[cells, width] The mean of each cell's keys."""
-    sizes = torch.from_numpy(np.bincount(cells))
-    sums = torch.zeros(len(sizes), keys.shape[1]).index_add_(0, torch.from_numpy(cells), keys)
-    return sums / sizes[:, None]
-
-
-def _exact_top(keys: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
-    """[queries, RECALL_AT] twice: the highest scores and their items."""
-    blocks = queries.split(max(1, _BLOCK_SCORES // len(keys)))
-    tops = [(block @ keys.T).topk(min(RECALL_AT, len(keys))) for block in blocks]
-    return torch.cat([top.values for top in tops]), torch.cat([top.indices for top in tops])
-
-
-def _inverted_lists(keys: Matrix, cells: Ints) -> Any:
-    """A faiss index with these cells. Its own quantiser stays empty: `Partition` does that job."""
-    import faiss
-
-    width = keys.shape[1]
-    offsets = offsets_of(np.bincount(cells))
-    quantiser = faiss.IndexFlatIP(width)
-    index = faiss.IndexIVFFlat(quantiser, width, len(offsets) - 1, faiss.METRIC_INNER_PRODUCT)
-    # A whole cell at a time, so that no list grows beyond its size.
-    for cell, rows in enumerate(np.split(np.argsort(cells, kind="stable"), offsets[1:-1])):
-        codes = keys[rows].view(np.uint8)
-        index.invlists.add_entries(cell, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(codes))
-    index.ntotal = len(keys)
-    index.is_trained = True
-    return index
-
-
-def _scan(
-    index: Any, vector: Matrix, k: int, cells: Ints, mask: Mask | None
-) -> tuple[Ints, Matrix]:
-    """The best k allowed items of these cells, and their scores."""
-    import faiss
-
-    # Faiss keeps bare pointers, so each of these needs a name until the search is over.
-    settings = faiss.SearchParametersIVF(nprobe=len(cells))
-    if mask is not None:
-        bitmap = np.packbits(mask, bitorder="little")
-        selector = faiss.IDSelectorBitmap(bitmap)
-        settings.sel = selector
-    cell_scores = np.zeros(len(cells), np.float32)
-    scores = np.empty(k, np.float32)
-    rows = np.empty(k, np.int64)
-    pointers = [faiss.swig_ptr(each) for each in (cells, cell_scores, scores, rows)]
-    index.search_preassigned_c(1, faiss.swig_ptr(vector), k, *pointers, False, settings)
-    return rows, scores

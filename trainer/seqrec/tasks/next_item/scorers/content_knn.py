@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from seqrec.tasks.common.arrays import UNKNOWN, Ints, Matrix, rows_in, stable_hashes
 from seqrec.tasks.next_item.data.item_table import ItemTable
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.ranking.index import ItemIndex, Partition
+from seqrec.tasks.next_item.ranking.index import ItemIndex
 from seqrec.tasks.next_item.ranking.ranker import Queries
 from seqrec.tasks.next_item.ranking.scores import Scores, summed
 
@@ -39,12 +39,7 @@ class ContentKnn:
     id_hashes: NDArray[np.uint64]  # [rows]
     items: int
     baskets: bool
-    # Its index's `Partition`, if it has one.
-    cells: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    centroids: Matrix = field(default_factory=lambda: np.empty(0, np.float32))
-    bonuses: Matrix = field(default_factory=lambda: np.empty(0, np.float32))
-    probes: int = 0
-    recall: float = 1
+    stored_index: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
 
     @classmethod
     def fit(cls, table: ItemTable, events: Sequences, later_ids: pl.Series, baskets: bool) -> Self:
@@ -62,12 +57,13 @@ class ContentKnn:
 
     def __call__(self, queries: Queries) -> Scores:
         profiles = self._profiles(queries.histories)
-        if not self.probes:
+        if not len(self.stored_index):
             return profiles @ self.keys.T
-        rows, cosines = self._index.search(profiles, _NEIGHBOURS)
+        searched = np.flatnonzero(profiles.any(1))
+        rows, cosines = self._index.search(profiles[searched], _NEIGHBOURS)
         is_near = cosines > 0
-        pairs = rows + self.items * np.arange(len(rows))[:, None]
-        return summed(len(rows), self.items, pairs[is_near], cosines[is_near])
+        pairs = rows + self.items * searched[:, None]
+        return summed(len(queries), self.items, pairs[is_near], cosines[is_near])
 
     @property
     def keys(self) -> Tensor:
@@ -76,8 +72,7 @@ class ContentKnn:
 
     @cached_property
     def _index(self) -> ItemIndex:
-        partition = Partition(self.cells, self.centroids, self.bonuses, self.probes, self.recall)
-        return ItemIndex(self.keys, partition)
+        return ItemIndex.from_bytes(self.stored_index.tobytes(), self.keys, "of content_knn")
 
     def _indexed(self, events: Sequences) -> Self:
         if self.items <= _MOST_EXACT_ITEMS:
@@ -92,7 +87,8 @@ class ContentKnn:
         sample = sample[sample.any(1)]
         if len(sample) < 2:
             return self
-        return replace(self, **vars(ItemIndex.build(self.keys, sample).partition))
+        stored = ItemIndex.build(self.keys, sample).to_bytes()
+        return replace(self, stored_index=np.frombuffer(stored, np.uint8))
 
     def _profiles(self, histories: Sequences) -> Tensor:
         """[histories, width] Of length 1, or 0 if none of the recent items has a vector."""
