@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
@@ -10,11 +11,15 @@ import torch
 import seqrec
 from helpers import DAY, QUICK, START, baskets, save, walks
 from seqrec.stages import train
+from seqrec.stages.run.context import Request, open_run
+from seqrec.stages.run.parent import registered
 from seqrec.store.backends.storage import open_storage
 from seqrec.store.locations import local_path
 from seqrec.store.registry import Registry
 from seqrec.tables.parsing.times import format_time
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
+from seqrec.tasks.next_item.data.histories import UserHistories
+from seqrec.tasks.next_item.state.counts import ItemCounts
 
 SETTINGS = QUICK | {
     "data.holdout": "7d",
@@ -62,9 +67,9 @@ def index():
     return Registry(open_storage(None)).index("shop")
 
 
-def scored(version):
+def weights(version, name="scored"):
     (path,) = Path("seqrec-store", index().versions[version].model).glob("*/model.json")
-    return FittedModel.open(path.parent, "scored")
+    return FittedModel.open(path.parent, name)
 
 
 def test_a_warm_start_copies_rows_by_id_and_takes_in_new_items_and_users(night):
@@ -78,7 +83,7 @@ def test_a_warm_start_copies_rows_by_id_and_takes_in_new_items_and_users(night):
         "reason": None,
     }
     assert len(result["train"]["epoch_seconds"]) == 1 < result["recipe"]["train.epochs"]
-    parent, child = scored(1), scored(2)
+    parent, child = weights(1), weights(2)
     assert child.catalogue.ids.to_list() == ["a-new", *parent.catalogue.ids]
     for name in ("items", "repeat_bias"):
         torch.testing.assert_close(*(getattr(w.network, name)[-120:] for w in (parent, child)))
@@ -208,9 +213,51 @@ def test_bad_nights_neither_block_nor_poison_the_next(night):
 
 def test_an_event_dated_far_ahead_moves_nothing(night):
     stray = until(81).vstack(LOG.head(1).with_columns(TIME + 200 * DAY))
-    result = night(stray, {"data.since": "85d"}).json
+    settings = {"data.since": "85d"}
+    result = night(stray, settings).json
+    newest = until(81)["time"].max()
     assert result["promoted"] and result["rows"]["dropped"] == {"dated far after the rest": 1}
-    assert result["split"]["test"]["after"] == format_time(until(81)["time"].max() - 7 * DAY)
+    assert result["split"]["test"]["after"] == format_time(newest - 7 * DAY)
+
+    counts = weights(2, "served").counts
+    expected = ItemCounts.of(UserHistories.from_events(until(81).lazy()).histories)
+    assert counts.logs.keys() == expected.logs.keys()
+    for half_life, logs in expected.logs.items():
+        np.testing.assert_allclose(counts.logs[half_life], logs, rtol=1e-5)
+
+    model = seqrec.load("shop")
+    by_default, at_newest, at_stray = (
+        model.recommend("person-0", as_of=time).scores
+        for time in (None, newest, stray["time"].max())
+    )
+    assert by_default == at_newest != at_stray
+
+
+def test_a_holiday_passes_and_a_stale_export_is_held(night, cli):
+    folder = Path("exports")
+    folder.mkdir()
+    save(until(80), folder / "log.csv")
+    command = ["run", *flags(until(80)), "--data", folder, "--fail-if-held"]
+    results = []
+    for name in ("next day", "next day but one"):
+        save(LOG.clear(), folder / f"{name}.csv")
+        results.append(cli(*command).json)
+        assert not results[-1]["held"] and index().held_runs == [] and all(index().checks.values())
+    assert [each["promoted"] for each in results] == [True, False]
+    assert "taken for a holiday" in results[1]["reason"]
+    stale = cli(*command)
+    assert stale.code == 1 and not index().checks["new_events"] and index().idle.overdue
+
+
+def test_a_day_that_is_dated_early_leaves_the_old_days_as_they_were(night):
+    day = until(81).filter(LAST_DAY)
+    early = day.with_columns(TIME - 60 * DAY)
+    assert "days" in failed(night(until(80).vstack(early)).json)
+    sound = until(83).join(day, on=day.columns, how="anti")
+    assert night(sound.vstack(early)).json["promoted"]
+    stored = UserHistories.open(registered(open_storage(None), index().versions[3]).users())
+    kept = stored.events().cast({"time": pl.Int64}).select(sound.columns)
+    assert kept.sort(pl.all()).equals(sound.sort(pl.all()))
 
 
 def with_bot(events):
@@ -225,7 +272,7 @@ def test_a_bad_day_holds_its_night_and_is_left_out_until_it_is_accepted(night, c
     assert "days" in failed(bad) and "top_user" in day["faults"]
     assert "seqrec models accept shop" in bad["reason"]
 
-    outcome = night(with_bot(until(83)))
+    outcome = night(with_bot(until(83)), {"data.validation_sets": "holdout, again=log.csv"})
     result = outcome.json
     assert result["promoted"] and f"{day['day']} is in quarantine" in outcome.err
     assert result["split"]["refit"]["events"] == len(with_bot(until(83))) - day["events"]
@@ -233,6 +280,16 @@ def test_a_bad_day_holds_its_night_and_is_left_out_until_it_is_accepted(night, c
     model = seqrec.load("shop")
     assert not model.recommend("bot").known_user
     assert "junk" not in model.recommend("person-0", k=999).items
+
+    assert result["split"]["again"] == result["split"]["valid"]
+    compared = cli("models", "compare", "shop", "--data", "log.csv", "--json").json
+    assert compared["metrics"]["shop@3"] == pytest.approx(result["metrics"]["test"])
+    cutoffs = [f"--at={format_time(START + each * DAY)}" for each in (79, 82)]
+    backtest = cli("backtest", *flags(with_bot(until(83))), *cutoffs, "--run-id=past").json
+    period = backtest["cutoffs"][0]["measured"]["shares"]["events"]["held_out"]
+    assert period == len(with_bot(until(82))) - len(until(79)) - day["events"]
+    trained = open_run(Request(run_id="past-cutoff2"), False).artifact("preprocess").summary
+    assert trained["refit"]["events"] == len(with_bot(until(82))) - day["events"]
 
     cli("models", "accept", "shop", "2001-01-01").refused("not in the quarantine", day["day"])
     assert list(cli("models", "accept", "shop", "--json").json["accepted"]) == [day["day"]]

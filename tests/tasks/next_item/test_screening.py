@@ -77,6 +77,36 @@ def test_a_spoilt_day_is_set_aside_and_those_after_it_pass(signal):
     assert statuses(report).count("sound") == 3
 
 
+def small_log():
+    """About 100 events a day by 40 users, and a fifth of the events are of a second type."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for day in range(NIGHT - 40, NIGHT + 1):
+        for user in rng.choice(90, round(40 * rng.lognormal(0, 0.3)), replace=False):
+            time = day * DAY + round(3600 * rng.normal(13, 2.5))
+            for step in range(rng.zipf(2.2) % 20 + 1):
+                item = user % 30 * 4 + rng.integers(4) if rng.random() < 0.6 else rng.integers(120)
+                rows.append((f"u{user}", f"i{item}", time + step, float(rng.random() < 0.2)))
+    return pl.DataFrame(rows, LOG.columns, orient="row")
+
+
+def test_faults_show_on_small_and_unsteady_days_too():
+    log = small_log()
+    past = log.filter(DAYS < NIGHT)
+    day = log.filter(DAYS == NIGHT)
+    bots = day[::4].with_columns(user=pl.format("bot{}", ROW // 4), item=pl.format("i{}", ROW % 3))
+    spoilt = {
+        "top_item": day.with_columns(item=pl.when(ROW % 3 > 0).then(pl.lit("x")).otherwise("item")),
+        "predictability": day.with_columns(pl.col("item").shuffle(3)),
+        "hours": day.with_columns(TIME - 5 * 3600),
+        "event_types": day.filter(type=0),
+        "pushing": day.vstack(bots),
+    }
+    for signal, events in spoilt.items():
+        assert any(signal in each.faults for each in judged(events, past=past).left_out), signal
+    assert statuses(judged(past=log, champion=log.filter(DAYS < NIGHT - 9))) == ["sound"] * 10
+
+
 def test_the_first_days_of_a_log_do_not_widen_the_range_of_what_is_known():
     mostly_new = pl.when(pl.col("user").rank("dense") % 9 == 0).then("user").otherwise(NEW_USERS)
     assert "known_users" in judged(TODAY.with_columns(user=mostly_new)).left_out[0].faults

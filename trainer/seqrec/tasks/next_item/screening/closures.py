@@ -45,14 +45,13 @@ def idle_night(
     if before and day_number(before.day) - before.count != last:
         before = None
     count = before.count + 1 if before else 1
+    was_overdue = bool(before and before.overdue)
     closure = None
-    overdue = bool(before and before.overdue)
-    if not (overdue or set_aside):
-        if not _stops_early(events, last):
-            closure = usual_closure(last + count, champion)
-        if closure is None and state.new_empty_file and count <= _LONGEST_HOLIDAY:
-            closure = "the export has a new file with no rows"
-        overdue = closure is None
+    if not (set_aside or was_overdue or _stops_early(events, last)):
+        closure = usual_closure(last + count, champion)
+    if not (set_aside or closure) and state.new_empty_file and count <= _LONGEST_HOLIDAY:
+        closure = "the export has a new file with no rows"
+    overdue = closure is None and (was_overdue or not set_aside)
     return IdleNight(day=date_of(last + count), count=count, closure=closure, overdue=overdue)
 
 

@@ -58,7 +58,10 @@ def misdated_days(log: Sizes, champion: Sizes, accepted: Container[int]) -> dict
         )
         for day in grown_days(log, champion):
             if day < last - _LATE_DAYS and not _fills_hole(day, log[day], champion, lacks_newest):
-                faults[day] = "it has grown long afterwards, as if by misdated events"
+                # The misdated day need not begin at midnight.
+                near = (day - 1, day, day + 1)
+                grown = (each for each in near if log.get(each, 0) > champion.get(each, 0))
+                faults |= dict.fromkeys(grown, "it has grown long afterwards, as if by misdating")
     return faults
 
 

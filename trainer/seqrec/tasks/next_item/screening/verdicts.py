@@ -88,10 +88,7 @@ class _Log:
                 is_few = self.sizes[day] - self._champion.get(day, 0) < LEAST_EVENTS
                 self._record(day, "quarantined" if is_few else "set_aside", {"date": misdated[day]})
         new = [day for day in new if day not in self._verdicts]
-        # An export may be taken at any hour. But one that has not moved on by a day was cut short.
-        may_stop_early = bool(new) and (
-            len(new) > 1 or new[-1] in self._champion or new[-1] >= first_unfinished_day
-        )
+        may_stop_early = bool(new) and (new[-1] >= first_unfinished_day or self._ends_as_usual(new))
         counts: list[DayCounts] = []
         for day in new:
             if self.sizes[day] < LEAST_EVENTS:
@@ -135,6 +132,15 @@ class _Log:
             if size > champion.get(day, 0)
             and (day >= last or (day > first and day not in champion) or day in revised)
         ]
+
+    def _ends_as_usual(self, new: list[int]) -> bool:
+        """Whether the last new day may be partial because exports are taken at that hour.
+
+        Then a day before it is new too, or the champion has a part of it. Otherwise the export has
+        not moved on by a day, and was cut short.
+        """
+        gains = (self.sizes[day] - self._champion.get(day, 0) for day in new[:-1])
+        return max(sum(gains), self._champion.get(new[-1], 0)) >= LEAST_EVENTS
 
     def _judge_day(self, day: int, counts: list[DayCounts]) -> None:
         earlier = [each for each in counts if each.day < day]
