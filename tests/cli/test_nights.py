@@ -269,13 +269,14 @@ def with_bot(events):
 def test_a_bad_day_holds_its_night_and_is_left_out_until_it_is_accepted(night, cli):
     bad = night(with_bot(until(81))).json
     (day,) = [each for each in bad["days"]["days"] if each["status"] == "set_aside"]
+    left_out = day["events"] - day["spared"]
     assert "days" in failed(bad) and "top_user" in day["faults"]
     assert "seqrec models accept shop" in bad["reason"]
 
     outcome = night(with_bot(until(83)), {"data.validation_sets": "holdout, again=log.csv"})
     result = outcome.json
     assert result["promoted"] and f"{day['day']} is in quarantine" in outcome.err
-    assert result["split"]["refit"]["events"] == len(with_bot(until(83))) - day["events"]
+    assert result["split"]["refit"]["events"] == len(with_bot(until(83))) - left_out
     assert "one user has" in local_path(result["report"]).read_text().lower()
     model = seqrec.load("shop")
     assert not model.recommend("bot").known_user
@@ -287,9 +288,9 @@ def test_a_bad_day_holds_its_night_and_is_left_out_until_it_is_accepted(night, c
     cutoffs = [f"--at={format_time(START + each * DAY)}" for each in (79, 82)]
     backtest = cli("backtest", *flags(with_bot(until(83))), *cutoffs, "--run-id=past").json
     period = backtest["cutoffs"][0]["measured"]["shares"]["events"]["held_out"]
-    assert period == len(with_bot(until(82))) - len(until(79)) - day["events"]
+    assert period == len(with_bot(until(82))) - len(until(79)) - left_out
     trained = open_run(Request(run_id="past-cutoff2"), False).artifact("preprocess").summary
-    assert trained["refit"]["events"] == len(with_bot(until(82))) - day["events"]
+    assert trained["refit"]["events"] == len(with_bot(until(82))) - left_out
 
     cli("models", "accept", "shop", "2001-01-01").refused("not in the quarantine", day["day"])
     assert list(cli("models", "accept", "shop", "--json").json["accepted"]) == [day["day"]]

@@ -94,7 +94,7 @@ def test_faults_show_on_small_and_unsteady_days_too():
     log = small_log()
     past = log.filter(DAYS < NIGHT)
     day = log.filter(DAYS == NIGHT)
-    bots = day[::4].with_columns(user=pl.format("bot{}", ROW // 4), item=pl.format("i{}", ROW % 3))
+    bots = day[::4].with_columns(user=pl.format("bot{}", ROW // 4), item=pl.format("x{}", ROW % 3))
     spoilt = {
         "top_item": day.with_columns(item=pl.when(ROW % 3 > 0).then(pl.lit("x")).otherwise("item")),
         "predictability": day.with_columns(pl.col("item").shuffle(3)),

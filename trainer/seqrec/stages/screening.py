@@ -13,7 +13,7 @@ from seqrec.stages.ingest import open_parts
 from seqrec.stages.results import Lineage
 from seqrec.stages.run.parent import PARENT, open_parent, registered
 from seqrec.stages.run.state import ArtifactSpec, Run
-from seqrec.store.artifacts import find_artifact
+from seqrec.store.artifacts import Artifact, find_artifact
 from seqrec.store.registry import Index, Registry, ResolvedVersion
 
 log = logging.getLogger(__name__)
@@ -95,16 +95,21 @@ def verdict_inputs(run: Run) -> Json:
     inputs: Json = {}
     if report and (set_aside := report.having("set_aside")):
         inputs["set_aside"] = [str(each.day) for each in set_aside]
+    has_closure = bool(report and report.closure)
     # The champion's own weights need no second verdict, and make no second version.
-    if report and report.closure and not _has_champions_weights(run):
-        inputs["closure"] = report.closure
-    return inputs
+    if report and report.idle and (evaluated := _champions_evaluation(run)):
+        has_closure = "closure" in evaluated.manifest.inputs
+    return (inputs | {"closure": True}) if has_closure else inputs
 
 
-def _has_champions_weights(run: Run) -> bool:
+def _champions_evaluation(run: Run) -> Artifact | None:
+    """The champion's evaluate stage, if this run has the same weights."""
     version = Registry(run.storage).index(run.record.name).versions.get(run.record.parent or 0)
     model = find_artifact(run.storage, version.model) if version else None
-    return model is not None and Lineage.of(model).artifacts["train"] == run.artifact("train").key
+    stages = Lineage.of(model).artifacts if model else {}
+    if stages.get("train") != run.artifact("train").key:
+        return None
+    return find_artifact(run.storage, stages["evaluate"])
 
 
 def _is_due(run: Run) -> bool:
