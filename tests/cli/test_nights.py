@@ -282,7 +282,8 @@ def test_a_bad_day_holds_its_night_and_is_left_out_until_it_is_accepted(night, c
     assert not model.recommend("bot").known_user
     assert "junk" not in model.recommend("person-0", k=999).items
 
-    assert result["split"]["again"] == result["split"]["valid"]
+    # Less its test events that log ends where validation does, and not on the bad day.
+    assert result["split"]["again"]["after"][:10] == result["split"]["valid"]["after"][:10]
     compared = cli("models", "compare", "shop", "--data", "log.csv", "--json").json
     assert compared["metrics"]["shop@3"] == pytest.approx(result["metrics"]["test"])
     cutoffs = [f"--at={format_time(START + each * DAY)}" for each in (79, 82)]
