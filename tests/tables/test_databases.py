@@ -51,8 +51,8 @@ def test_a_url_that_is_refused_is_not_quoted(url):
 
 def test_only_postgres_gets_pgpassword(monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "a/b")
-    assert locate("postgres://me@db/x").address_with_password() == "postgres://me:a%2Fb@db/x"
-    assert locate("mysql://me@db/x").address_with_password() == "mysql://me@db/x"
+    assert locate("postgres://me@db/x").address_with_password() == "postgresql://me:a%2Fb@db/x"
+    assert locate("mysql+pymysql://me@db/x").address_with_password() == "mysql://me@db/x"
 
 
 @pytest.mark.parametrize(

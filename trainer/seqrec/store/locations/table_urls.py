@@ -76,11 +76,13 @@ class TableUrl(Location):
         return _passwords.get(self.address) or os.environ.get(PASSWORD_VARIABLE) or usual
 
     def address_with_password(self) -> str:
-        """For the database's client alone."""
+        """For connectorx alone, which knows no drivers. Trino's plus chooses HTTPS."""
+        scheme = self.scheme if self.system == "trino" else self.system
+        if not self.user:
+            return f"{scheme}://{self.place}"
         password = self.password()
-        if not (self.user and password):
-            return self.address
-        return f"{self.scheme}://{self.user}:{quote(password, safe='')}@{self.place}"
+        login = f"{self.user}:{quote(password, safe='')}" if password else self.user
+        return f"{scheme}://{login}@{self.place}"
 
     @property
     def parent(self) -> Self:

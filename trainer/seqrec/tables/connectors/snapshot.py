@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 
@@ -100,8 +101,11 @@ def explained(table: object) -> Iterator[None]:
     """Turn a table library's failure, whatever its type, into one message that holds no secret."""
     try:
         yield
-    except Exception as error:
-        if isinstance(error, SeqrecError) or is_disk_full(error):
+    except BaseException as error:
+        # A panic in Rust is no Exception, and each library has a type of its own for it.
+        if not (isinstance(error, Exception) or type(error).__name__ == "PanicException"):
+            raise
+        if isinstance(error, SeqrecError) or is_disk_full(cast(Exception, error)):
             raise
         text = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).partition("Stack backtrace")[0]
         cause = _URL_SECRETS.sub("", " ".join(text.split()))[:400] or type(error).__name__

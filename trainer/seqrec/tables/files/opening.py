@@ -83,11 +83,13 @@ def _kind_of(location: Location) -> str | None:
         return ICEBERG if location.system == "iceberg" else location.system
     if ICEBERG_METADATA.fullmatch(location.name):
         return ICEBERG
-    found = table_format(location) if _may_be_in_table(location) else None
+    if location.is_remote and not _may_be_in_table(location):
+        return None  # This saves requests.
+    found = table_format(location)
     return found if found in (DELTA, ICEBERG) else None
 
 
 def _may_be_in_table(location: Location) -> bool:
-    """Its name alone can rule that out, which saves requests to a bucket."""
+    """False for a name like `items.csv`, which is no table's folder and none of its data files."""
     is_parquet = location.name.lower().endswith((".parquet", ".pq"))
     return is_parquet or not has_table_extension(location.name)
