@@ -20,3 +20,8 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY_MODULES:
         raise AttributeError(f"module 'seqrec' has no attribute '{name}'")
     return getattr(import_module(_LAZY_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    """With the lazy names, so that a notebook completes them."""
+    return sorted({*globals(), *__all__})

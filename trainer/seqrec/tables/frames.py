@@ -155,7 +155,9 @@ def _from_series(cells: Any) -> pl.Series:
         # Not through floats, as `to_numpy` would take nullable integers.
         values = cells.to_numpy(getattr(kind, "numpy_dtype", kind), na_value=0)
         return pl.Series(values).set(pl.Series(missing), None)
-    return _from_objects(np.where(missing, None, cells.to_numpy(object)).tolist())
+    objects = cells.to_numpy(object, copy=True)
+    objects[missing] = None
+    return _from_objects(objects.tolist())
 
 
 def _from_objects(cells: list[Any]) -> pl.Series:
