@@ -16,7 +16,7 @@ from helpers import ROOT, save, walks
 
 SHORT = {"train.epochs": 1, "evaluate.resamples": 50}
 # Their commands start processes or need servers, and the integration tests run their like.
-WITH_SERVERS = {"experiments", "operations", "s3", "training"}
+WITH_SERVERS = {"connectors", "experiments", "operations", "s3", "training"}
 
 
 def blocks(page, language):

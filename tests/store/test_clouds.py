@@ -8,7 +8,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 import seqrec
 from cloud_mocks import BUCKET, cloud_mock
 from helpers import QUICK, walks
-from lakehouses import catalogue, events_of
+from lakehouses import add_deletion_vector, catalogue, events_of
 from seqrec.errors import InputError
 from seqrec.store.locations import locate
 
@@ -68,15 +68,18 @@ def test_side_tables_rules_and_published_lists(mock, cli):
     assert pl.read_parquet(mock.objects["out/again.parquet"])["item"].equals(lists["item"])
 
 
-def test_a_delta_table_downloads_only_its_new_files(root, mock, cli):
-    for night, rows in enumerate(LOG.iter_slices(20), 1):
-        write_deltalake(
-            "events", rows.with_columns(day=pl.lit("a b")), mode="append", partition_by="day"
-        )
-        mock.put_folder(Path("events"), "lake/my events")
-        result = cli("ingest", "--data", f"{root}/lake/my events", "--json").json
-        assert events_of(result) == LOG.head(20 * night).rows()
-        assert sum(key.endswith(".parquet") for key in mock.downloads) == night
+def test_a_delta_table_downloads_only_its_changed_files(root, mock, cli):
+    def ingest():
+        mock.put_folder(Path("events"), "lake/my events #1")
+        result = cli("ingest", "--data", f"{root}/lake/my events #1", "--json").json
+        return events_of(result), sum(key.endswith(".parquet") for key in mock.downloads)
+
+    how = {"partition_by": "day", "configuration": {"delta.enableDeletionVectors": "true"}}
+    for night, rows in enumerate(LOG.with_columns(day=pl.lit("a b")).iter_slices(20), 1):
+        write_deltalake("events", rows, mode="append", **how)
+        assert ingest() == (LOG.head(20 * night).rows(), night)
+    add_deletion_vector("events", 0, [0, 1])
+    assert ingest() == (LOG[2:].rows(), 3)
 
 
 def test_an_iceberg_table_in_a_bucket(root, mock, cli, monkeypatch):

@@ -1,6 +1,7 @@
 """Making Delta and Iceberg tables, and seeing which events a run has read from one."""
 
 import json
+import string
 import struct
 import uuid
 import zlib
@@ -44,10 +45,11 @@ def add_deletion_vector(folder, file_index, rows):
         -1
     ]
     bitmap = struct.pack("<IQI", 1681511377, 1, 0) + BitMap(rows).serialize()
-    file = Path(folder, f"deletion_vector_{uuid.uuid4()}.bin").absolute()
+    name = uuid.uuid4()
+    file = Path(folder, f"deletion_vector_{name}.bin")
     size, checksum = (struct.pack(">I", n) for n in (len(bitmap), zlib.crc32(bitmap)))
     file.write_bytes(b"\x01" + size + bitmap + checksum)
-    vector = {"storageType": "p", "pathOrInlineDv": file.as_uri(), "offset": 1}
+    vector = {"storageType": "u", "pathOrInlineDv": _z85(name.bytes), "offset": 1}
     vector |= {"sizeInBytes": len(bitmap), "cardinality": len(rows)}
     remove = {key: add[key] for key in ("path", "deletionVector") if add.get(key)}
     commit = [
@@ -57,6 +59,12 @@ def add_deletion_vector(folder, file_index, rows):
     version = DeltaTable(folder).version() + 1
     (log / f"{version:020}.json").write_text("\n".join(map(json.dumps, commit)))
     return Path(folder, unquote(add["path"]))
+
+
+def _z85(data):
+    letters = string.digits + string.ascii_letters + ".-:+=^!/*?&<>()[]{}@%$#"
+    words = struct.unpack(f">{len(data) // 4}I", data)
+    return "".join(letters[word // 85**place % 85] for word in words for place in (4, 3, 2, 1, 0))
 
 
 class _DeleteManifestWriter(ManifestWriter):

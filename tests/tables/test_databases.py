@@ -40,6 +40,8 @@ def test_a_password_leaves_the_url_and_stays_in_the_process(url, password):
         "postgresql://shop:secret?a=b@db/shop?table=t",
         "postgresql://shop:secret/shop?table=t",
         "jdbc:postgresql://db/shop?password=secret",
+        "host=db user=shop password=secret",
+        "mssql://db;user=shop;password=secret",
         "snowflake://shop:secret@db/shop",
     ],
 )

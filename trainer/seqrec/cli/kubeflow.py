@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 
 Text = str | None
 RecipeArgument = Annotated[
-    Text, typer.Argument(metavar="RECIPE", help="A built-in name or an s3:// URI.")
+    Text, typer.Argument(metavar="RECIPE", help="A built-in name or a file in a bucket.")
 ]
-DataOption = Annotated[Text, typer.Option(metavar="URI", help="In S3. Default: the demo.")]
+DataOption = Annotated[
+    Text, typer.Option(metavar="URI", help="In a bucket or a database. Default: the demo.")
+]
 SharedStoreOption = Annotated[
     Text, typer.Option(metavar="URI", help="In S3. Default: $SEQREC_STORE, then the pipeline's.")
 ]

@@ -6,6 +6,7 @@
 import os
 import re
 
+from seqrec.errors import InputError
 from seqrec.store.locations.base import Location, PathOrUri, name_matches
 from seqrec.store.locations.buckets import KEY_VARIABLES, BucketPath, bucket_path
 from seqrec.store.locations.frames import FrameFile
@@ -25,6 +26,10 @@ __all__ = [
     "without_password",
 ]
 
+_URL_WITH_SECRET = re.compile(r"[\w+:]+://([^/]*:.*@|.*[?&;](password|pwd|sig)=)", re.I | re.S)
+# Like libpq's `host=db password=x`, or ODBC's with semicolons.
+_CONNECTION_STRING = re.compile(r"([\w ]+=[^/]*[ ;])?(password|pwd)=", re.I)
+
 
 def locate(uri: PathOrUri) -> Location:
     """Check the spelling of a path or a URI. Nothing is opened yet."""
@@ -35,6 +40,9 @@ def locate(uri: PathOrUri) -> Location:
         return FrameFile.of(text)
     if is_table_url(text):
         return table_url(text)
+    if _CONNECTION_STRING.match(text):
+        # Not quoted, since it holds a password.
+        raise InputError("Name a database by a URL, like postgresql://USER@HOST/DB?table=NAME.")
     return LocalPath(local_path(text))
 
 
@@ -46,5 +54,5 @@ def absolute(uri: PathOrUri) -> str:
 
 def without_password(text: str) -> str:
     """Any text as it is, but a URL less its password. Only a database's may have one."""
-    may_have_one = re.match(r"[\w+:]+://([^/]*:.*@|.*[?&](password|pwd|sig)=)", text, re.I | re.S)
+    may_have_one = _URL_WITH_SECRET.match(text) or _CONNECTION_STRING.match(text)
     return str(locate(text)) if may_have_one else text

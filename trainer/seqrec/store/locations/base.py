@@ -102,6 +102,33 @@ class Location(ABC):
         return names is not None and leads_into(names, patterns)
 
 
+class StandaloneLocation(Location):
+    """A location that is only read, and lies in no folder, such as a database's table."""
+
+    @property
+    def uri(self) -> str:
+        return str(self)
+
+    @property
+    def parent(self) -> Self:
+        return self
+
+    def __truediv__(self, name: str) -> Self:
+        raise InputError(f"{self} is in no folder, so no {name} lies beside it. Give a full path.")
+
+    def resolve(self) -> Self:
+        return self
+
+    def is_folder(self) -> bool:
+        return False
+
+    def children(self) -> tuple[list[Self], list[Self]]:
+        return [], []
+
+    def writing(self) -> AbstractContextManager[Path]:
+        raise InputError(f"{self} cannot be written. Name a file.")
+
+
 def name_matches(name: str, pattern: str) -> bool:
     """Whether a name fits one level of a glob. A name like `export [1]` also fits itself."""
     return name == pattern or fnmatchcase(name, pattern)

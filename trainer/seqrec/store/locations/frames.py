@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import ClassVar, Self
 
 from seqrec.errors import InputError
-from seqrec.store.locations.base import Location
+from seqrec.store.locations.base import StandaloneLocation
 
 _files: ContextVar[Mapping[str, Path]] = ContextVar("frame_files", default=MappingProxyType({}))
 
@@ -29,7 +29,7 @@ def frame_uri(name: str, path: Path) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class FrameFile(Location):
+class FrameFile(StandaloneLocation):
     """A data frame as a file with nothing beside or above it. It can only be read."""
 
     text: str
@@ -44,34 +44,11 @@ class FrameFile(Location):
     def __str__(self) -> str:
         return self.text
 
-    @property
-    def uri(self) -> str:
-        return self.text
-
-    @property
-    def parent(self) -> Self:
-        return self
-
-    def __truediv__(self, name: str) -> Self:
-        raise InputError(f"{self} is a data frame, so no {name} lies beside it. Give a full path.")
-
-    def resolve(self) -> Self:
-        return self
-
     def is_file(self) -> bool:
         return True
 
-    def is_folder(self) -> bool:
-        return False
-
-    def children(self) -> tuple[list[Self], list[Self]]:
-        return [], []
-
     def version(self) -> Hashable:
         return self.path
-
-    def writing(self) -> AbstractContextManager[Path]:
-        raise InputError(f"{self} cannot be written. Name a file.")
 
     def _local_copy(self, cached: bool) -> AbstractContextManager[Path]:
         if self.path is None:

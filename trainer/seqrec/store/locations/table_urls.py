@@ -5,11 +5,11 @@ import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar
 from urllib.parse import quote, unquote, unquote_plus
 
 from seqrec.errors import InputError
-from seqrec.store.locations.base import Location
+from seqrec.store.locations.base import StandaloneLocation
 
 PASSWORD_VARIABLE = "SEQREC_DATABASE_PASSWORD"
 
@@ -18,14 +18,14 @@ _SCHEME = re.compile(
     r"(iceberg|postgres|postgresql|redshift|mysql|mssql|oracle|sqlite|clickhouse|trino|bigquery)"
     r"(\+\w+)?://"
 )
-_HOST = re.compile(r"(\[[^]]*\]|[^:]*)(:\d*)?")
+_HOST = re.compile(r"(\[[^]]*\]|[^:;=]*)(:\d*)?")
 
 # The passwords that came in URLs, by `TableUrl.address`. Only this process ever has them.
 _passwords: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
-class TableUrl(Location):
+class TableUrl(StandaloneLocation):
     """A table that a database or a catalogue holds. It is no file, and only a connector reads it.
 
     It never holds a password, so it can be logged and stored.
@@ -41,10 +41,6 @@ class TableUrl(Location):
 
     def __str__(self) -> str:
         return f"{self.address}?{self.options}" if self.options else self.address
-
-    @property
-    def uri(self) -> str:
-        return str(self)
 
     @property
     def address(self) -> str:
@@ -84,29 +80,10 @@ class TableUrl(Location):
         login = f"{self.user}:{quote(password, safe='')}" if password else self.user
         return f"{scheme}://{login}@{self.place}"
 
-    @property
-    def parent(self) -> Self:
-        return self
-
-    def __truediv__(self, name: str) -> Self:
-        raise InputError(f"{self} is a table, so no {name} lies beside it. Name that in full.")
-
-    def resolve(self) -> Self:
-        return self
-
     def is_file(self) -> bool:
         return False
 
-    def is_folder(self) -> bool:
-        return False
-
-    def children(self) -> tuple[list[Self], list[Self]]:
-        return [], []
-
     def version(self) -> str:
-        raise self._no_file()
-
-    def writing(self) -> AbstractContextManager[Path]:
         raise self._no_file()
 
     def _local_copy(self, cached: bool) -> AbstractContextManager[Path]:

@@ -28,6 +28,7 @@ _EXPORT = Path(__file__).with_name("database_export.py")
 # The export's own last line, or that of connectorx's pool, which would go on trying for 30 s.
 _FAILURE = re.compile(r"(?:failed: |\[.* ERROR r2d2\] )(.*)")
 _UNREACHABLE = re.compile(r"error connecting|connection (refused|closed|reset)|timed out", re.I)
+_LOGIN = re.compile(r"password|login", re.I)
 _NAME = re.compile(r"[\w$ -]+")
 
 
@@ -112,12 +113,13 @@ def _failure(url: TableUrl, name: str, cause: str) -> SeqrecError:
     cause = cause[:400].rstrip(".")
     if _UNREACHABLE.search(cause):
         return SeqrecError(f"{url.address} cannot be reached: {cause}. Check it and the network.")
+    advice = "Check the URL."
+    if _LOGIN.search(cause):
+        advice = f"Check the user, and the password in {PASSWORD_VARIABLE}."
+    elif cause.startswith(("cx writer failed", "not implemented")):
+        advice = "If a column's type is at fault, cast it to text in a query."
     # A database quotes the value at fault.
-    return InputError(
-        f"The database cannot give {name}: {cause}. Check the URL, and the password in "
-        f"{PASSWORD_VARIABLE}.",
-        quoted=cause,
-    )
+    return InputError(f"The database cannot give {name}: {cause}. {advice}", quoted=cause)
 
 
 def _checksums(rows: pl.LazyFrame) -> tuple[object, ...]:

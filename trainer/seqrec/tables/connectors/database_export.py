@@ -18,6 +18,8 @@ _BATCH_ROWS = 50_000
 _EXACT = {"smallint", "integer", "bigint", "double precision", "boolean", "bytea", "text"}
 _EXACT_LISTS = {"text[]", "character varying[]", "integer[]", "bigint[]", "real[]"}
 _TIMES = {"date", "timestamp without time zone", "timestamp with time zone"}
+# MySQL gives a TIMESTAMP in the session's zone, without naming it.
+_SESSION_SETTINGS = {"mysql": "SET time_zone = '+00:00'"}
 
 Read = Callable[[str], pa.RecordBatchReader]
 
@@ -25,15 +27,22 @@ Read = Callable[[str], pa.RecordBatchReader]
 def export(connection: str, system: str, query: str, sample: bool) -> None:
     def read(sql: str) -> pa.RecordBatchReader:
         return connectorx.read_sql(
-            connection, sql, return_type="arrow_stream", batch_size=_BATCH_ROWS
+            connection,
+            sql,
+            return_type="arrow_stream",
+            batch_size=_BATCH_ROWS,
+            pre_execution_query=_SESSION_SETTINGS.get(system),
         )
 
+    # The line break ends any comment.
+    subquery = f"({query.strip().rstrip(';')}\n) AS q"
+    names = []
     if system == "postgresql":
-        names, query = _with_exact_types(query, read)
-        batches = read(query)
-    else:
-        batches = read(query)
-        names = batches.schema.names
+        names, query = _exact_in_postgres(subquery, read)
+    elif system == "mysql":
+        query = _exact_in_mysql(subquery, read) or query
+    batches = read(query)
+    names = names or batches.schema.names
     # As in a file, a name that comes twice stops the reading only if that column is needed.
     schema = pa.schema(
         field.with_name(f"{name} (column {index + 1})" if name in names[:index] else name)
@@ -49,12 +58,23 @@ def export(connection: str, system: str, query: str, sample: bool) -> None:
     sys.stdout.buffer.flush()
 
 
-def _with_exact_types(query: str, read: Read) -> tuple[list[str], str]:
-    """The names of a Postgres query's columns, and the query with casts."""
-    # The line break ends any comment.
-    rows = f"({query.strip().rstrip(';')}\n) AS q"
+def _exact_in_mysql(subquery: str, read: Read) -> str | None:
+    """The query with its decimals as text, if it has any."""
+    schema = read(f"SELECT * FROM {subquery} LIMIT 0").read_all().schema
+    if not any(map(pa.types.is_decimal, schema.types)):
+        return None
+    cells = []
+    for field in schema:
+        name = "`" + field.name.replace("`", "``") + "`"
+        is_decimal = pa.types.is_decimal(field.type)
+        cells.append(f"CAST({name} AS CHAR) AS {name}" if is_decimal else name)
+    return f"SELECT {', '.join(cells)} FROM {subquery}"
+
+
+def _exact_in_postgres(subquery: str, read: Read) -> tuple[list[str], str]:
+    """The names of the query's columns, and the query with casts."""
     # One row of nulls, with the query's columns.
-    empty = f"(SELECT * FROM {rows} LIMIT 0) AS empty"
+    empty = f"(SELECT * FROM {subquery} LIMIT 0) AS empty"
     nulls = f"(SELECT empty.* FROM (SELECT 1) AS one LEFT JOIN {empty} ON true)"
     listed = read(f"SELECT json_object_keys(row_to_json(n.*)) FROM {nulls} AS n").read_all()
     names = listed.column(0).to_pylist()
@@ -63,7 +83,7 @@ def _with_exact_types(query: str, read: Read) -> tuple[list[str], str]:
     asked = ", ".join(f"pg_typeof({alias})::text AS {alias}" for alias in aliases)
     (types,) = read(f"SELECT {asked} FROM {nulls} AS n {renaming}").read_all().to_pylist()
     cells = ", ".join(f"{_exactly(alias, types[alias])} AS {alias}" for alias in aliases)
-    return names, f"SELECT {cells} FROM {rows} {renaming}"
+    return names, f"SELECT {cells} FROM {subquery} {renaming}"
 
 
 def _exactly(column: str, kind: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import polars as pl
 from deltalake import DeltaTable
@@ -40,9 +40,14 @@ _KNOWN_FEATURES = {
 
 def open_delta(folder: Location, version: str | None) -> Snapshot:
     """The table at a version or, with None, at its current one."""
-    options = folder.connect().storage_options() if isinstance(folder, BucketPath) else None
+    place = folder.resolve()
+    uri = place.uri
+    options = None
+    if isinstance(place, BucketPath):
+        uri = f"{place.root}/{quote(place.key)}"
+        options = place.connect().storage_options()
     with explained(folder):
-        table = DeltaTable(folder.resolve().uri, storage_options=options)
+        table = DeltaTable(uri, storage_options=options)
         if version is not None:
             if not version.isdecimal() or int(version) > table.version():
                 raise InputError(

@@ -80,7 +80,7 @@ def _from_catalogue(url: TableUrl) -> Table:
 
 def _metadata_of(location: Location) -> Location:
     """A metadata file, or a folder whose hint names the current one."""
-    if location.is_file() or (location / "metadata" / "version-hint.text").is_file():
+    if not location.is_folder() or (location / "metadata" / "version-hint.text").is_file():
         return location
     # The highest number may belong to a commit that failed.
     raise InputError(
