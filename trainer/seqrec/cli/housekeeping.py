@@ -113,11 +113,13 @@ def forget(
 ) -> None:
     """Erase users from the store, and keep them out of later runs."""
     from seqrec.stages.admin import forget as erasure
+    from seqrec.store.locations import without_password
     from seqrec.telemetry.console import messages
 
     with messages(quiet=False):
         ids = erasure.read_ids(users, text_options(encoding, quotes))
-        result = erasure.forget(open_store(store), ids, force, allow_unmatched, source=users)
+        source = without_password(users)
+        result = erasure.forget(open_store(store), ids, force, allow_unmatched, source)
     if as_json:
         print_json(result)
         return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -31,6 +31,7 @@ class LiveEvent(NamedTuple):
     time: float
     type: str | None = None
     session: str | None = None
+    context: Mapping[str, object] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Ask:
     """The live events of the user and the session. None if they were not, or could not be, read."""
     baseline: str | None = None
     """One of the recommender's `baselines`, to make the list in place of the model."""
+    context: Mapping[str, object] = field(default_factory=dict)
+    """The request's values in the model's `context_names`, such as its device."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,18 @@ class ItemVectors(Protocol):
 
     def item_vectors(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
         """[rows, width] Alike items have a high cosine. An item without a vector has zeros."""
+
+
+@runtime_checkable
+class TakesContext(Protocol):
+    """A `Recommender` that reads `Ask.context`."""
+
+    @property
+    def context_names(self) -> Sequence[str]:
+        """The columns that a request may give."""
+
+    def check_context(self, context: Mapping[str, object]) -> None:
+        """Raise an InputError if `answer` could not read it."""
 
 
 @runtime_checkable

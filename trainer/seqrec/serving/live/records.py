@@ -93,7 +93,14 @@ def decode(bodies: Iterable[str]) -> list[Json]:
 def live_events(events: Iterable[Json]) -> list[LiveEvent]:
     """Decoded events as a model takes them, without the logins that have no item."""
     return [
-        LiveEvent(each["user"], each["item"], each["time"], each.get("type"), each.get("session"))
+        LiveEvent(
+            each["user"],
+            each["item"],
+            each["time"],
+            each.get("type"),
+            each.get("session"),
+            json.loads(each["context"]) if "context" in each else None,
+        )
         for each in events
         if "item" in each
     ]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty, LifoQueue
 from typing import Any
 
 from filelock import FileLock
@@ -36,7 +36,7 @@ class SqliteLog:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._idle: SimpleQueue[sqlite3.Connection] = SimpleQueue()
+        self._idle: LifoQueue[sqlite3.Connection] = LifoQueue()
         # Threads that wait for SQLite's own lock sleep for longer than a commit takes.
         self._appending = threading.Lock()
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -48,12 +48,13 @@ class NextItemPredictor:
         self._ids: list[str] = self.items.to_list()
         self._rows = {item: row for row, item in enumerate(self._ids)}
         self._fetch_users = users
+        self.context_names = tuple(self._config.data.context.kinds)
 
     @cached_property
     def _state(self) -> State:
         users = UserHistories.open(self._fetch_users(), self._config.data.target_types)
         counts = self._model.counts or ItemCounts.empty(self.items)
-        return State(users, counts, self._config.data.attributes)
+        return State(users, counts, self._config.data.attributes, self._config.data.context)
 
     @cached_property
     def _embeddings(self) -> torch.Tensor:
@@ -68,6 +69,9 @@ class NextItemPredictor:
     def is_target(self, event_type: str | None) -> bool:
         """Whether the model predicts events of this type."""
         return is_target(event_type, self._config.data.target_types)
+
+    def check_context(self, context: Mapping[str, object]) -> None:
+        self._config.data.context.of_request(context, None)
 
     def live_copy(self) -> Self:
         live = copy.copy(self)
@@ -137,7 +141,7 @@ class NextItemPredictor:
         known = replace(known, vocabulary=ranker.catalogue.ids)
         by_default = not self._rules.repeats
         lists = ranker.top(
-            Queries(known, np.array(as_of)),
+            Queries(known, np.array(as_of), self._segments(asks, as_of)),
             max(ask.k for ask in asks),
             np.array([by_default if ask.new_only is None else ask.new_only for ask in asks]),
             [_resized(ask.allowed, size) for ask in asks],
@@ -173,6 +177,17 @@ class NextItemPredictor:
         is_embedded = rows < len(table)
         vectors[is_embedded] = table[rows[is_embedded]]
         return vectors
+
+    def _segments(self, asks: Sequence[Ask], as_of: Sequence[float]) -> Ints:
+        """`Queries.segments`. The hour of an export's last event says nothing of a request's."""
+        columns = self._config.data.context
+        contexts = [
+            columns.of_request(ask.context, ask.as_of if ask.live is None else moment)
+            for ask, moment in zip(asks, as_of, strict=True)
+        ]
+        codes = np.array(contexts, np.int64)
+        users = [ask.user for ask in asks]
+        return np.hstack([self._state.user_codes(users), codes]) if any(users) else codes
 
     def _as_of(self, ask: Ask) -> float:
         if ask.as_of is not None:

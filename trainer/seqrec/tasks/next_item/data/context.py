@@ -4,9 +4,10 @@ The log's cells and a request's values become codes by the same functions.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import product
 from numbers import Number
 from typing import Literal
 
@@ -14,6 +15,7 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
+from seqrec.contracts import LiveEvent
 from seqrec.errors import InputError, did_you_mean
 from seqrec.tables.columns import as_ids, means_missing, named_column, plain_name
 from seqrec.tables.events.part_files import EXTRA_PREFIX
@@ -99,13 +101,15 @@ class ContextColumns(BaseModel, frozen=True):
             named[name] = value
         return [self._code(name, named, time) for name in self.kinds]
 
-    def of_live_event(self, context: Mapping[str, object], time: float) -> list[int]:
-        """Likewise for an event, which is for any model: what this one cannot read is UNKNOWN."""
-        codes = [UNKNOWN] * len(self.kinds)
-        for slot, name in enumerate(self.kinds):
-            key = named_column(context, name)
+    def of_live_events(self, events: Sequence[LiveEvent]) -> Ints:
+        """[events, columns] An event is for any model, so what this one cannot read is UNKNOWN."""
+        codes = np.full((len(events), len(self.kinds)), UNKNOWN)
+        for (row, event), (slot, name) in product(enumerate(events), enumerate(self.kinds)):
+            given = event.context or {}
+            key = named_column(given, name)
+            named = {} if key is None else {name: given[key]}
             with suppress(InputError):
-                codes[slot] = self._code(name, {name: context[key]} if key else {}, time)
+                codes[row, slot] = self._code(name, named, event.time)
         return codes
 
     def _code(self, name: str, named: Mapping[str, object], time: float | None) -> int:

@@ -1,6 +1,7 @@
 """Users' ids, whole histories and rows: the only stored model data that names a user."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -60,6 +61,14 @@ class UserHistories:
             items, offsets, rows, times[order], attributes, sessions, target_types, context
         )
         return cls(users, histories)
+
+    @cached_property
+    def known_ids(self) -> pl.Series:
+        """The `ids`, and then those of the users who have only a row."""
+        if self.table is None:
+            return self.ids
+        rows = self.table.ids
+        return pl.concat([self.ids, rows.filter(rows_in(self.ids, rows) == UNKNOWN)], rechunk=True)
 
     def with_table(self, table: UserTable | None) -> "UserHistories":
         codes = None if table is None else table.codes_of(self.ids)

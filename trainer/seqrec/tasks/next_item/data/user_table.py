@@ -65,6 +65,9 @@ class UserTable:
         rows = self.ids.search_sorted(users).cast(pl.Int64).clip(upper_bound=len(self.ids) - 1)
         return np.where(self.ids[rows].eq_missing(users).to_numpy(), rows.to_numpy(), UNKNOWN)
 
+    def has(self, user: str) -> bool:
+        return bool(self.rows_of(pl.Series([user]))[0] != UNKNOWN)
+
     def codes_of(self, users: pl.Series) -> Ints:
         """[users, slots] All UNKNOWN for a user who has no row, and for a null."""
         rows = self.rows_of(users)

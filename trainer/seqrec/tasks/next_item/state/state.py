@@ -13,7 +13,8 @@ import polars as pl
 
 from seqrec.contracts import SESSION_PREFIX, LiveEvent
 from seqrec.tables.side_tables.matching import KnownIds
-from seqrec.tasks.common.arrays import UNKNOWN, Floats, rows_in
+from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, rows_in
+from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.event_attributes import AttributeLevels
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences, joined
@@ -37,12 +38,17 @@ class State:
     """
 
     def __init__(
-        self, users: UserHistories, counts: ItemCounts, levels: AttributeLevels | None = None
+        self,
+        users: UserHistories,
+        counts: ItemCounts,
+        levels: AttributeLevels | None = None,
+        context: ContextColumns | None = None,
     ) -> None:
         self.counts = counts
         self.newest_event = float(users.histories.times.max(initial=-np.inf))
         self._stored = users
         self._levels = levels
+        self._context = context
         self._stored_rows = rows_in(self.items, users.histories.vocabulary)
         self._indices = {user: index for index, user in enumerate(users.ids)}
         self._known_items = KnownIds(self.items)
@@ -57,10 +63,18 @@ class State:
         return self.counts.items
 
     def users(self) -> pl.Series:
-        return self._stored.ids
+        """Those with a stored history, and then those with only a row in the user table."""
+        return self._stored.known_ids
 
     def knows(self, user: str) -> bool:
-        return user in self._indices
+        table = self._stored.table
+        return user in self._indices or (table is not None and table.has(user))
+
+    def user_codes(self, users: Sequence[str | None]) -> Ints:
+        """[users, slots] Their rows in the user table, as in `Queries.segments`."""
+        if self._stored.table is None:
+            return np.empty((len(users), 0), np.int64)
+        return self._stored.table.codes_of(pl.Series(users, dtype=pl.String))
 
     def length(self, user: str) -> int:
         """The number of the user's stored events."""
@@ -138,6 +152,7 @@ class State:
             live_attributes([each.type for each in live], self._levels) if self._levels else None,
             None if stored.sessions is None else live_sessions([each.session for each in live]),
             stored.target_types,
+            self._context.of_live_events(live) if self._context else None,
         )
         recent = stored.times >= np.floor(times.min())
         if not recent.any():
