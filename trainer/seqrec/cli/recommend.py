@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -37,6 +38,9 @@ from seqrec.errors import InputError
 if TYPE_CHECKING:
     from seqrec.serving.batch import BatchRequest, Chunk
 
+# `device=phone,hour=8` would otherwise be one device that nobody has, and so have no effect.
+_SECOND_PAIR = re.compile(r"[,;]\s*\w+=")
+
 
 def recommend(
     model: ModelArgument,
@@ -49,7 +53,9 @@ def recommend(
     ] = None,
     users: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="For a table with a user column, and perhaps as_of."),
+        typer.Option(
+            metavar="FILE", help="For a table with a user column, and any as_of or context."
+        ),
     ] = None,
     everyone: Annotated[bool, typer.Option("--all", help="For every stored user.")] = False,
     similar_to: Annotated[
@@ -62,6 +68,10 @@ def recommend(
     as_of: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Epoch seconds or ISO. Default: the newest event."),
+    ] = None,
+    context: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=VALUE", help="A value in data.context. Repeatable."),
     ] = None,
     new_only: Annotated[
         bool, typer.Option("--new-only", help="Leave out the items that the user has had.")
@@ -96,18 +106,25 @@ def recommend(
     from seqrec.serving.loaded_model import LoadedModel, resolve_model
     from seqrec.serving.rule_files import RuleFiles
     from seqrec.serving.rules import RequestRules
+    from seqrec.store.locations import without_password
     from seqrec.tables.files.opening import open_table
     from seqrec.tables.side_tables.id_lists import read_users
     from seqrec.tables.writing import check_output, table_suffix
     from seqrec.telemetry.console import messages
 
     personal = user is not None or history is not None
-    if [personal, users is not None, everyone, similar_to is not None].count(True) != 1:
+    others = [users is not None, everyone, similar_to is not None]
+    # A context alone stands for a visitor of whom nothing else is known.
+    personal |= bool(context) and not any(others)
+    if [personal, *others].count(True) != 1:
         raise InputError(
             "Say whom to recommend for: one of --user, --history, --users, --all, --similar-to."
         )
     if explain and similar_to is not None:
         raise InputError("--explain is for a user's list. Similar items go by their cosine alone.")
+    if context and similar_to is not None:
+        raise InputError("--context is for a user's list. Similar items go by their cosine alone.")
+    values = _context_values(context or [])
     shaping_flags = read_shaping_flags(max_per, boosts, pins, diversity)
     storage = open_store(store)
     if output is not None:
@@ -120,7 +137,8 @@ def recommend(
     with messages(quiet=True):
         loaded = LoadedModel.open(storage, target, files.read())
     rules = RequestRules(candidates=_split_ids(candidates, "--candidates"), new_only=new_only)
-    ask = loaded.ask(rules, k, as_of, user, _split_ids(history, "--history"), explain=explain)
+    typed = _split_ids(history, "--history")
+    ask = loaded.ask(rules, k, as_of, user, typed, explain=explain, context=values)
     request = BatchRequest(loaded, ask)
     chunks: Iterable[Chunk]
     if similar_to is not None:
@@ -129,7 +147,8 @@ def recommend(
         chunks = [[(user, request.once())]]
     elif users is not None:
         with messages(quiet=True), open_table(users) as path:
-            chunks = request.for_users(read_users(path, text), users)
+            rows = read_users(path, text, loaded.context_names)
+            chunks = request.for_users(rows, without_password(users))
     else:
         chunks = request.for_everyone()
 
@@ -177,6 +196,21 @@ def _deliver(
     else:
         sys.stdout.writelines(csv_text(request.frames(chunks)))
     return {}
+
+
+def _context_values(texts: list[str]) -> dict[str, str]:
+    values = {}
+    for text in texts:
+        name, sign, value = (part.strip() for part in text.partition("="))
+        if not (name and sign) or _SECOND_PAIR.search(value):
+            raise InputError(
+                f"--context {text} cannot be read. Give each column a flag of its own, like "
+                "--context device=phone --context hour=8."
+            )
+        if name in values:
+            raise InputError(f"--context names '{name}' twice. Keep one.")
+        values[name] = value
+    return values
 
 
 def _split_ids(text: str | None, flag: str) -> list[str] | None:

@@ -56,13 +56,14 @@ def items_of(items: Iterable[object] | Frame, name: str) -> ItemList:
         return replace(read_items(path), source=source)
 
 
-def users_of(users: Iterable[object] | Frame) -> pl.DataFrame:
+def users_of(users: Iterable[object] | Frame, context: Iterable[str] = ()) -> pl.DataFrame:
     """The same for users, with the columns of `read_users`."""
     if not is_frame(users):
         return user_rows(pl.Series(id_list(users, "users"), dtype=pl.String))
     with _as_file(users, "The frame of users") as path:
         # A file without users is a mistake, but a filter in a program may well leave none.
-        return users_of([]) if scan_parquet(path).head(1).collect().is_empty() else read_users(path)
+        is_empty = scan_parquet(path).head(1).collect().is_empty()
+        return users_of([]) if is_empty else read_users(path, context=context)
 
 
 def user_rows(users: pl.Series) -> pl.DataFrame:

@@ -14,6 +14,7 @@ from seqrec.errors import InputError
 from seqrec.serving.arguments import user_rows
 from seqrec.serving.loaded_model import LoadedModel
 from seqrec.serving.shaping.shape import ShapedAsk
+from seqrec.tables.columns import named_column
 from seqrec.tables.files.opening import open_table
 from seqrec.tables.streams import NO_FLAGS, TextOptions
 from seqrec.tables.writing import csv_text, write_table, write_text
@@ -57,9 +58,15 @@ class BatchRequest:
         return self._chunks(user_rows(self._model.recommender.users()))
 
     def for_users(self, users: pl.DataFrame, source: str) -> Iterator[Chunk]:
-        """Lists for `user` and `as_of` rows. `source` names them in a warning, if few are known."""
+        """Lists for the rows of `read_users`. `source` names them in messages."""
         known = self._model.known_users
         known.check(source, known.spelt(users["user"]), "list")
+        if "context" in users.columns:
+            for context in users["context"].unique(maintain_order=True):
+                try:
+                    self._model.checked_context(context)
+                except InputError as error:
+                    raise InputError(f"{source}: {error}", error.quoted) from None
         return self._chunks(users)
 
     def frames(self, chunks: Iterable[Chunk]) -> Iterator[pl.DataFrame]:
@@ -82,6 +89,8 @@ class BatchRequest:
                 replace(ask, user=user, as_of=ask.as_of if as_of is None else as_of)
                 for user, as_of in zip(ids, chunk["as_of"], strict=True)
             ]
+            if "context" in chunk.columns:
+                asks = list(map(_with_row_context, asks, chunk["context"]))
             yield list(zip(chunk["user"], self._answer(asks), strict=True))
 
     def _frame(self, chunk: Chunk) -> pl.DataFrame:
@@ -153,6 +162,13 @@ class BatchPrediction:
     def notes(self) -> list[str]:
         """What the caller should be told about the outputs so far."""
         return [f"{count:,} {words}." for words, count in self._caveats.items() if count]
+
+
+def _with_row_context(ask: Ask, cells: dict[str, str | None]) -> Ask:
+    """A row's filled cells take the place of the whole request's values."""
+    filled = {name: text for name, text in cells.items() if text is not None}
+    shared = {key: value for key, value in ask.context.items() if not named_column(filled, key)}
+    return replace(ask, context=shared | filled)
 
 
 def _explanation_rows(answer: Answer) -> list[tuple[str | None, str | None]]:

@@ -1,7 +1,7 @@
 """A registered model in memory: what the command line, Python and HTTP all answer from."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from seqrec import tasks
-from seqrec.contracts import Answer, Ask, Json, Recommender, RowPredictor, WeightsName
+from seqrec.contracts import Answer, Ask, Json, Recommender, RowPredictor, TakesContext, WeightsName
 from seqrec.errors import InputError
 from seqrec.serving.arguments import id_list, id_of
 from seqrec.serving.catalogue import ServedItems
@@ -146,6 +146,7 @@ class LoadedModel:
         *,
         session: object = None,
         explain: bool = False,
+        context: Mapping[str, object] | None = None,
     ) -> Ask:
         """A request as `answer` takes it: in the model's own ids, with its rules resolved."""
         # Candidates are ranked also if the user has had them. Otherwise the model has a default.
@@ -159,8 +160,23 @@ class LoadedModel:
             new_only=rules.new_only if is_explicit else None,
             explain=explain,
             session=None if session is None else id_of(session, "session"),
+            context=self.checked_context({} if context is None else context),
             shape=self._filter.shape(rules),
         )
+
+    @property
+    def context_names(self) -> Sequence[str]:
+        return self.predictor.context_names if isinstance(self.predictor, TakesContext) else ()
+
+    def checked_context(self, context: Mapping[str, object]) -> Mapping[str, object]:
+        """Refuses a context before its request joins others, which it would make fail too."""
+        if not isinstance(context, Mapping) or not all(isinstance(key, str) for key in context):
+            raise InputError("context has to map columns to values, like {'device': 'phone'}.")
+        if context:
+            if not isinstance(self.predictor, TakesContext):
+                raise InputError(f"The task {self.task} takes no context.")
+            self.predictor.check_context(context)
+        return context
 
     def answer(self, asks: Sequence[Ask]) -> list[Answer]:
         """A list for each request, shaped as its rules and the standing ones say."""

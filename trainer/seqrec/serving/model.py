@@ -37,7 +37,8 @@ class Model:
     In its methods `k` is 10, or all the candidates, and `where` is a condition on the item table.
     `allow`, `deny` and `candidates` are lists of ids, or frames with an item column. A list is
     shaped by `max_per={"brand": 2}`, `boosts=[{"where": "brand = Acme", "factor": 3}]`,
-    `pins={"85123A": 1}` and a `diversity` from 0 to 1.
+    `pins={"85123A": 1}` and a `diversity` from 0 to 1. `context={"device": "phone"}` gives the
+    request's values in the columns of `data.context`.
     """
 
     def __init__(self, loaded: LoadedModel) -> None:
@@ -65,14 +66,16 @@ class Model:
         pins: Pins | None = None,
         diversity: float | None = None,
         explain: bool = False,
+        context: Mapping[str, object] | None = None,
     ) -> Recommendation:
         """The best items for a stored user, a history of item ids (oldest first), or both."""
-        if user is None and history is None:
+        if user is None and history is None and context is None:
             raise InputError("Give a user, a history, which is a list of item ids, or both.")
         loaded = self._loaded
         shaping = _shaping(max_per, boosts, pins, diversity)
         rules = _rules(allow, deny, where, candidates, shaping, new_only)
-        (answer,) = loaded.answer([loaded.ask(rules, k, as_of, user, history, explain=explain)])
+        ask = loaded.ask(rules, k, as_of, user, history, explain=explain, context=context)
+        (answer,) = loaded.answer([ask])
         return Recommendation(
             answer.items,
             answer.scores,
@@ -101,21 +104,24 @@ class Model:
         pins: Pins | None = None,
         diversity: float | None = None,
         explain: bool = False,
+        context: Mapping[str, object] | None = None,
     ) -> pl.DataFrame:
         """`user`, `item`, `rank`, `score` and `model_version` for these users, or for everyone.
 
-        `users` is a list of ids, or a frame with a `user` column and perhaps an `as_of` column.
+        `users` is a list of ids, or a frame with `user` and perhaps `as_of` and context columns.
         """
         if isinstance(users, str | int):
             raise InputError("Give a list of users. For one user there is `recommend`.")
         loaded = self._loaded
         shaping = _shaping(max_per, boosts, pins, diversity)
         rules = _rules(allow, deny, where, candidates, shaping, new_only)
-        request = BatchRequest(loaded, loaded.ask(rules, k, as_of, explain=explain))
+        request = BatchRequest(
+            loaded, loaded.ask(rules, k, as_of, explain=explain, context=context)
+        )
         if users is None:
             chunks = request.for_everyone()
         else:
-            chunks = request.for_users(users_of(users), "The list of users")
+            chunks = request.for_users(users_of(users, loaded.context_names), "The list of users")
         rows = pl.concat(request.frames(chunks))
         _warn(request.notes())
         self._warn_of_unknown_pins(rules)
