@@ -61,28 +61,29 @@ _RETRY_PAUSES_SECONDS = (10, 30)
 
 @contextmanager
 def _step() -> Iterator[None]:
-    """Take the store's keys, and end as a command does: an error is a message and an exit code."""
-    # They come under other names, because KFP's launcher starts in the same environment, and
-    # would use them for its own uploads.
-    for name, value in dict(os.environ).items():
-        if name.startswith("SEQREC_AWS_"):
-            os.environ[name.removeprefix("SEQREC_")] = value
+    """Take the secrets, and end as a command does: an error is a message and an exit code."""
     try:
-        _load_data_secret()
+        _load_secrets()
         with messages(quiet=False):
             yield
     except (SeqrecError, OSError) as error:
         sys.exit(fail(error))
 
 
-def _load_data_secret() -> None:
-    """Make a variable of each key of the mounted Secret. KFP can do that only for known keys."""
+def _load_secrets() -> None:
+    """Set the variables with the data's keys and the store's."""
+    # The data's Secret is mounted, because KFP makes variables only of keys that it is told.
     for path in _DATA_SECRET.glob("*"):
         if path.name == ".pyiceberg.yaml":
             os.environ["PYICEBERG_HOME"] = str(_DATA_SECRET)
         elif not path.name.startswith("."):
             # A key that was made from a file often ends in a line break.
             os.environ[path.name] = path.read_text(encoding="utf-8").removesuffix("\n")
+    # The store's come under other names, because KFP's launcher starts in the same environment,
+    # and would use them for its own uploads.
+    for name, value in dict(os.environ).items():
+        if name.startswith("SEQREC_AWS_"):
+            os.environ[name.removeprefix("SEQREC_")] = value
 
 
 def _retried(stage: Callable[_P, _T]) -> Callable[_P, _T]:

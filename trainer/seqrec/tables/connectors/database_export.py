@@ -36,7 +36,7 @@ def export(connection: str, system: str, query: str, sample: bool) -> None:
 
     # The line break ends any comment.
     subquery = f"({query.strip().rstrip(';')}\n) AS q"
-    names = []
+    names: list[str] = []
     if system == "postgresql":
         names, query = _exact_in_postgres(subquery, read)
     elif system == "mysql":
