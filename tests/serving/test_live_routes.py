@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fastapi.testclient import TestClient
@@ -14,7 +15,7 @@ from fastapi.testclient import TestClient
 from helpers import ROOT
 from seqrec.serving.experiments.split import TrafficSplit
 from seqrec.serving.http.app import make_app
-from seqrec.serving.http.arms import ServedModels
+from seqrec.serving.http.arms import Arm, ArmRouter, ServedModels
 from seqrec.serving.http.metrics import ServerMetrics
 from seqrec.serving.http.schemas import Limits
 from seqrec.serving.live.reading import read_events, read_lists
@@ -176,6 +177,14 @@ def test_each_arm_gives_its_own_lists_follows_events_and_is_logged(live_client, 
     client.models.check_models()
     assert {ask(client, user=user)["model_version"] for user in users} == {2}
     assert reading(client, "arm_version", "staging") == 2
+
+
+def test_an_arm_gets_only_the_context_that_its_model_knows():
+    old, new = SimpleNamespace(context_names=()), SimpleNamespace(context_names=("device",))
+    router = ArmRouter({"old": Arm("old", lambda: old), "new": Arm("new", lambda: new)})
+    context = {"Device": "phone", "typo": 1}
+    assert router.context_for(new, context) == context
+    assert router.context_for(old, context) == {"typo": 1}
 
 
 def test_a_replayed_list_is_logged_at_its_own_time(live_client):

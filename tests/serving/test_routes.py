@@ -28,6 +28,7 @@ from seqrec.tables.parsing.times import parse_time
             "4 times",
         ),
         ({"user": "a", "boosts": [{"where": "stock > 0", "factor": 0}]}, 422, "boosts[0]: factor:"),
+        ({"context": {"device": "phone"}}, 422, "context"),
         ({"user": "a", "pins": {"i1": 0}}, 422, "pins: i1:"),
         ({"user": "a", "deny": ["a"] * 2000}, 413, "5,000 bytes"),
         (b'{"user": "\\ud800"}', 422, "user:"),

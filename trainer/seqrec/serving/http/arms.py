@@ -1,6 +1,6 @@
 """The models that one server answers with: its own, and those of an experiment's other arms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -14,6 +14,7 @@ from seqrec.serving.loaded_model import LoadedModel
 from seqrec.serving.rule_files import RuleFiles
 from seqrec.store.backends.storage import Storage
 from seqrec.store.registry import CHAMPION, Registry
+from seqrec.tables.columns import named_column
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,19 @@ class ArmRouter:
         if self.split is None:
             return next(iter(self.arms.values()))
         return self.arms[self.split.arm_of(user, session)]
+
+    def context_for(self, loaded: LoadedModel, context: Mapping[str, object]) -> dict[str, object]:
+        """A request's context without the columns that only other arms' models have.
+
+        A client cannot know its arm, so it sends every arm the same body. A column that no arm has
+        stays, to be refused.
+        """
+        anyones = [name for arm in self.arms.values() for name in arm.model().context_names]
+        return {
+            key: value
+            for key, value in context.items()
+            if named_column(loaded.context_names, key) or not named_column(anyones, key)
+        }
 
 
 class ServedModels:

@@ -38,6 +38,7 @@ class ListHandler:
                 body.history,
                 session=body.session,
                 explain=body.explain,
+                context=self.router.context_for(loaded, body.context or {}),
             )
             as_of = ask.as_of
             ask = replace(ask, baseline=arm.baseline)

@@ -126,12 +126,14 @@ class RecommendRequest(_ListRequest):
     """Epoch seconds or ISO. The default is the newest event that the server knows."""
     new_only: StrictBool = False
     """Leaves out what the user has had."""
+    context: Context | None = None
+    """The request's values in the columns of the model's `data.context`, like its device."""
     explain: StrictBool = False
     """Adds to each item where it came from, and why it ranks as it does."""
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
-        if self.user is None and self.session is None and self.history is None:
+        if self.user is None and self.session is None and self.history is None and not self.context:
             raise ValueError("Give a user, a session or a history")
         return self
 
