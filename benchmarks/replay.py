@@ -12,13 +12,15 @@ from harness import public_data, run_seqrec, verdict
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.data.splits import period_between
+from seqrec.tasks.next_item.rankers.inputs import RankerInputs
+from seqrec.tasks.next_item.rankers.ranker import LinearWeights, RankerModel
+from seqrec.tasks.next_item.rankers.two_stage import TwoStageScorer
 from seqrec.tasks.next_item.ranking.protocols import make_examples
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules
-from seqrec.tasks.next_item.scorers.blend import BlendWeights
-from seqrec.tasks.next_item.scorers.fading_count import LiveScorers
+from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Ranker
 from seqrec.tasks.next_item.scorers.item_knn import ItemKnn
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import Replay, later_events
+from seqrec.tasks.next_item.state.trends import Trends
 
 TMALL_TYPES = {"0": "click", "1": "buy", "2": "favourite", "3": "cart"}
 ITEMS = 2000
@@ -70,14 +72,15 @@ def replay_seconds(events: int, users: int) -> float:
     period = period_between(log.histories, cutoff, np.inf)
     training = log.histories.first(period.before)
     model = ItemKnn.fit(training)
-    info = DataInfo.model_construct(protocol="next_event", repeats=True)
+    info = DataInfo.model_construct(protocol="next_event", repeats=True, timed=True)
     began = time.process_time()
-    replay = Replay(ItemCounts.of(training), later_events(log.histories, cutoff))
-    live = LiveScorers(replay, Catalogue.of(training))
-    ones = dict.fromkeys(live.features(model), 1.0)
-    weights = BlendWeights(had=ones, new=ones, had_bias=0)
-    examples = make_examples(log, period, info).examples
-    examples.rows(live.model_ranker(model, weights, "1h", ListRules.of(info)))
+    counts = ItemCounts.of(training)
+    trends = Trends(counts, cutoff, Replay(counts, later_events(log.histories, cutoff)))
+    inputs = RankerInputs(info, Catalogue.of(training), None, {"item_to_item": model}, trends)
+    ones = dict.fromkeys(["item_to_item", "trend/share 1h"], 1.0)
+    ranker = RankerModel(linear=LinearWeights(had=ones, new=ones, had_bias=0))
+    lists = Ranker(inputs.catalogue, TwoStageScorer(inputs, ranker), ListRules.of(info))
+    make_examples(log, period, info).examples.rows(lists)
     return time.process_time() - began
 
 

@@ -25,7 +25,7 @@ from seqrec.tasks.next_item.data.histories import UserHistories, session_hashes
 from seqrec.tasks.next_item.data.splits import period_between
 from seqrec.tasks.next_item.ranking.protocols import make_examples
 from seqrec.tasks.next_item.ranking.ranker import ListRules
-from seqrec.tasks.next_item.scorers.fading_count import LiveScorers
+from seqrec.tasks.next_item.scorers.fading_count import live_count_ranker
 from seqrec.tasks.next_item.state.replay import Replay, later_events
 from services import wait_for
 
@@ -83,10 +83,8 @@ def replay_scores(store, later, *flags):
     examples = make_examples(users, period, config.data).examples
     counts = Replay(model.counts, later_events(users.histories, model.until))
     rules = ListRules.of(config.data)
-    live = LiveScorers(counts, model.catalogue)
-    ranker = live.model_ranker(
-        model.scorer(config.blend), config.live_blend, config.half_lives.live, rules
-    )
+    ranker = model.ranker(live=counts)
+    count = live_count_ranker(model.trends(counts), model.catalogue, rules, "1h")
     targets = examples.targets.vocabulary[examples.targets.items]
     ends = later["time"].search_sorted(pl.Series(examples.as_of), "right")
     gains = []
@@ -104,7 +102,7 @@ def replay_scores(store, later, *flags):
         "reads": len(gains),
         "served": float(np.mean(gains)),
         "replay": examples.rows(ranker)["ndcg@10"].mean(),
-        "count": examples.rows(live.count_ranker("1h", rules))["ndcg@10"].mean(),
+        "count": examples.rows(count)["ndcg@10"].mean(),
     }
 
 

@@ -5,15 +5,13 @@ import polars as pl
 import pytest
 import torch
 
-from helpers import DAY, baseline_of, baskets, examples_of, prepare, sequences_of
+from helpers import DAY, baseline_of, baskets, prepare, sequences_of
 from seqrec.tasks.next_item.artifacts import baselines
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries
-from seqrec.tasks.next_item.scorers.blend import Blend, blend_feature
+from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries
 from seqrec.tasks.next_item.scorers.ease import Ease
 from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS, ItemKnn
 from seqrec.tasks.next_item.scorers.popularity import Favourites, RecentlyPopular
 from seqrec.tasks.next_item.scorers.registry import load_scorers, save_scorers
-from seqrec.tasks.next_item.training.fit_blend import blend_candidates, fit_weights
 
 FITS = {
     "most_popular": lambda training: lambda queries: torch.tensor(training.item_counts())[None],
@@ -114,37 +112,3 @@ def test_a_baseline_scores_the_same_after_it_is_stored(tmp_path):
     assert all(
         torch.equal(loaded[name](queries), scorer(queries)) for name, scorer in scorers.items()
     )
-
-
-def test_a_blend_learns_which_scorer_foretells_repeats_and_which_discoveries():
-    rng, users, items = np.random.default_rng(0), 600, 30
-    tables = {name: rng.normal(size=(users, items)) for name in ("network", "other", "noise")}
-    truth = np.hstack([2 * tables["other"][:, :10], 2 * tables["network"][:, 10:]])
-    targets = (truth + rng.gumbel(size=truth.shape)).argmax(1)[:, None]
-    histories = sequences_of([range(10)] * users, items)
-    queries = Queries(histories, np.arange(users, dtype=float))
-    examples = examples_of(histories, sequences_of(targets, items))
-    scorers = {
-        name: lambda queries, table=table: torch.tensor(table[queries.as_of.astype(int)])
-        for name, table in tables.items()
-    }
-    found = blend_candidates(scorers, Catalogue.of(histories), examples, ListRules(True))
-    weights = fit_weights(found, list(scorers))
-    assert weights.new["network"] == pytest.approx(2, abs=0.3) and weights.had["other"] > 4
-    assert abs(weights.had["network"]) < 0.3 and abs(weights.new["noise"]) < 0.5
-    hits = (Blend(scorers, weights)(queries).argmax(1).numpy() == targets[:, 0]).mean()
-    assert hits > 0.9 * (truth.argmax(1) == targets[:, 0]).mean()
-
-
-def test_a_blend_learns_a_curve():
-    rng, users, items = np.random.default_rng(0), 1500, 30
-    table = torch.tensor(rng.normal(size=(users, items)))
-    truth = 6 * blend_feature("other", table).square()
-    targets = (truth.numpy() + rng.gumbel(size=truth.shape))[:, 1:].argmax(1)[:, None] + 1
-    histories = sequences_of([[0]] * users, items)
-    queries = Queries(histories, np.arange(users, dtype=float))
-    examples = examples_of(histories, sequences_of(targets, items))
-    scorers = {"other": lambda queries: table[queries.as_of.astype(int)]}
-    found = blend_candidates(scorers, Catalogue.of(histories), examples, ListRules(False))
-    scores = Blend(scorers, fit_weights(found, ["other"], squared=["other"]))(queries)
-    torch.testing.assert_close(scores[:, 1:], truth[:, 1:], rtol=0.1, atol=0.05)

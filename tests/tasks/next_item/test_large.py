@@ -12,6 +12,7 @@ from helpers import DAY, baseline_of, examples_of, lists_of, prepare, sequences_
 from seqrec.contracts import Ask
 from seqrec.tasks.next_item import predictor
 from seqrec.tasks.next_item.artifacts.baselines import baselines
+from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemModelConfig
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.data import baskets as grouping
@@ -19,17 +20,15 @@ from seqrec.tasks.next_item.data import sequences
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.evaluation.evaluation import NextItemEvaluation
 from seqrec.tasks.next_item.model.network import EventInputs, SequenceNetwork
+from seqrec.tasks.next_item.rankers.ranker import LinearWeights, RankerModel
 from seqrec.tasks.next_item.ranking import scores, topk
 from seqrec.tasks.next_item.ranking.metrics import metric_rows
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker
+from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries, Ranker
 from seqrec.tasks.next_item.scorers import item_knn as neighbours
 from seqrec.tasks.next_item.scorers import network as network_scorers
-from seqrec.tasks.next_item.scorers.blend import Blend, BlendWeights
 from seqrec.tasks.next_item.scorers.item_knn import ItemKnn
 from seqrec.tasks.next_item.scorers.network import EventScorer
 from seqrec.tasks.next_item.scorers.popularity import Favourites, LastWeekPopular
-from seqrec.tasks.next_item.strategy import EVENTS
-from seqrec.tasks.next_item.training.fit_blend import blend_candidates
 
 ITEMS = 300
 
@@ -53,9 +52,7 @@ def examples_and_scorers():
     training, histories = random_sequences(0), random_sequences(1)
     targets = random_sequences(2).first_of_each_item()
     examples = examples_of(histories, targets)
-    table = torch.randn(len(histories), ITEMS, generator=torch.Generator().manual_seed(0))
     scorers = {
-        "network": lambda queries: table[queries.as_of.astype(int)],
         "recently_popular": LastWeekPopular.refitted(training),
         "item_to_item": ItemKnn.fit(training),
         "favourites": Favourites(3 * DAY, timed=True),
@@ -63,10 +60,10 @@ def examples_and_scorers():
     return Catalogue.of(training), examples.select(np.flatnonzero(targets.lengths)), scorers
 
 
-def blend_of(scorers, names):
+def linear_ranker(names):
     had, new = (dict(zip(names, each, strict=False)) for each in ((1, -2, 3, 1), (2, 1, -1, 3)))
     squared = {"recently_popular": 2, "item_to_item": -1}
-    return Blend(scorers, BlendWeights(had=had, new=new, had_bias=0.5, squared=squared))
+    return RankerModel(linear=LinearWeights(had=had, new=new, had_bias=0.5, squared=squared))
 
 
 @pytest.mark.parametrize("repeats", [False, True])
@@ -87,16 +84,6 @@ def test_a_sparse_baseline_ranks_as_its_full_rows_do(monkeypatch, name, repeats)
     assert results() == full
 
 
-@pytest.mark.parametrize("first", [0, 1])
-def test_a_blend_of_sparse_scorers_equals_one_of_full_rows(monkeypatch, first):
-    _, examples, scorers = examples_and_scorers()
-    blend = blend_of(scorers, list(scorers)[first:])
-    full = blend(examples.queries)
-    monkeypatch.setattr(scores, "MOST_DENSE_ITEMS", 0)
-    assert isinstance(blend(examples.queries), scores.SparseScores) == bool(first)
-    torch.testing.assert_close(scores.dense(blend(examples.queries)), full)
-
-
 @pytest.mark.parametrize("repeats", [False, True])
 def test_rankers_share_one_pass_of_the_network_and_give_their_own_rows_in_any_order(
     tmp_path, monkeypatch, repeats
@@ -105,15 +92,13 @@ def test_rankers_share_one_pass_of_the_network_and_give_their_own_rows_in_any_or
     settings = ModelSettings(width=8, window=4)
     network = SequenceNetwork(settings, len(prepared.catalogue))
     scorers = prepared.baselines()
-    FittedModel(EVENTS, network, prepared.catalogue, 0, scorers).save(tmp_path, "scored")
     simple = ["recently_popular", "item_to_item"]
-    NextItemModelConfig(
-        model=settings,
-        data=prepared.info,
-        usual_gap=1,
-        blend=blend_of(scorers, ["network", *simple]).weights,
-        blend_without_network=blend_of(scorers, simple).weights,
-    ).save(tmp_path)
+    fitted = Rankers(
+        model=linear_ranker(["network", *simple]), without_network=linear_ranker(simple)
+    )
+    model = FittedModel(prepared.info, network, prepared.catalogue, 0, scorers, rankers=fitted)
+    model.save(tmp_path, "scored")
+    NextItemModelConfig(model=settings, data=prepared.info, usual_gap=1).save(tmp_path)
     evaluation, cpu = NextItemEvaluation(prepared), torch.device("cpu")
     rankers = {"model": evaluation.model(tmp_path, cpu), **evaluation.variants(tmp_path, cpu)}
     rankers |= evaluation.baselines()
@@ -132,18 +117,6 @@ def test_rankers_share_one_pass_of_the_network_and_give_their_own_rows_in_any_or
         together = evaluation.rows_of_each({name: rankers[name] for name in names}, "test", ids)
         assert list(together) == names and sum(scored) == len(ids)
         assert all(together[name].equals(alone[name]) for name in names)
-
-
-def test_a_blends_candidates_from_sparse_scorers_have_their_true_features(monkeypatch):
-    catalogue, examples, scorers = examples_and_scorers()
-    full = blend_candidates(scorers, catalogue, examples, ListRules(True))
-    monkeypatch.setattr(scores, "MOST_DENSE_ITEMS", 0)
-    sparse = blend_candidates(scorers, catalogue, examples, ListRules(True))
-    # Which of the items that tie at zero are drawn is open, and the best ones are not.
-    for had in (False, True):
-        kept = [(each.features, each.allowed & (each.seen == had)) for each in (sparse, full)]
-        best = (x.masked_fill(~mask[..., None], -99).topk(20, 1) for x, mask in kept)
-        torch.testing.assert_close(*(each.values for each in best))
 
 
 @pytest.mark.parametrize("items", [64 * 48, 64 * 48 + 63])
@@ -250,15 +223,15 @@ def test_a_long_history_that_is_asked_for_often_is_not_held_as_often(tmp_path, m
     settings = ModelSettings(width=8, window=4)
     NextItemModelConfig(model=settings, data=prepared.info, usual_gap=1).save(tmp_path)
     FittedModel(
-        EVENTS, SequenceNetwork(settings, len(prepared.catalogue)), prepared.catalogue, 0
+        prepared.info, SequenceNetwork(settings, len(prepared.catalogue)), prepared.catalogue, 0
     ).save(tmp_path, "served")
     client = predictor.load(tmp_path, prepared.users_folder)
     asks = [Ask("person-1"), Ask("nobody"), Ask("person-2"), Ask(history=["i3"])] * 5
     expected, held, top = [each.items for each in client.answer(asks)], [], Ranker.top
 
-    def watched(self, queries, *others):
+    def watched(self, queries, *others, **named):
         held.append(len(queries.histories.items))
-        return top(self, queries, *others)
+        return top(self, queries, *others, **named)
 
     monkeypatch.setattr(Ranker, "top", watched)
     monkeypatch.setattr(predictor, "_EVENTS_AT_ONCE", 20)

@@ -18,8 +18,7 @@ from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.data.sequences import joined
 from seqrec.tasks.next_item.data.splits import period_between
 from seqrec.tasks.next_item.ranking.protocols import make_examples
-from seqrec.tasks.next_item.ranking.ranker import ListRules, Queries
-from seqrec.tasks.next_item.scorers.fading_count import LiveScorers
+from seqrec.tasks.next_item.ranking.ranker import Queries
 from seqrec.tasks.next_item.state.replay import Replay, later_events
 from seqrec.tasks.next_item.state.state import State
 
@@ -31,12 +30,6 @@ def newspaper(tmp_path_factory):
     result = seqrec.run(data=data, store=folder / "store", settings=QUICK, quiet=True)
     model = next(folder.glob("store/models/*/model/*/*/model.json")).parent
     return result, NextItemModelConfig.open(model), FittedModel.open(model, "scored")
-
-
-def live_ranker(config, model, counts):
-    live = LiveScorers(counts, model.catalogue)
-    scorer, rules = model.scorer(config.blend), ListRules.of(config.data)
-    return live.model_ranker(scorer, config.live_blend, config.half_lives.live, rules)
 
 
 def with_a_newcomers_binge():
@@ -57,10 +50,7 @@ def replayed_lists(config, model, events):
     period = period_between(users.histories, model.until, np.inf)
     examples = make_examples(users, period, config.data).examples
     replay = Replay(model.counts, later_events(users.histories, model.until))
-    rankers = (
-        model.ranker(config.blend, ListRules.of(config.data)),
-        live_ranker(config, model, replay),
-    )
+    rankers = model.ranker(), model.ranker(live=replay)
     lists = zip(*(listed(ranker, examples.queries) for ranker in rankers), strict=True)
     return dict(zip(zip(examples.users, examples.as_of, strict=True), lists, strict=True))
 
@@ -156,7 +146,7 @@ def test_a_state_that_is_fed_event_by_event_gives_the_replays_live_lists(newspap
     for (user, as_of), (_, live) in list(expected.items())[:40]:
         state.advance(events.filter(pl.col("time").is_between(state.newest_event, as_of, "right")))
         queries = Queries(joined([state.history(user, as_of)]), np.array([as_of]))
-        assert listed(live_ranker(config, model, state.counts), queries) == [live]
+        assert listed(model.ranker(live=state.counts), queries) == [live]
 
 
 def test_on_news_the_report_says_that_live_counts_are_far_ahead(newspaper):

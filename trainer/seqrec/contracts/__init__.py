@@ -28,6 +28,10 @@ from seqrec.contracts.engine import Splittable as Splittable
 from seqrec.contracts.engine import Trainable as Trainable
 from seqrec.contracts.engine import Update as Update
 from seqrec.contracts.engine import Validation as Validation
+from seqrec.contracts.ranking import RankerKind as RankerKind
+from seqrec.contracts.ranking import RankerReport as RankerReport
+from seqrec.contracts.ranking import SourceRecall as SourceRecall
+from seqrec.contracts.ranking import TwoStage as TwoStage
 from seqrec.contracts.serving import SESSION_PREFIX as SESSION_PREFIX
 from seqrec.contracts.serving import Answer as Answer
 from seqrec.contracts.serving import Ask as Ask

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from seqrec.contracts import Check, Explaining, Exporting, Json, Plotting
+from seqrec.contracts import Check, Explaining, Exporting, Json, Plotting, TwoStage
 from seqrec.engine.distributed.group import WorkerGroup
 from seqrec.recipes.resolution import resolve
 from seqrec.stages.evaluation.gate import Gate, check_days, check_event_age
@@ -106,6 +106,8 @@ class _EvaluateStage:
             validation_sets={n: each for n, each in splits.items() if n not in ("valid", "test")},
             plots=evaluation.plots(scores.deciding) if isinstance(evaluation, Plotting) else [],
         )
+        if isinstance(evaluation, TwoStage):
+            result = result.model_copy(update={"ranker": evaluation.ranker_report(self._trained)})
         if isinstance(evaluation, Explaining):
             explanations = {
                 "measured": evaluation.measured(deciding),
@@ -168,6 +170,7 @@ def _output(evaluated: Artifact) -> Json:
         "verdict": result.verdict.as_json(),
         "measured": result.as_json()["measured"],
         "findings": result.findings,
+        "ranker": result.as_json()["ranker"],
         "segments": {
             name: {"examples": each.examples, "metrics": each.as_json()["metrics"]}
             for name, each in result.segments.items()

@@ -6,7 +6,7 @@ and show it in `report.html`.
 
 from typing import Literal
 
-from seqrec.contracts import Check, DayReport, Json, Measured, Plot
+from seqrec.contracts import Check, DayReport, Json, Measured, Plot, RankerReport
 from seqrec.stages.results import Figure, Figures, Result
 
 # The predictor that is being judged, among the variants and the baselines.
@@ -107,6 +107,7 @@ class EvaluationResult(Result):
     segments: dict[str, SegmentResult] = {}
     findings: list[str] = []
     days: DayReport | None = None
+    ranker: RankerReport | None = None
 
     @property
     def deciding(self) -> SplitResult:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -31,6 +31,11 @@ def segment_positions(lengths: Ints) -> tuple[Ints, Ints]:
     """For each element of segments with these lengths, its segment's id and its position there."""
     segment_ids = np.repeat(np.arange(len(lengths)), lengths)
     return segment_ids, np.arange(len(segment_ids)) - offsets_of(lengths)[segment_ids]
+
+
+def sums_by(ids: Ints, values: ArrayLike, count: int) -> Floats:
+    """[count] The sum of the values that have each id."""
+    return np.bincount(ids, np.asarray(values, np.float64), count).astype(np.float64, copy=False)
 
 
 def stable_hashes(texts: Iterable[str], prefix: str = "") -> NDArray[np.uint64]:

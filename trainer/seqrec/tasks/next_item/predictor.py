@@ -21,9 +21,10 @@ from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemMo
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences, joined
 from seqrec.tasks.next_item.model.similarity import similarity_vectors
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker
+from seqrec.tasks.next_item.ranking.ranker import ListRules, Queries, Ranker
 from seqrec.tasks.next_item.ranking.topk import top_k
-from seqrec.tasks.next_item.scorers.fading_count import FADING_COUNT, LiveScorers
+from seqrec.tasks.next_item.scorers.fading_count import FADING_COUNT, FadingCount, live_count_ranker
+from seqrec.tasks.next_item.scorers.popularity import AllTimeCount
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.live_events import is_target
 from seqrec.tasks.next_item.state.state import State
@@ -99,24 +100,21 @@ class NextItemPredictor:
 
     def _frozen_rankers(self) -> dict[str | None, Ranker]:
         model = self._model
-        rankers: dict[str | None, Ranker] = {None: model.ranker(self._config.blend, self._rules)}
-        if count := model.count_scorers.get(FADING_COUNT):
+        rankers: dict[str | None, Ranker] = {None: model.ranker()}
+        if model.counts and model.half_lives:
+            count = FadingCount(model.counts, model.half_lives.frozen, model.catalogue)
             rankers[FADING_COUNT] = Ranker(model.catalogue, count, self._rules, count)
-        return rankers | {_MOST_POPULAR: _most_popular(model.catalogue, self._rules)}
+        most_popular = Ranker(model.catalogue, AllTimeCount(model.catalogue), self._rules)
+        return rankers | {_MOST_POPULAR: most_popular}
 
     def _live_rankers(self, counts: ItemCounts) -> dict[str | None, Ranker]:
         """They read the counts as those change, but list only the items that they have now."""
-        config = self._config
-        rankers = self._frozen_rankers()
-        if config.half_lives:
-            scorers = LiveScorers(counts, self._model.catalogue)
-            half_life = config.half_lives.live or config.half_lives.frozen
-            rankers[FADING_COUNT] = scorers.count_ranker(half_life, self._rules)
-            if config.live_blend:
-                model = self._model.scorer(config.blend)
-                rankers[None] = scorers.model_ranker(
-                    model, config.live_blend, half_life, self._rules
-                )
+        model = self._model
+        rankers = self._rankers | {None: model.ranker(live=counts)}
+        if model.half_lives and (trends := model.trends(counts)):
+            half_life = model.half_lives.live or model.half_lives.frozen
+            count = live_count_ranker(trends, model.catalogue, self._rules, half_life)
+            rankers[FADING_COUNT] = count
         return rankers
 
     def answer(self, asks: Sequence[Ask]) -> list[Answer]:
@@ -145,7 +143,9 @@ class NextItemPredictor:
             max(ask.k for ask in asks),
             np.array([by_default if ask.new_only is None else ask.new_only for ask in asks]),
             [_resized(ask.allowed, size) for ask in asks],
+            explain=any(ask.explain for ask in asks),
         )
+        explanations = lists.explanations or []
         used = known.lengths.tolist()
         skipped = (given.lengths - known.lengths).tolist()
         return [
@@ -155,6 +155,7 @@ class NextItemPredictor:
                 known_user=ask.user is None or bool(ask.live) or self._state.knows(ask.user),
                 popular=used[index] == 0,
                 unknown_items=skipped[index],
+                explanations=explanations[index][: ask.k] if ask.explain else None,
             )
             for index, ask in enumerate(asks)
         ]
@@ -228,10 +229,6 @@ class NextItemPredictor:
     def _listed(self, rows: Ints, scores: Floats) -> tuple[list[str], list[float]]:
         items = [self._ids[row] for row in rows.tolist() if row != UNKNOWN]
         return items, scores[: len(items)].tolist()
-
-
-def _most_popular(catalogue: Catalogue, rules: ListRules) -> Ranker:
-    return Ranker(catalogue, lambda queries: catalogue.popularity.for_queries(len(queries)), rules)
 
 
 def _resized(allowed: Mask | None, size: int) -> Mask | None:

@@ -22,8 +22,13 @@ from seqrec.tasks.next_item.model.network import (
     SideInputs,
     members_of,
 )
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Scorer
-from seqrec.tasks.next_item.scorers.network import BasketScorer, EventScorer, MeanScorer
+from seqrec.tasks.next_item.ranking.ranker import Catalogue
+from seqrec.tasks.next_item.scorers.network import (
+    BasketScorer,
+    EventScorer,
+    MeanScorer,
+    NetworkScorer,
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class ModelStrategy:
     is_ordered: bool
     """Whether the order of a user's consecutive events means anything."""
     network_type: type[SequenceNetwork]
-    scorer_type: Callable[[Any], Scorer]
+    scorer_type: Callable[[Any], NetworkScorer]
     count_targets: Callable[[Sequences], int]
     """The number of tokens that follow another by the same user."""
     usual_gap: Callable[[Sequences], float]
@@ -58,7 +63,7 @@ class ModelStrategy:
         ]
         return Ensemble(members) if len(members) > 1 else members[0]
 
-    def scorer(self, networks: Networks) -> Scorer:
+    def scorer(self, networks: Networks) -> NetworkScorer:
         scorers = [self.scorer_type(member) for member in members_of(networks)]
         return MeanScorer(scorers) if len(scorers) > 1 else scorers[0]
 

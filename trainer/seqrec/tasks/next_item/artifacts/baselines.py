@@ -7,7 +7,7 @@ validation.
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from torch import Tensor
@@ -24,6 +24,7 @@ from seqrec.tasks.next_item.scorers.fading_count import (
     FADING_COUNT,
     FadingCount,
     HalfLives,
+    live_count_ranker,
 )
 from seqrec.tasks.next_item.scorers.item_knn import ItemKnn, SequentialRules
 from seqrec.tasks.next_item.scorers.popularity import (
@@ -35,6 +36,7 @@ from seqrec.tasks.next_item.scorers.popularity import (
 from seqrec.tasks.next_item.scorers.registry import StoredScorer
 from seqrec.tasks.next_item.scorers.session_knn import SESSION_PAUSE, SessionKnn
 from seqrec.tasks.next_item.state.counts import HALF_LIVES
+from seqrec.tasks.next_item.state.trends import Trends
 
 POPULARITY = ("most_popular", "recently_popular")
 LIVE_COUNT = "live_fading_count"
@@ -75,7 +77,7 @@ def fit_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
     if (table := prepared.item_table) and table.has_vectors:
         later_ids = prepared.served.vocabulary
         scorers["content_knn"] = ContentKnn.fit(table, training, later_ids, info.baskets)
-    reads_times = info.timed and not info.anonymous
+    reads_times = info.reads_times
     half_lives = (
         [math.inf] if info.anonymous else [n * info.horizon for n in _FAVOURITES_HALF_LIVES]
     )
@@ -118,8 +120,10 @@ def choose_half_lives(prepared: PreparedLog) -> HalfLives:
             del of_visitors[half_life]
     chosen = HalfLives(frozen=_best(of_frozen), visitors=_shortest_as_good(of_visitors))
     if prepared.info.protocol == "next_event":
-        live = prepared.live_scorers(until=examples.as_of.max())
-        chosen.live = _best(goals(examples, lambda each: live.count_ranker(each, prepared.rules)))
+        replay = prepared.replay(until=examples.as_of.max())
+        trends = Trends(counts, prepared.info.trained_until, replay)
+        live = partial(live_count_ranker, trends, catalogue, prepared.rules)
+        chosen.live = _best(goals(examples, live))
     return chosen
 
 

@@ -16,7 +16,7 @@ from seqrec.tasks.next_item.ranking.examples import RankingExamples
 from seqrec.tasks.next_item.ranking.protocols import PeriodCounts
 from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Scorer
 from seqrec.tasks.next_item.ranking.scores import GlobalScores
-from seqrec.tasks.next_item.scorers.fading_count import FadingCount, HalfLives, LiveScorers
+from seqrec.tasks.next_item.scorers.fading_count import FadingCount, HalfLives
 from seqrec.tasks.next_item.scorers.registry import StoredScorer, load_scorers
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import Replay
@@ -76,12 +76,11 @@ class PreparedLog:
             return None
         return FadingCount(self.item_counts, self.half_lives.visitors, self.catalogue)
 
-    def live_scorers(self, until: float = math.inf) -> LiveScorers:
-        """Under `next_event`: those on a replay of the held-out events up to this time."""
+    def replay(self, until: float = math.inf) -> Replay:
+        """Under `next_event`: the item counts through the held-out events up to this time."""
         assert self.item_counts is not None
         events = pl.read_parquet(self._folder / LATER_EVENTS, glob=False)
-        replay = Replay(self.item_counts, events.filter(pl.col("time") <= until))
-        return LiveScorers(replay, self.catalogue)
+        return Replay(self.item_counts, events.filter(pl.col("time") <= until))
 
     @cached_property
     def item_table(self) -> ItemTable | None:

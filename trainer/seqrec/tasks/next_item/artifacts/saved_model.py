@@ -1,129 +1,141 @@
 """A fitted next-item model, and its files."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
 import torch
-from torch import Tensor
 
 from seqrec.contracts import Json, WeightsName
 from seqrec.tasks.common.saved_model import ModelConfig, load_network, save_weights
+from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.data.item_features import ItemFeatures
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.model.network import Networks, members_of
-from seqrec.tasks.next_item.ranking.examples import RankingExamples
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker, Scorer
-from seqrec.tasks.next_item.ranking.scores import Scores, dense, empty_table
-from seqrec.tasks.next_item.scorers.blend import NETWORK, Blend, BlendWeights
-from seqrec.tasks.next_item.scorers.fading_count import FADING_COUNT, FadingCount, HalfLives
+from seqrec.tasks.next_item.rankers.inputs import RankerInputs
+from seqrec.tasks.next_item.rankers.item_stats import ItemStats
+from seqrec.tasks.next_item.rankers.two_stage import TwoStageScorer, VisitorScorer
+from seqrec.tasks.next_item.ranking.index import ItemIndex
+from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Ranker, Scorer
+from seqrec.tasks.next_item.retrieval.network_scores import NetworkSource
+from seqrec.tasks.next_item.scorers.fading_count import (
+    FADING_COUNT,
+    FadingCount,
+    HalfLives,
+    LiveFadingCount,
+)
+from seqrec.tasks.next_item.scorers.network import NetworkScorer
+from seqrec.tasks.next_item.scorers.popularity import AllTimeCount
 from seqrec.tasks.next_item.scorers.registry import StoredScorer, load_scorers, save_scorers
-from seqrec.tasks.next_item.scorers.surges import WithSurges
+from seqrec.tasks.next_item.scorers.surges import Surges
 from seqrec.tasks.next_item.state.counts import ItemCounts
-from seqrec.tasks.next_item.strategy import ModelStrategy, strategy_for
+from seqrec.tasks.next_item.state.trends import LiveCounts, Trends
+from seqrec.tasks.next_item.strategy import strategy_for
 
-_VISITORS = "visitors"
+# A model, or one of the parts that the report shows beside it.
+Variant = Literal["model", "network_alone", "blend_without_network"]
+_VISITORS_SEGMENTS = ("user_table", "context")
 
 
 class NextItemModelConfig(ModelConfig):
-    """A model's `model.json`: all that its scored and its served weights have in common."""
+    """A model's `model.json`: the settings that its scored and its served weights share."""
 
     model: ModelSettings
     data: DataInfo
     usual_gap: float
     """Seconds between the events of a history that comes without times."""
-    blend: BlendWeights | None = None
-    blend_without_network: BlendWeights | None = None
-    """Only for the report, which shows what the network adds."""
     half_lives: HalfLives | None = None
     """Under a split by time, those of its item counts."""
-    live_blend: BlendWeights | None = None
-    """Under `next_event`, how its scores join item counts that are kept live."""
 
 
 @dataclass(frozen=True)
 class FittedModel:
     """All that was fitted on one set of events: a model's scored weights, or its served ones."""
 
-    strategy: ModelStrategy
+    info: DataInfo
     network: Networks
     catalogue: Catalogue
     until: float
     """The time of the newest of those events."""
-    blend_scorers: Mapping[str, StoredScorer] = field(default_factory=dict)
-    """The scorers that a blend adds to the network."""
+    scorers: Mapping[str, StoredScorer] = field(default_factory=dict)
+    """Beside the network: each is a source of candidates, and a feature of the ranker."""
     surges: dict[int, float] = field(default_factory=dict)
     counts: ItemCounts | None = None
     """The items' side of the state at `until`."""
     half_lives: HalfLives | None = None
+    stats: ItemStats | None = None
+    index: ItemIndex | None = None
+    rankers: Rankers = field(default_factory=Rankers)
 
     @cached_property
-    def network_scorer(self) -> Scorer:
+    def network_scorer(self) -> NetworkScorer:
         """Made only once, because its keys are as large as the item table."""
-        return self.strategy.scorer(self.network)
+        return strategy_for(self.info).scorer(self.network)
 
-    @cached_property
-    def count_scorers(self) -> dict[str, Scorer]:
-        """The frozen count as a term of a blend, and as the list of a new visitor."""
-        if self.counts is None or self.half_lives is None:
-            return {}
-        half_lives = {FADING_COUNT: self.half_lives.frozen, _VISITORS: self.half_lives.visitors}
-        return {
-            name: FadingCount(self.counts, half_life, self.catalogue)
-            for name, half_life in half_lives.items()
+    def ranker(self, variant: Variant = "model", live: LiveCounts | None = None) -> Ranker:
+        """The one way from a model to its lists, for evaluation and for serving.
+
+        With `live` counts it reads them as they change, and also lists the items that they add.
+        """
+        inputs = self.inputs(live)
+        scorer = self.scorer(inputs, variant)
+        return Ranker(inputs.catalogue, scorer, ListRules.of(self.info), self._for_visitors(inputs))
+
+    def scorer(self, inputs: RankerInputs, variant: Variant = "model") -> TwoStageScorer:
+        rankers = self.rankers
+        is_live = inputs.trends is not None and inputs.trends.live is not None
+        by_variant = {
+            "model": rankers.live if is_live and rankers.live else rankers.model,
+            "network_alone": None,
+            "blend_without_network": rankers.without_network,
         }
+        surges = Surges(self.surges, self.until) if self.surges else None
+        return TwoStageScorer(inputs, by_variant[variant], surges)
 
-    def ranker(self, blend: BlendWeights | None, rules: ListRules) -> Ranker:
-        """The one way from a model to its lists, for evaluation and for serving."""
-        return Ranker(self.catalogue, self.scorer(blend), rules, self.count_scorers.get(_VISITORS))
+    def inputs(self, live: LiveCounts | None = None) -> RankerInputs:
+        """What the ranker's candidates and features come from."""
+        catalogue = self.catalogue if live is None else self.catalogue.extended(live.items)
+        trends = self.trends(live)
+        scorers: dict[str, Scorer] = dict(self.scorers)
+        if self.counts and self.half_lives and self.info.protocol == "next_event":
+            scorers[FADING_COUNT] = FadingCount(self.counts, self.half_lives.frozen, self.catalogue)
+        network = NetworkSource(self.network_scorer, catalogue, self.index, trends)
+        return RankerInputs(self.info, catalogue, network, scorers, trends, self.stats)
 
-    def scorer(self, blend: BlendWeights | None) -> Scorer:
-        """The model's scorer under this blend. With None it is the network alone."""
-        return self._scorer_around(self.network_scorer, blend)
+    def trends(self, live: LiveCounts | None = None) -> Trends | None:
+        """None if the model has no counts of its own, and no live ones are given."""
+        if self.counts is None and live is None:
+            return None
+        counts = self.counts or ItemCounts.empty(self.catalogue.ids)
+        return Trends(counts, self.until, live, keeps_frozen=self.info.protocol == "window")
 
-    def rows_of_each(
-        self, blends: Sequence[BlendWeights | None], rules: ListRules, examples: RankingExamples
-    ) -> list[pl.DataFrame]:
-        """The examples' metrics under each blend, from one pass of the network."""
-
-        def score_each(queries: Queries) -> Iterator[Scores]:
-            table = dense(self.network_scorer(queries))
-
-            # A scorer may overwrite the network's table, so all but the last get a copy.
-            def copy(queries: Queries) -> Tensor:
-                return empty_table(len(table), table.shape[1], table.dtype).copy_(table)
-
-            for blend in blends[:-1]:
-                yield self._scorer_around(copy, blend)(queries)
-            yield self._scorer_around(lambda _: table, blends[-1])(queries)
-
-        ranker = self.ranker(None, rules)
-        by_batch = [
-            ranker.rows_of_each(batch.queries, batch.targets, score_each, len(blends))
-            for batch in examples.batches()
-        ]
-        return [pl.concat(frames) for frames in zip(*by_batch, strict=True)]
-
-    def _scorer_around(self, network: Scorer, blend: BlendWeights | None) -> Scorer:
-        scorer = network
-        if blend is not None:
-            scorer = Blend({NETWORK: network, **self.blend_scorers, **self.count_scorers}, blend)
-        return WithSurges(scorer, self.surges, self.until) if self.surges else scorer
+    def _for_visitors(self, inputs: RankerInputs) -> VisitorScorer:
+        catalogue = inputs.catalogue
+        popular: Scorer = AllTimeCount(catalogue)
+        if self.counts and self.half_lives:
+            popular = FadingCount(self.counts, self.half_lives.visitors, catalogue)
+        if self.half_lives and inputs.trends and inputs.trends.live:
+            half_life = self.half_lives.live or self.half_lives.visitors
+            popular = LiveFadingCount(inputs.trends, half_life, catalogue)
+        segments = {name: self.scorers[name] for name in _VISITORS_SEGMENTS if name in self.scorers}
+        return VisitorScorer(popular, segments, catalogue)
 
     def save(self, folder: Path, name: WeightsName) -> None:
         save_weights(self.network.state_dict(), folder, name)
         if embedding := members_of(self.network)[0].features:
-            embedding.features().save(folder / f"{name}.features.safetensors")
-        if self.blend_scorers:
-            save_scorers(self.blend_scorers, folder / f"{name}.blend.safetensors")
-        if self.counts:
-            self.counts.save(folder / f"{name}.counts.safetensors")
+            embedding.features().save(_part(folder, name, "features"))
+        if self.scorers:
+            save_scorers(self.scorers, _part(folder, name, "blend"))
+        for kind, part in {"counts": self.counts, "stats": self.stats, "index": self.index}.items():
+            if part is not None:
+                part.save(_part(folder, name, kind))
+        self.rankers.save(folder)
         vocabulary = {
             "items": self.catalogue.ids.to_list(),
             "events": self.catalogue.counts.tolist(),
@@ -139,21 +151,30 @@ class FittedModel:
         catalogue, vocabulary = read_vocabulary(folder, name)
         features = None
         if config.data.item_features:
-            features = ItemFeatures.open(folder / f"{name}.features.safetensors")
-        counts = None
-        if config.half_lives:
-            counts = ItemCounts.open(folder / f"{name}.counts.safetensors", catalogue.ids)
+            features = ItemFeatures.open(_part(folder, name, "features"))
         build = partial(strategy.new_networks, config.model, config.data, catalogue, features)
+        network = load_network(build, folder, name, device)
+        scorers, counts, stats, index = (
+            _part(folder, name, kind) for kind in ("blend", "counts", "stats", "index")
+        )
+        keys = strategy.scorer(network).index_keys() if index.exists() else None
         return cls(
-            strategy,
-            load_network(build, folder, name, device),
+            config.data,
+            network,
             catalogue,
             vocabulary["until"],
-            load_scorers(folder / f"{name}.blend.safetensors") if config.blend else {},
+            load_scorers(scorers) if scorers.exists() else {},
             dict(vocabulary["surges"]),
-            counts,
+            ItemCounts.open(counts, catalogue.ids) if config.half_lives else None,
             config.half_lives,
+            ItemStats.open(stats) if stats.exists() else None,
+            None if keys is None else ItemIndex.open(index, keys),
+            Rankers.open(folder),
         )
+
+
+def _part(folder: Path, name: WeightsName, kind: str) -> Path:
+    return folder / f"{name}.{kind}.safetensors"
 
 
 def read_vocabulary(folder: Path, name: WeightsName) -> tuple[Catalogue, Json]:

@@ -45,6 +45,11 @@ class DataInfo(BaseModel):
     retired: list[str] | None = None
     """The ids in `data.retired`, which no live event may bring back. None in an older model."""
 
+    @property
+    def reads_times(self) -> bool:
+        """Whether what makes a list may read the times of a history's events."""
+        return self.timed and not self.anonymous
+
 
 class Turnover(NamedTuple):
     """The shares of a period that a list made at its start cannot know of."""

@@ -16,7 +16,8 @@ from seqrec.tasks.common.arrays import UNKNOWN, Floats, rows_in
 from seqrec.tasks.next_item import reader
 from seqrec.tasks.next_item.artifacts.baselines import LIVE_COUNT, baselines
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
-from seqrec.tasks.next_item.artifacts.saved_model import NextItemModelConfig, read_vocabulary
+from seqrec.tasks.next_item.artifacts.rankers import Rankers
+from seqrec.tasks.next_item.artifacts.saved_model import read_vocabulary
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.histories import UserHistories, is_timed
@@ -26,11 +27,12 @@ from seqrec.tasks.next_item.evaluation.model_cache import ModelCache, ModelRef, 
 from seqrec.tasks.next_item.ranking.metrics import GOAL
 from seqrec.tasks.next_item.ranking.protocols import make_examples
 from seqrec.tasks.next_item.ranking.ranker import Catalogue, Ranker
-from seqrec.tasks.next_item.scorers.fading_count import LiveScorers
+from seqrec.tasks.next_item.scorers.fading_count import live_count_ranker
 from seqrec.tasks.next_item.scorers.registry import StoredScorer
 from seqrec.tasks.next_item.screening.quarantine import outside_quarantine
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import Replay, later_events
+from seqrec.tasks.next_item.state.trends import Trends
 
 _METRICS = (GOAL.metric, "hr@10", "mrr")
 _PROTOCOLS = {
@@ -93,7 +95,7 @@ class NextItemTimeline:
         end: float,
         device: torch.device,
     ) -> PeriodRows:
-        fresh, fresh_folder = next(iter(models.items()))
+        fresh_folder = next(iter(models.values()))
         until = read_vocabulary(fresh_folder, "served")[1]["until"]
         night = PreparedLog(prepared)
         info = night.info
@@ -120,11 +122,11 @@ class NextItemTimeline:
             events = later_events(users.histories, until)
             if retired is not None:
                 events = events.filter(rows_in(retired, events["item"]) == UNKNOWN)
-            live = LiveScorers(Replay(night.item_counts, events), night.catalogue)
-            rivals[LIVE_COUNT] = live.count_ranker(half_life, night.rules)
-            if blend := NextItemModelConfig.open(fresh_folder).live_blend:
-                scorer = rankers[fresh].scorer
-                variants[LIVE_MODEL] = live.model_ranker(scorer, blend, half_life, night.rules)
+            replay = Replay(night.item_counts, events)
+            trends = Trends(night.item_counts, until, replay)
+            rivals[LIVE_COUNT] = live_count_ranker(trends, night.catalogue, night.rules, half_life)
+            if Rankers.open(fresh_folder).live:
+                variants[LIVE_MODEL] = _served(cache, fresh_folder, device, replay)
 
         def rows(predictors: Mapping[str, Ranker]) -> dict[str, pl.DataFrame]:
             if not len(examples):
@@ -157,6 +159,7 @@ class NextItemTimeline:
             return read_items(path, data.table_text_options, data.columns.item).ids
 
 
-def _served(cache: ModelCache, folder: Path, device: torch.device) -> Ranker:
-    blend = NextItemModelConfig.open(folder).blend
-    return SavedRanker(cache, ModelRef(folder, "served", device), blend)
+def _served(
+    cache: ModelCache, folder: Path, device: torch.device, live: Replay | None = None
+) -> Ranker:
+    return SavedRanker(cache, ModelRef(folder, "served", device), live=live)

@@ -9,14 +9,24 @@ import numpy as np
 import polars as pl
 import torch
 
-from seqrec.contracts import CLUSTER, Ask, Check, Example, Measured, Metrics, Registered
+from seqrec.contracts import (
+    CLUSTER,
+    Ask,
+    Check,
+    Example,
+    Measured,
+    Metrics,
+    RankerReport,
+    Registered,
+)
 from seqrec.settings import GateSettings
 from seqrec.tasks.common.arrays import UNKNOWN, Ints, rows_in
 from seqrec.tasks.common.evaluation import BaseEvaluation, BaseScoring, bucket_column, group_column
 from seqrec.tasks.common.saved_model import weights_fault
 from seqrec.tasks.next_item.artifacts.baselines import LIVE_COUNT, POPULARITY, baselines
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
-from seqrec.tasks.next_item.artifacts.saved_model import NextItemModelConfig
+from seqrec.tasks.next_item.artifacts.rankers import Rankers
+from seqrec.tasks.next_item.artifacts.saved_model import Variant
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.evaluation.data_checks import check_data
 from seqrec.tasks.next_item.evaluation.explanations import (
@@ -26,13 +36,19 @@ from seqrec.tasks.next_item.evaluation.explanations import (
     live_findings,
     measured,
 )
-from seqrec.tasks.next_item.evaluation.model_cache import ModelCache, ModelRef, SavedRanker
+from seqrec.tasks.next_item.evaluation.model_cache import (
+    ModelCache,
+    ModelRef,
+    SavedRanker,
+    rows_of_variants,
+)
 from seqrec.tasks.next_item.predictor import load
 from seqrec.tasks.next_item.ranking import metrics
 from seqrec.tasks.next_item.ranking.examples import RankingExamples, describe_sample
-from seqrec.tasks.next_item.ranking.ranker import ListRules, Ranker
-from seqrec.tasks.next_item.scorers.blend import BlendWeights
-from seqrec.tasks.next_item.scorers.fading_count import LiveScorers
+from seqrec.tasks.next_item.ranking.ranker import Ranker
+from seqrec.tasks.next_item.scorers.fading_count import live_count_ranker
+from seqrec.tasks.next_item.state.replay import Replay
+from seqrec.tasks.next_item.state.trends import Trends
 from seqrec.tasks.next_item.training import leakage
 
 NEW_VISITORS = "new_visitors"
@@ -60,8 +76,7 @@ class NextItemScoring(BaseScoring[RankingExamples]):
         self._models = ModelCache()
 
     def model(self, folder: Path, device: torch.device) -> Ranker:
-        blend = NextItemModelConfig.open(folder).blend
-        return SavedRanker(self._models, ModelRef(folder, "scored", device), blend)
+        return SavedRanker(self._models, ModelRef(folder, "scored", device))
 
     def rows(self, predictor: Ranker, split: str, ids: Ints) -> pl.DataFrame:
         return self.rows_of_each({"only": predictor}, split, ids)["only"]
@@ -71,18 +86,16 @@ class NextItemScoring(BaseScoring[RankingExamples]):
     ) -> dict[str, pl.DataFrame]:
         """`rows` for several rankers. Those with the same network share its forward pass."""
         examples = self.sets[split].select(ids)
-        sharing: dict[tuple[ModelRef, ListRules], dict[str, BlendWeights | None]] = defaultdict(
-            dict
-        )
+        sharing: dict[ModelRef, dict[str, Variant]] = defaultdict(dict)
         rows = {}
         for name, ranker in predictors.items():
-            if isinstance(ranker, SavedRanker) and ranker.uses_network:
-                sharing[ranker.ref, ranker.rules][name] = ranker.blend
+            if isinstance(ranker, SavedRanker) and ranker.live is None:
+                sharing[ranker.ref][name] = ranker.variant
             else:
                 rows[name] = examples.rows(ranker)
-        for (ref, rules), blends in sharing.items():
-            frames = self._models.model(ref).rows_of_each(list(blends.values()), rules, examples)
-            rows.update(zip(blends, frames, strict=True))
+        for ref, variants in sharing.items():
+            frames = rows_of_variants(self._models.model(ref), list(variants.values()), examples)
+            rows.update(zip(variants, frames, strict=True))
         # One user's events are not independent of each other.
         clusters = [pl.Series(CLUSTER, examples.user_rows)] if self._per_event else []
         return {name: rows[name].with_columns(clusters) for name in predictors}
@@ -121,22 +134,22 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
                 self.protocol += describe_sample(label, self.count(name), total)
 
     @cached_property
-    def _live(self) -> LiveScorers:
-        return self._prepared.live_scorers()
+    def _replay(self) -> Replay:
+        return self._prepared.replay()
 
     def variants(self, folder: Path, device: torch.device) -> dict[str, Ranker]:
-        config = NextItemModelConfig.open(folder)
+        fitted = Rankers.open(folder)
         ref = ModelRef(folder, "scored", device)
         rankers: dict[str, Ranker] = {}
-        if config.blend:
-            blends = {"network_alone": None, "blend_without_network": config.blend_without_network}
-            rankers |= {name: SavedRanker(self._models, ref, each) for name, each in blends.items()}
-        if config.live_blend and config.half_lives and config.half_lives.live:
-            frozen = SavedRanker(self._models, ref, config.blend)
-            rankers[LIVE_MODEL] = self._live.model_ranker(
-                frozen.scorer, config.live_blend, config.half_lives.live, frozen.rules
-            )
+        if fitted.without_network:
+            parts: list[Variant] = ["network_alone", "blend_without_network"]
+            rankers |= {part: SavedRanker(self._models, ref, part) for part in parts}
+        if fitted.live:
+            rankers[LIVE_MODEL] = SavedRanker(self._models, ref, live=self._replay)
         return rankers
+
+    def ranker_report(self, folder: Path) -> RankerReport | None:
+        return Rankers.open(folder).report
 
     def segments(self) -> dict[str, str]:
         return {NEW_VISITORS: describe_visitors(self._info)}
@@ -152,20 +165,19 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
         text = ""
         if "network_alone" in variants:
             text += (
-                "The model blends the network with simpler scorers, by weights that were fitted on "
-                "validation. Beside it stand its parts. "
+                "The model's ranker orders what the network and simpler scorers retrieve. "
+                "Beside it stand the network alone, and the ranker without the network. "
             )
         if self._info.repeats:
             text += "The figures named new are among the items that the user has never had."
         return text
 
     def served(self, folder: Path) -> dict[str, Ranker]:
-        blend = NextItemModelConfig.open(folder).blend
         ref = ModelRef(folder, "served", _CPU)
-        rankers: dict[str, Ranker] = {"model": SavedRanker(self._models, ref, blend)}
-        if blend:
-            # The rest of a blend could hide a ruined network.
-            rankers["network_alone"] = SavedRanker(self._models, ref, None)
+        rankers: dict[str, Ranker] = {"model": SavedRanker(self._models, ref)}
+        if Rankers.open(folder).model:
+            # The ranker's other features could hide a ruined network.
+            rankers["network_alone"] = SavedRanker(self._models, ref, "network_alone")
         return rankers
 
     def serving_fault(self, folder: Path) -> str | None:
@@ -181,10 +193,13 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
         return None
 
     def baselines(self) -> dict[str, Ranker]:
-        rankers = baselines(self._prepared)
-        half_lives = self._prepared.half_lives
-        if half_lives and half_lives.live:
-            rankers[LIVE_COUNT] = self._live.count_ranker(half_lives.live, self._prepared.rules)
+        prepared = self._prepared
+        rankers = baselines(prepared)
+        if prepared.item_counts and prepared.half_lives and prepared.half_lives.live:
+            trends = Trends(prepared.item_counts, self._info.trained_until, self._replay)
+            rankers[LIVE_COUNT] = live_count_ranker(
+                trends, prepared.catalogue, prepared.rules, prepared.half_lives.live
+            )
         return rankers
 
     def unseen(self, examples: RankingExamples, model: Registered) -> RankingExamples:

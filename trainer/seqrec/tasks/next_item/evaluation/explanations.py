@@ -27,7 +27,7 @@ _FAR_AHEAD = 1.5
 def describe_protocol(info: DataInfo) -> str:
     sentences = [_PROTOCOLS[info.protocol if info.split == "time" else info.split]]
     if info.target_types:
-        sentences.append("Only the events of data.target_events are targets, and all are context.")
+        sentences.append("Only the events of data.target_events are targets, and all are input.")
     seen = "" if info.repeats else ", less the items that the user has had"
     sentences.append(
         f"Targets are ranked against the whole catalogue{seen}. A target stands behind all that it "
@@ -64,8 +64,8 @@ def measured(counts: PeriodCounts, info: DataInfo) -> Measured:
         "targets": Tested(counts.targets, counts.held_out_targets),
     }
     notes = []
-    if context := counts.events - counts.target_events:
-        notes.append(f"{context:,} further events are not of a target type, and are only context.")
+    if others := counts.events - counts.target_events:
+        notes.append(f"{others:,} further events are not of a target type, and are only input.")
     unknown = counts.targets_not_in_vocabulary / max(1, counts.targets)
     if unknown:
         notes.append(
@@ -111,6 +111,6 @@ def live_findings(metrics: Mapping[str, Metrics], half_lives: HalfLives | None) 
     with_live = "" if live_model is None else f", and {live_model:.4f} with live ones"
     findings.append(
         f"The model's {GOAL.metric} is {values['model']:.4f} with frozen item counts{with_live}. "
-        "The gate uses the frozen figure, because a server has only the counts of its last run."
+        "The gate uses the frozen figure, which is that of a server without --live."
     )
     return findings

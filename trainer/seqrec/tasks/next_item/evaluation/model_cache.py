@@ -1,18 +1,26 @@
 """Saved models as evaluation uses them: loaded when needed, and only one in memory at a time."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Generic, TypeVar
 
+import polars as pl
 import torch
 
 from seqrec.contracts import WeightsName
 from seqrec.tasks.next_item.artifacts.saved_model import (
     FittedModel,
     NextItemModelConfig,
+    Variant,
     read_vocabulary,
 )
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Ranker
-from seqrec.tasks.next_item.scorers.blend import NETWORK, BlendWeights
+from seqrec.tasks.next_item.ranking.examples import RankingExamples
+from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker
+from seqrec.tasks.next_item.ranking.scores import Scores
+from seqrec.tasks.next_item.state.trends import LiveCounts
+
+ResultT = TypeVar("ResultT")
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class ModelCache:
 
     def __init__(self) -> None:
         self._loaded: dict[ModelRef, FittedModel] = {}
+        self._rankers: dict[SavedRanker, Ranker] = {}
         self._catalogues: dict[ModelRef, Catalogue] = {}
 
     def model(self, ref: ModelRef) -> FittedModel:
@@ -36,6 +45,12 @@ class ModelCache:
             self.clear()
             self._loaded[ref] = FittedModel.open(ref.folder, ref.weights, ref.device)
         return self._loaded[ref]
+
+    def ranker(self, saved: "SavedRanker") -> Ranker:
+        if saved not in self._rankers:
+            ranker = self.model(saved.ref).ranker(saved.variant, saved.live)
+            self._rankers[saved] = ranker
+        return self._rankers[saved]
 
     def catalogue(self, ref: ModelRef) -> Catalogue:
         """The model's catalogue, without loading its weights."""
@@ -45,22 +60,63 @@ class ModelCache:
 
     def clear(self) -> None:
         self._loaded.clear()
+        self._rankers.clear()
 
 
 class SavedRanker(Ranker):
-    """A saved model's ranker under one blend. It takes the weights from the cache on each use."""
+    """A variant of a saved model, as a ranker. It takes the weights from the cache on each use."""
 
-    def __init__(self, cache: ModelCache, ref: ModelRef, blend: BlendWeights | None) -> None:
-        rules = ListRules.of(NextItemModelConfig.open(ref.folder).data)
+    def __init__(
+        self,
+        cache: ModelCache,
+        ref: ModelRef,
+        variant: Variant = "model",
+        live: LiveCounts | None = None,
+    ) -> None:
+        catalogue = cache.catalogue(ref)
         super().__init__(
-            cache.catalogue(ref),
-            lambda queries: cache.model(ref).ranker(blend, rules).scorer(queries),
-            rules,
-            lambda queries: cache.model(ref).ranker(blend, rules).for_visitors(queries),
+            catalogue if live is None else catalogue.extended(live.items),
+            lambda queries: cache.ranker(self).scorer(queries),
+            ListRules.of(NextItemModelConfig.open(ref.folder).data),
+            lambda queries: cache.ranker(self).for_visitors(queries),
         )
         self.ref = ref
-        self.blend = blend
+        self.variant = variant
+        self.live = live
 
-    @property
-    def uses_network(self) -> bool:
-        return self.blend is None or NETWORK in self.blend.new
+
+def rows_of_variants(
+    model: FittedModel, variants: Sequence[Variant], examples: RankingExamples
+) -> list[pl.DataFrame]:
+    """The examples' metrics under each variant. The network and each scorer run only once."""
+    inputs = model.inputs()
+    assert inputs.network is not None
+    shared = replace(
+        inputs,
+        network=_LastResult(inputs.network),
+        scorers={name: _LastResult(scorer) for name, scorer in inputs.scorers.items()},
+    )
+    scorers = [model.scorer(shared, variant) for variant in variants]
+
+    def score_each(queries: Queries) -> Iterator[Scores]:
+        return (scorer(queries) for scorer in scorers)
+
+    ranker = model.ranker()
+    by_batch = [
+        ranker.rows_of_each(batch.queries, batch.targets, score_each, len(variants))
+        for batch in examples.batches()
+    ]
+    return [pl.concat(frames) for frames in zip(*by_batch, strict=True)]
+
+
+class _LastResult(Generic[ResultT]):
+    """A function of queries that is not run again when it is given the same ones."""
+
+    def __init__(self, function: Callable[[Queries], ResultT]) -> None:
+        self._function = function
+        self._last: tuple[Queries, ResultT] | None = None
+
+    def __call__(self, queries: Queries) -> ResultT:
+        if self._last is None or self._last[0] is not queries:
+            self._last = queries, self._function(queries)
+        return self._last[1]

@@ -3,19 +3,25 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from seqrec.contracts import Mask
-from seqrec.tasks.common.arrays import Floats, Ints, rows_in
+from seqrec.contracts import Explanation, Mask
+from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, rows_in
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.data.sequences import Sequences, TargetTypes, ranges
-from seqrec.tasks.next_item.ranking.metrics import COVERAGE_CUTOFF, metric_rows, new_item_columns
-from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, dense, put
+from seqrec.tasks.next_item.ranking.metrics import (
+    COVERAGE_CUTOFF,
+    CUTOFFS,
+    metric_rows,
+    new_item_columns,
+)
+from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, put
 from seqrec.tasks.next_item.ranking.topk import target_ranks, top_k
 
 # Limits on one chunk of queries, which keep memory flat however many users there are.
@@ -23,7 +29,9 @@ _CHUNK_SCORES = 2**26
 CHUNK_QUERIES = 64
 # Under `next_event` each of a user's events needs a list, so an unbounded history would make the
 # cost grow with the square of its length.
-_NEXT_EVENT_CONTEXT = 500
+_NEXT_EVENT_HISTORY = 500
+# The source of a list that a count alone has made.
+TRENDING = "trending"
 
 
 @dataclass(frozen=True)
@@ -34,13 +42,25 @@ class Queries:
     as_of: Floats
     segments: Ints | None = None
     """[queries, columns] Each one's value in the user table and the request's context, as codes."""
+    new_only: Mask | None = None
+    """[queries] Whether the list leaves out what the user has had. This and the next two let a
+    scorer that retrieves spend its candidates on items that can be listed."""
+    allowed: Sequence[Mask | None] | None = None
+    """For each query, the items that may be listed, or None for all."""
+    k: int = max(CUTOFFS)
 
     def __len__(self) -> int:
         return len(self.as_of)
 
     def select(self, which: Ints) -> "Queries":
-        segments = None if self.segments is None else self.segments[which]
-        return Queries(self.histories.select(which), self.as_of[which], segments)
+        return Queries(
+            self.histories.select(which),
+            self.as_of[which],
+            None if self.segments is None else self.segments[which],
+            None if self.new_only is None else self.new_only[which],
+            self.allowed and [self.allowed[query] for query in which],
+            self.k,
+        )
 
 
 def chunks(lengths: Ints, items: int) -> Iterator[Ints]:
@@ -56,6 +76,8 @@ class Catalogue:
 
     ids: pl.Series
     counts: Ints
+    fitted: "Catalogue | None" = None
+    """If live events have brought further items: the catalogue without them."""
     _translation: list[tuple[pl.Series, Ints]] = field(default_factory=list, repr=False)
 
     @classmethod
@@ -65,6 +87,30 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def extended(self, ids: pl.Series) -> "Catalogue":
+        """With these `ids`, which begin with its own and go on with new items."""
+        if len(ids) == len(self):
+            return self
+        return Catalogue(ids, np.pad(self.counts, (0, len(ids) - len(self))), self)
+
+    @property
+    def new_items(self) -> Ints:
+        """The rows of the items that came with live events. No weights know them."""
+        return np.arange(len(self.fitted or self), len(self))
+
+    def fitted_part(self, queries: Queries) -> Queries:
+        """Queries in this catalogue's rows as the weights take them: without the new items."""
+        if self.fitted is None:
+            return queries
+        histories = queries.histories.where(queries.histories.items < len(self.fitted))
+        return replace(queries, histories=replace(histories, vocabulary=self.fitted.ids))
+
+    def is_visitor(self, histories: Sequences) -> Mask:
+        """Whether each history, in this catalogue's rows, has no item that the weights know."""
+        if self.fitted:
+            histories = histories.where(histories.items < len(self.fitted))
+        return histories.lengths == 0
+
     @cached_property
     def trained(self) -> int:
         """The number of items before the cold ones, which are known only by their features."""
@@ -72,7 +118,9 @@ class Catalogue:
 
     @cached_property
     def popularity(self) -> GlobalScores:
-        """Scores in (0, 1] in the order of the counts, with no two equal."""
+        """Scores in (0, 1] in the order of the counts, with no two equal. A new item has 0."""
+        if self.fitted:
+            return GlobalScores(F.pad(self.fitted.popularity.values, (0, len(self.new_items))))
         ranks = np.empty(len(self), np.int64)
         ranks[np.argsort(-self.counts, kind="stable")] = np.arange(len(self))
         return GlobalScores(torch.from_numpy(1 - ranks / len(ranks)))
@@ -96,13 +144,13 @@ class ListRules:
     """Whether an item that the user has had may be listed."""
     target_types: TargetTypes = ()
     """Only an event of these types means having had its item."""
-    context: int | None = None
+    newest_events: int | None = None
     """The number of a history's newest events that scorers get, if not all."""
 
     @classmethod
     def of(cls, info: DataInfo) -> Self:
-        context = _NEXT_EVENT_CONTEXT if info.protocol == "next_event" else None
-        return cls(info.repeats, info.target_types, context)
+        newest_events = _NEXT_EVENT_HISTORY if info.protocol == "next_event" else None
+        return cls(info.repeats, info.target_types, newest_events)
 
     def for_catalogue(self, queries: Queries, catalogue: Catalogue) -> Queries:
         """The queries in the catalogue's rows, without the events of unknown items."""
@@ -111,9 +159,9 @@ class ListRules:
         return replace(queries, histories=histories.translate(catalogue.ids, rows))
 
     def for_scoring(self, queries: Queries) -> Queries:
-        if self.context is None:
+        if self.newest_events is None:
             return queries
-        return replace(queries, histories=queries.histories.last(self.context))
+        return replace(queries, histories=queries.histories.last(self.newest_events))
 
 
 class Scorer(Protocol):
@@ -126,6 +174,14 @@ class Scorer(Protocol):
         """
 
 
+@runtime_checkable
+class ExplainingScorer(Scorer, Protocol):
+    """A scorer that can say why it scored some items as it did."""
+
+    def explain(self, queries: Queries, items: Ints) -> list[list[Explanation]]:
+        """For each query, one for each of its `items` [queries, k] that is not UNKNOWN."""
+
+
 # Yields several scorers' scores for the same queries, one after the other.
 JointScorer = Callable[[Queries], Iterator[Scores]]
 
@@ -136,6 +192,7 @@ class TopK:
 
     items: Ints  # [queries, k] rows of the catalogue; UNKNOWN when none is left
     scores: Floats  # [queries, k]
+    explanations: list[list[Explanation]] | None = None
 
 
 class Ranker:
@@ -163,6 +220,7 @@ class Ranker:
         k: int,
         new_only: Mask | None = None,
         allowed: Sequence[Mask | None] | None = None,
+        explain: bool = False,
     ) -> TopK:
         """The lists. Each query may have its own rule on seen items, and a mask of the items."""
         k = min(k, len(self.catalogue))
@@ -170,17 +228,19 @@ class Ranker:
         values = np.empty((len(queries), k))
         if new_only is None:
             new_only = np.full(len(queries), not self.rules.repeats)
+        queries = replace(queries, new_only=new_only, allowed=allowed, k=k)
+        explanations: dict[int, list[Explanation]] = {}
         for which, chunk, (scores,) in self._scored_chunks(queries, self._score_alone, 1):
             seen = chunk.histories.where(new_only[which][chunk.histories.segment_ids])
             scores = _leave_out(scores, seen)
-            for row, query in enumerate(which):
-                if allowed and (mask := allowed[query]) is not None:
-                    scores = dense(scores)
-                    scores.numpy()[row][~mask] = -np.inf
-            items[which], values[which] = top_k(scores, k)
+            items[which], values[which] = top_k(scores, k, chunk.allowed)
             # Frees the table before the next one is made.
             del scores
-        return TopK(items, values)
+            if explain:
+                explanations.update(zip(which, self._explained(chunk, items[which]), strict=True))
+        if not explain:
+            return TopK(items, values)
+        return TopK(items, values, [explanations[query] for query in range(len(queries))])
 
     def rows(self, queries: Queries, targets: Sequences) -> pl.DataFrame:
         """The metrics of each query, with its targets ranked against the whole catalogue.
@@ -198,6 +258,7 @@ class Ranker:
         tops = np.empty((count, len(queries), k), np.int64)
         ranks = np.empty((count, len(targets.items)))
         ranks_among_new = np.empty_like(ranks)
+        queries = replace(queries, new_only=np.full(len(queries), not self.rules.repeats))
         for which, chunk, all_scores in self._scored_chunks(queries, score_each, count):
             starts = targets.offsets[which]
             lengths = targets.offsets[which + 1] - starts
@@ -225,6 +286,15 @@ class Ranker:
             for frame, each in zip(frames, ranks_among_new, strict=True)
         ]
 
+    def _explained(self, chunk: Queries, items: Ints) -> list[list[Explanation]]:
+        chunk = self.rules.for_scoring(chunk)
+        # A chunk has only visitors, or none.
+        is_visitor = self.catalogue.is_visitor(chunk.histories)[0]
+        scorer = self.for_visitors if is_visitor else self.scorer
+        if isinstance(scorer, ExplainingScorer):
+            return scorer.explain(chunk, items)
+        return [[Explanation([TRENDING], []) for _ in row[row != UNKNOWN]] for row in items]
+
     def _most_popular(self, queries: Queries) -> Scores:
         return self.catalogue.popularity.for_queries(len(queries))
 
@@ -237,20 +307,21 @@ class Ranker:
         """Each chunk's indices, its queries in the catalogue's rows, and each scorer's scores."""
         for which in chunks(queries.histories.lengths, len(self.catalogue)):
             chunk = self.rules.for_catalogue(queries.select(which), self.catalogue)
-            is_empty = chunk.histories.lengths == 0
-            if is_empty.any():
-                empty = chunk.select(np.flatnonzero(is_empty))
-                yield which[is_empty], empty, (self.for_visitors(empty) for _ in range(count))
-                which = which[~is_empty]
-                chunk = chunk.select(np.flatnonzero(~is_empty))
+            is_visitor = self.catalogue.is_visitor(self.rules.for_scoring(chunk).histories)
+            if is_visitor.any():
+                visitors = chunk.select(np.flatnonzero(is_visitor))
+                scores = (self.for_visitors(visitors) for _ in range(count))
+                yield which[is_visitor], visitors, scores
+                which = which[~is_visitor]
+                chunk = chunk.select(np.flatnonzero(~is_visitor))
             if len(which):
                 yield which, chunk, map(_without_nan, score_each(self.rules.for_scoring(chunk)))
 
 
 def _without_nan(scores: Scores) -> Scores:
-    # Only a network makes NaN, and its scores are never sparse.
-    if isinstance(scores, Tensor):
-        scores.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
+    """Only a ruined network makes NaN."""
+    values = scores if isinstance(scores, Tensor) else scores.values
+    values.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
     return scores
 
 

@@ -39,6 +39,10 @@ class GlobalScores:
     def is_zero(self) -> bool:
         return not self.values.any()
 
+    @cached_property
+    def sum_of_squares(self) -> float:
+        return float(self.values.square().sum())
+
     def for_queries(self, count: int) -> "Scores":
         if len(self) <= MOST_DENSE_ITEMS:
             return self.values.repeat(count, 1)
@@ -95,6 +99,11 @@ def empty_table(count: int, items: int, dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(np.empty((count, items), torch.empty(0, dtype=dtype).numpy().dtype))
 
 
+def width_of(scores: Scores) -> int:
+    """The number of items."""
+    return scores.shape[1] if isinstance(scores, Tensor) else len(scores.global_scores)
+
+
 def dense(scores: Scores) -> Tensor:
     if isinstance(scores, Tensor):
         return scores
@@ -128,6 +137,12 @@ def _put_in_table(table: Tensor, pairs: Ints, values: Tensor | float) -> Tensor:
     return table
 
 
+def union(*pairs: Ints) -> Ints:
+    """The distinct pairs, sorted."""
+    ordered = np.sort(np.concatenate(pairs))
+    return ordered[np.diff(ordered, prepend=-1) != 0]
+
+
 def add_to_table(table: Tensor, scores: Scores, weight: float) -> None:
     """`table += weight * scores`, without a dense copy of the scores where that can be avoided."""
     if isinstance(scores, SparseScores) and scores.global_scores.is_zero:
@@ -138,9 +153,3 @@ def add_to_table(table: Tensor, scores: Scores, weight: float) -> None:
         table.add_(scores.global_scores.values, alpha=weight)
     else:
         table.add_(dense(scores), alpha=weight)
-
-
-def union(*pairs: Ints) -> Ints:
-    """The distinct pairs, sorted."""
-    ordered = np.sort(np.concatenate(pairs))
-    return ordered[np.diff(ordered, prepend=-1) != 0]

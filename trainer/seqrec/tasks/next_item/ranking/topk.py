@@ -6,21 +6,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqrec.contracts import Mask
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
 from seqrec.tasks.next_item.ranking.metrics import CUTOFFS
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, SparseScores
+
+# For each query, the items that it allows, or None for all.
+Masks = Sequence[Mask | None] | None
 
 _GROUP = 64
 # A sort costs about as much as this many passes over a row.
 _MOST_PASSES = 16
 
 
-def top_k(scores: Scores, k: int) -> tuple[Ints, Floats]:
-    """[queries, k] twice: the best items, with UNKNOWN where none is left, and their scores."""
+def top_k(scores: Scores, k: int, allowed: Masks = None) -> tuple[Ints, Floats]:
+    """[queries, k] twice: the best items, with UNKNOWN where none is left, and their scores.
+
+    Each query may have a mask of the items that it allows.
+    """
+    masks = {query: mask for query, mask in enumerate(allowed or ()) if mask is not None}
     if isinstance(scores, Tensor):
-        values, items = _top_of_table(scores, k)
+        values, items = _top_of_table(_masked(scores, masks), k)
     else:
-        values, items = _top_of_sparse(scores, k)
+        values, items = _top_of_sparse(scores, k, masks)
     return items.masked_fill_(values == -torch.inf, UNKNOWN).numpy(), values.numpy()
 
 
@@ -53,18 +61,39 @@ def _top_of_table(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, items.gather(1, positions)
 
 
-def _top_of_sparse(scores: SparseScores, k: int) -> tuple[Tensor, Tensor]:
+def _masked(table: Tensor, masks: dict[int, Mask]) -> Tensor:
+    if masks:
+        table = table.clone()
+    for query, mask in masks.items():
+        table.numpy()[query][~mask[: table.shape[1]]] = -np.inf
+    return table
+
+
+def _top_of_sparse(scores: SparseScores, k: int, masks: dict[int, Mask]) -> tuple[Tensor, Tensor]:
     global_scores = scores.global_scores
-    best_values = []
-    best_items = []
-    for own, own_values in scores.rows():
-        leading = global_scores.best_first[: k + len(own)]
+    best_values = torch.full([len(scores), k], -torch.inf, dtype=scores.values.dtype)
+    best_items = torch.full([len(scores), k], UNKNOWN)
+    for query, (own, own_values) in enumerate(scores.rows()):
+        leading = _first(global_scores.best_first, k + len(own), masks.get(query))
         leading = leading[~np.isin(leading, own, assume_unique=True, kind="sort")][:k]
+        if query in masks:
+            own_values = np.where(masks[query][own], own_values, -np.inf)
         values = np.concatenate([own_values, global_scores.values.numpy()[leading]])
-        top = torch.from_numpy(values).topk(k)
-        best_values.append(top.values)
-        best_items.append(np.concatenate([own, leading])[top.indices.numpy()])
-    return torch.stack(best_values), torch.from_numpy(np.stack(best_items))
+        top = torch.from_numpy(values).topk(min(k, len(values)))
+        best_values[query, : len(top.values)] = top.values
+        items = np.concatenate([own, leading])[top.indices.numpy()]
+        best_items[query, : len(items)] = torch.from_numpy(items)
+    return best_values, best_items
+
+
+def _first(order: Ints, count: int, mask: Mask | None) -> Ints:
+    """The first `count` items of this order that the mask allows."""
+    if mask is None:
+        return order[:count]
+    # Most masks bar few items, and then the start of the order is enough.
+    leading = order[: 4 * count]
+    leading = leading[mask[leading]]
+    return (leading if len(leading) >= count else order[mask[order]])[:count]
 
 
 def _ranks_in_row(row: Floats, targets: Ints) -> Floats:

@@ -93,7 +93,7 @@ class SequentialRules(LastItemKnn):
         return cls(starts, items, sums / np.float32(_WHOLE))
 
 
-# By their stored names, the scorers that a blend adds where the order of events means something.
+# By their stored names, the scorers that the ranker adds where the order of events means something.
 SEQUENTIAL_KNNS: dict[str, type[ItemKnn]] = {
     "followers": DirectedItemKnn,
     "around_last": LastItemKnn,

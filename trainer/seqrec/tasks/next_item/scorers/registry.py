@@ -1,4 +1,4 @@
-"""The scorers that can be stored, by name: the baselines, and the terms of a blend.
+"""The scorers that can be stored, by name: the baselines, and the ranker's sources.
 
 To add one, write a `StoredScorer`, name it in `_CLASSES`, and fit it in `artifacts/baselines.py`.
 """
@@ -24,6 +24,7 @@ from seqrec.tasks.next_item.scorers.popularity import (
     RecentlySeen,
     TargetFavourites,
 )
+from seqrec.tasks.next_item.scorers.segments import SEGMENT_SCORERS
 from seqrec.tasks.next_item.scorers.session_knn import SessionKnn
 
 _CLASSES: dict[str, type] = {
@@ -37,6 +38,7 @@ _CLASSES: dict[str, type] = {
     "target_favourites": TargetFavourites,
     "last_seen": RecentlySeen,
     "recently_seen": RecentlySeen,
+    **SEGMENT_SCORERS,
     "ease": Ease,
     "recent_ease": Ease,
 }

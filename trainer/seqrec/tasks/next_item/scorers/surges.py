@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec.tasks.common.arrays import Ints
+from seqrec.tasks.common.arrays import Floats, Ints
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.ranking.ranker import Queries, Scorer
-from seqrec.tasks.next_item.ranking.scores import dense
+from seqrec.tasks.next_item.ranking.scores import Scores, at, put, width_of
 
 _DAY = 86400
 _ACTIVE_DAYS = 90
@@ -44,23 +43,26 @@ def find_surges(events: Sequences) -> dict[int, float]:
 
 
 @dataclass(frozen=True)
-class WithSurges:
-    """A scorer with its surging items lifted.
+class Surges:
+    """The surging items' shares of the users, by their rows, and the end of that last day."""
 
-    Half of an item's share is added to its probability. The lift halves with each day after
-    `since`.
-    """
-
-    scorer: Scorer
     shares: dict[int, float]
     since: float
 
-    def __call__(self, queries: Queries) -> Tensor:
-        scores = dense(self.scorer(queries))
-        rows = list(self.shares)
-        days = torch.from_numpy((queries.as_of - self.since) / _DAY)
+    def lift(self, scores: Scores, as_of: Floats) -> Scores:
+        """Adds half of an item's share to its probability. That halves with each day since."""
+        days = torch.from_numpy((as_of - self.since) / _DAY)
         faded = torch.where(days > -1, 0.5 ** days.clamp(min=0), 0)
         shares = torch.tensor(list(self.shares.values()))
-        added = (faded[:, None] * shares / shares.sum().clamp(min=1) / 2).log().to(scores.dtype)
-        scores[:, rows] = scores[:, rows].logaddexp(scores.logsumexp(1, keepdim=True) + added)
-        return scores
+        added = (faded[:, None] * shares / shares.sum().clamp(min=1) / 2).log()
+        pairs = np.array(list(self.shares)) + width_of(scores) * np.arange(len(as_of))[:, None]
+        before = at(scores, pairs)
+        after = before.logaddexp(_log_totals(scores)[:, None] + added.to(before.dtype))
+        return put(scores, pairs.ravel(), after.ravel())
+
+
+def _log_totals(scores: Scores) -> Tensor:
+    if isinstance(scores, Tensor):
+        return scores.logsumexp(1)
+    # What an index did not find lies far below what it did.
+    return torch.stack([torch.from_numpy(values).logsumexp(0) for _, values in scores.rows()])

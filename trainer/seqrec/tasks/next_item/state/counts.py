@@ -1,7 +1,7 @@
 """Each item's count of events, fading at several rates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -70,6 +70,7 @@ class ItemCounts:
     """[items] for each half-life. An item with no event has -inf."""
     first: Floats
     last: Floats
+    _log_totals: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def empty(cls, items: pl.Series) -> Self:
@@ -90,6 +91,9 @@ class ItemCounts:
         """Folds in events that `counted` has chosen."""
         for half_life, logs in self.logs.items():
             add_to_logs(logs, items, times, half_life)
+        for half_life, total in self._log_totals.items():
+            added = times / HALF_LIVES[half_life]
+            self._log_totals[half_life] = np.logaddexp2.reduce(added, initial=total)
         np.minimum.at(self.first, items, times)
         np.maximum.at(self.last, items, times)
 
@@ -110,6 +114,12 @@ class ItemCounts:
     def logs_at(self, half_life: str, as_of: Floats) -> Floats:
         """[1, items] The counts of all events so far, which is all that a server has."""
         return self.logs[half_life][None]
+
+    def log_total_at(self, half_life: str, as_of: Floats) -> Floats:
+        """[1] The same for all items together."""
+        if half_life not in self._log_totals:
+            self._log_totals[half_life] = np.logaddexp2.reduce(self.logs[half_life])
+        return np.array([self._log_totals[half_life]])
 
     def save(self, path: Path) -> None:
         """The items' ids are left to the caller, who has them already."""

@@ -5,7 +5,7 @@ import polars as pl
 
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, rows_in
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.state.counts import ItemCounts, add_to_logs, counted
+from seqrec.tasks.next_item.state.counts import HALF_LIVES, ItemCounts, add_to_logs, counted
 
 _LEAST_STEP = 256
 
@@ -21,9 +21,9 @@ def later_events(histories: Sequences, start: float) -> pl.DataFrame:
 class Replay:
     """Item counts at any moment after their own, from the `later_events` up to that moment.
 
-    It has the same `items`, `first` and `logs_at` as `ItemCounts`, so scorers take either. New
-    items follow in the order in which they appear. It folds the events once and keeps snapshots, so
-    that a moment costs about as much as copying the counts, in whatever order moments come.
+    Like `ItemCounts` it is a `LiveCounts`, so lists are made from either. New items follow in the
+    order in which they appear. It folds the events once and keeps snapshots, so that a moment costs
+    about as much as copying the counts, in whatever order moments come.
     """
 
     def __init__(self, counts: ItemCounts, events: pl.DataFrame) -> None:
@@ -39,6 +39,7 @@ class Replay:
         # Growing with the catalogue keeps the snapshots' memory in proportion to the events.
         self._step = max(_LEAST_STEP, len(self.items) // 8)
         self._snapshots: dict[str, list[Floats]] = {}
+        self._log_totals: dict[str, Floats] = {}
 
     def logs_at(self, half_life: str, as_of: Floats) -> Floats:
         """[moments, items] `ItemCounts.logs` after the events up to and including each moment."""
@@ -52,6 +53,14 @@ class Replay:
             index = end // self._step
             row[:] = self._advanced(snapshots[index], index * self._step, end, half_life)
         return table
+
+    def log_total_at(self, half_life: str, as_of: Floats) -> Floats:
+        """[moments] The same for all items together."""
+        if half_life not in self._log_totals:
+            start = self._start.log_total_at(half_life, as_of)
+            terms = np.append(start, self._times / HALF_LIVES[half_life])
+            self._log_totals[half_life] = np.logaddexp2.accumulate(terms)
+        return self._log_totals[half_life][np.searchsorted(self._times, as_of, "right")]
 
     def _advanced(self, logs: Floats, start: int, end: int, half_life: str) -> Floats:
         logs = logs.copy()

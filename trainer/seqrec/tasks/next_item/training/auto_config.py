@@ -62,9 +62,9 @@ def choose_sizes(prepared: PreparedLog, recipe: Recipe) -> Json:
         "data.repeats": info.repeats,
         "data.baskets": info.baskets,
         "data.protocol": info.protocol,
-        "model.time_bias": info.timed and not info.anonymous,
+        "model.time_bias": info.reads_times,
         "model.blend": True,
-        # Under `next_event` the blend learns what a fading count is worth.
+        # Under `next_event` the ranker learns what a fading count is worth.
         "model.surges": info.split == "time" and info.protocol == "window",
         "model.sparse_items": is_sampled and len(prepared.catalogue) > _MOST_DENSE_ITEMS,
         "loss.skip_seen": is_sampled and not (info.repeats or info.target_types),
@@ -83,7 +83,7 @@ def _for_events(prepared: PreparedLog, recipe: Recipe, sizes: Json) -> Json:
         # A session has no lasting taste that later events could teach.
         look_ahead = 0.0
     sizes |= {
-        "model.time_gaps": info.timed and not info.anonymous,
+        "model.time_gaps": info.reads_times,
         # A second table of a large catalogue would double the memory.
         "model.input_table": len(prepared.catalogue) <= _MOST_DENSE_ITEMS and size.density > 0.5,
         "model.window": size.window(0.95),

@@ -1,6 +1,5 @@
 """The task as the train stage sees it: warm starts, the two phases, and saving the model."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from seqrec.contracts import Json, Registered, Trainable
@@ -16,17 +15,17 @@ from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemModelConfig
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.model.network import Networks
-from seqrec.tasks.next_item.ranking.ranker import Catalogue
-from seqrec.tasks.next_item.scorers.surges import find_surges
-from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.training.auto_config import choose_sizes
-from seqrec.tasks.next_item.training.fit_blend import fit_blend, fit_live_blend
+from seqrec.tasks.next_item.training.completion import complete_scored, complete_served
 from seqrec.tasks.next_item.training.leakage import TrainedOn
 from seqrec.tasks.next_item.training.trainable import TRAINABLES
 
 # These `auto` keys move a little with each night's data, which is no reason to start cold.
 _INHERITED = ("window", "heads", "members", "temperature", "time_gaps", "input_table")
-_NOT_ARCHITECTURE = {"dropout", "block_dropout", "id_dropout", "sparse_items", "blend", "surges"}
+_NOT_ARCHITECTURE = {
+    *("dropout", "block_dropout", "id_dropout", "sparse_items"),
+    *("blend", "ranker", "surges"),
+}
 # The fields of `DataInfo` that shape the network, as a message names them.
 _DATA_ARCHITECTURE = {
     "baskets": "data.baskets is",
@@ -87,35 +86,17 @@ class NextItemTraining:
             usual_gap=usual_gap,
             half_lives=prepared.half_lives,
         )
-        model = self._scored_model(scored)
-        if recipe.model.blend and (blend := fit_blend(model, prepared)):
-            model = replace(model, blend_scorers=blend.scorers)
-            config.blend = blend.weights
-            config.blend_without_network = blend.weights_without_network
-        if recipe.model.surges:
-            model = replace(model, surges=find_surges(prepared.scored))
-        if prepared.info.protocol == "next_event":
-            config.live_blend = fit_live_blend(model.scorer(config.blend), prepared)
         config.save(folder)
+        model = complete_scored(self._scored_model(scored), prepared, recipe.model)
         model.save(folder, "scored")
         if served is not None:
-            events = prepared.served
-            model = FittedModel(
-                prepared.strategy,
-                served,
-                Catalogue.of(events),
-                prepared.info.newest_event,
-                {name: scorer.refitted(events) for name, scorer in model.blend_scorers.items()},
-                find_surges(events) if recipe.model.surges else {},
-                model.counts and ItemCounts.of(events),
-                model.half_lives,
-            )
+            model = complete_served(served, model, prepared, recipe.model)
         model.save(folder, "served")
 
     def _scored_model(self, networks: Networks) -> FittedModel:
         prepared = self._prepared
         return FittedModel(
-            prepared.strategy,
+            prepared.info,
             networks,
             prepared.catalogue,
             prepared.info.trained_until,

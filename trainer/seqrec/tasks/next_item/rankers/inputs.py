@@ -1,0 +1,133 @@
+"""From queries to candidates and their features: the path that training and serving share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqrec.tasks.common.arrays import Floats, Matrix
+from seqrec.tasks.next_item.data.log_stats import DataInfo
+from seqrec.tasks.next_item.rankers.history_features import history_features
+from seqrec.tasks.next_item.rankers.item_stats import ItemStats, trend_features
+from seqrec.tasks.next_item.rankers.ranker import NETWORK, SEEN
+from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries, Scorer
+from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, at, width_of
+from seqrec.tasks.next_item.retrieval.candidates import Candidates
+from seqrec.tasks.next_item.retrieval.network_scores import NetworkScores
+from seqrec.tasks.next_item.retrieval.sources import SEGMENTS, retrieve, source_of
+from seqrec.tasks.next_item.state.counts import HALF_LIVES
+from seqrec.tasks.next_item.state.trends import Trends
+
+NEW_ITEM = "item/new"
+# By the protocol. A list that lasts for days has no use for the last hours.
+_FEATURE_HALF_LIVES = {"window": ("1d", "3d", "7d", "28d"), "next_event": tuple(HALF_LIVES)}
+_TRENDING_HALF_LIVES = {"window": ("3d", "28d"), "next_event": ("1h", "1d")}
+_SQUASH = 0.3
+
+
+@dataclass(frozen=True)
+class CandidateBatch:
+    """A batch of queries' candidates, with their features and the network's pass."""
+
+    candidates: Candidates
+    features: dict[str, Matrix]
+    network: NetworkScores | None
+
+
+@dataclass(frozen=True)
+class RankerInputs:
+    """Everything from which candidates are retrieved and described. Any part may be missing."""
+
+    info: DataInfo
+    catalogue: Catalogue
+    network: Callable[[Queries], NetworkScores] | None = None
+    scorers: Mapping[str, Scorer] = field(default_factory=dict)
+    trends: Trends | None = None
+    stats: ItemStats | None = None
+
+    def batch(
+        self, queries: Queries, depth: int | None = None, for_trees: bool = True
+    ) -> CandidateBatch:
+        """The queries' candidates. A linear ranker reads only some features, so it saves time."""
+        network = self.network(queries) if self.network else None
+        known = self.catalogue.fitted_part(queries)
+        scores = {name: scorer(known) for name, scorer in self.scorers.items()}
+        candidates = retrieve(queries, network, scores | self._trending(queries), depth)
+        candidates = self._that_exist(candidates, queries)
+        features: dict[str, np.ndarray] = {
+            name: _feature(name, each, candidates) for name, each in scores.items()
+        }
+        features[SEEN] = candidates.among(queries.histories.pairs())
+        features[NEW_ITEM] = candidates.items >= len(known.histories.vocabulary)
+        if network:
+            features[NETWORK] = network.at(candidates.pairs)
+        if self.trends:
+            half_lives = _FEATURE_HALF_LIVES[self.info.protocol]
+            features |= trend_features(self.trends, half_lives, queries.as_of, candidates)
+        if for_trees:
+            features |= history_features(queries, candidates, self.info)
+            features |= self.stats.features(candidates.items) if self.stats else {}
+        if for_trees and network:
+            highest = network.highest()[candidates.segment_ids]
+            features[f"{NETWORK}/highest"] = highest
+            features[f"{NETWORK}/behind"] = features[NETWORK] - highest
+        floats = {name: np.asarray(values, np.float32) for name, values in features.items()}
+        return CandidateBatch(candidates, floats, network)
+
+    def _trending(self, queries: Queries) -> dict[str, Scores]:
+        if self.trends is None:
+            return {}
+        if self.trends.live is None:
+            return {name: each.for_queries(len(queries)) for name, each in self._frozen.items()}
+        return dict(self._count_tables(queries.as_of))
+
+    @cached_property
+    def _frozen(self) -> dict[str, GlobalScores]:
+        tables = self._count_tables(np.zeros(1))
+        return {name: GlobalScores(table[0]) for name, table in tables.items()}
+
+    def _count_tables(self, as_of: Floats) -> dict[str, Tensor]:
+        assert self.trends is not None
+        return {
+            f"trend/{half_life}": torch.from_numpy(self.trends.table(half_life, as_of))
+            for half_life in _TRENDING_HALF_LIVES[self.info.protocol]
+        }
+
+    def _that_exist(self, candidates: Candidates, queries: Queries) -> Candidates:
+        """A replay's catalogue holds items that are still to come, and a request may name one."""
+        new_items = self.catalogue.new_items
+        if self.trends is None or not len(new_items):
+            return candidates
+        exists = np.ones((len(queries), candidates.width), bool)
+        exists[:, new_items] = self.trends.has_appeared(queries.as_of, new_items)
+        by_source = {name: each[exists.take(each)] for name, each in candidates.by_source.items()}
+        return replace(candidates, by_source=by_source)
+
+
+def _feature(name: str, scores: Scores, candidates: Candidates) -> Floats:
+    """A scorer's scores of the candidates, on one scale for all users. A new item has 0.
+
+    They are divided by their root mean square over the catalogue, and squashed by asinh, so that a
+    few large ones do not rule a sum. Segments' log-lifts have a scale already.
+    """
+    width = width_of(scores)
+    is_known = candidates.items < width
+    pairs = candidates.segment_ids * width + np.where(is_known, candidates.items, 0)
+    values = at(scores, pairs).numpy() * is_known
+    if source_of(name) == SEGMENTS:
+        return values
+    scales = _SQUASH / np.sqrt(_sums_of_squares(scores) / width).clip(min=1e-12)
+    return np.arcsinh(values * scales[candidates.segment_ids])
+
+
+def _sums_of_squares(scores: Scores) -> Floats:
+    """[queries]"""
+    if isinstance(scores, Tensor):
+        return torch.linalg.vector_norm(scores, dim=1).square().numpy()
+    overridden = scores.global_scores.values.numpy()[scores.items]
+    changes = scores.values.numpy() ** 2 - overridden**2
+    own = np.bincount(scores.segment_ids, changes, len(scores))
+    return (own + scores.global_scores.sum_of_squares).clip(min=0)

@@ -1,0 +1,88 @@
+"""Features of an item alone: its trend, and how its users came back to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from seqrec.store.files import usual_permissions
+from seqrec.tasks.common.arrays import Floats, Ints, Matrix
+from seqrec.tasks.next_item.data.sequences import Sequences, is_first
+from seqrec.tasks.next_item.retrieval.candidates import Candidates
+from seqrec.tasks.next_item.state.counts import DAY
+from seqrec.tasks.next_item.state.trends import Trends
+
+# Rates are pulled towards the catalogue's mean as if by this many further users.
+_PRIOR_USERS = 5
+# Added to a total, so that the few events of a quiet hour are no large shares.
+_PRIOR_EVENTS = 3
+# In events. Below it, counts are not told apart.
+_SMALL_COUNT = 0.01
+
+
+@dataclass(frozen=True)
+class ItemStats:
+    """Statistics of each item over a whole log. All count users, so no one user can move them."""
+
+    columns: dict[str, Matrix]
+    """[items] each."""
+
+    @classmethod
+    def of(cls, events: Sequences, reads_times: bool) -> Self:
+        width = len(events.vocabulary)
+        # The users with any event of the item, with a target event, and with several of those.
+        reached, users, returned = np.zeros((3, width))
+        for block in events.blocks():
+            reached += block.first_of_each_item().item_counts()
+            targets = (block.once_per_basket() if reads_times else block).only_targets()
+            firsts = is_first(targets.pairs())
+            users += targets.where(firsts).item_counts()
+            returned += targets.where(~firsts).first_of_each_item().item_counts()
+        columns = {
+            "share of users": users / max(1, int(np.count_nonzero(events.lengths))),
+            "repeat rate": _rate(returned, users),
+        }
+        if events.target_types:
+            columns["conversion"] = _rate(users, reached)
+        return cls({name: column.astype(np.float32) for name, column in columns.items()})
+
+    def features(self, items: Ints) -> dict[str, Floats]:
+        """NaN for an item that is newer than the statistics."""
+        return {
+            f"item/{name}": np.where(items < len(column), column.take(items, mode="clip"), np.nan)
+            for name, column in self.columns.items()
+        }
+
+    def save(self, path: Path) -> None:
+        with usual_permissions(path):
+            save_file(self.columns, path)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        return cls(load_file(path))
+
+
+def _rate(hits: Floats, trials: Floats) -> Floats:
+    mean = hits.sum() / max(1, trials.sum())
+    return (hits + _PRIOR_USERS * mean) / (trials + _PRIOR_USERS)
+
+
+def trend_features(
+    trends: Trends, half_lives: Sequence[str], as_of: Floats, candidates: Candidates
+) -> dict[str, Floats]:
+    """[candidates] each: the log of an item's share at each half-life, its rises, and its age."""
+    segment_ids = candidates.segment_ids
+    logs = {}
+    for half_life in half_lives:
+        counts = trends.counts(half_life, as_of, segment_ids, candidates.items)
+        totals = trends.totals(half_life, as_of)[segment_ids]
+        logs[half_life] = np.log((counts + _SMALL_COUNT) / (totals + _PRIOR_EVENTS))
+    features = {f"trend/share {name}": values for name, values in logs.items()}
+    for fast, slow in pairwise(half_lives):
+        features[f"trend/rise {fast}"] = logs[fast] - logs[slow]
+    features["trend/age"] = trends.ages(as_of, segment_ids, candidates.items) / DAY
+    return features

@@ -1,0 +1,135 @@
+"""A model's scorers: retrieval and then the ranker, and the simpler one for a visitor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from seqrec.contracts import Explanation
+from seqrec.tasks.common.arrays import UNKNOWN, Ints
+from seqrec.tasks.next_item.rankers.inputs import CandidateBatch, RankerInputs
+from seqrec.tasks.next_item.rankers.ranker import NETWORK, RankerModel
+from seqrec.tasks.next_item.rankers.reasons import REASONS, by_reason, strongest
+from seqrec.tasks.next_item.ranking.ranker import TRENDING, Catalogue, Queries, Scorer
+from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, at, dense, put
+from seqrec.tasks.next_item.retrieval.network_scores import far_below
+from seqrec.tasks.next_item.retrieval.sources import SEGMENTS
+from seqrec.tasks.next_item.scorers.surges import Surges
+
+SURGE = "surge"
+
+
+@dataclass(frozen=True)
+class TwoStageScorer:
+    """Retrieves candidates and ranks them. All other items follow in the network's order."""
+
+    inputs: RankerInputs
+    ranker: RankerModel | None
+    """None is the network alone."""
+    surges: Surges | None = None
+
+    def __call__(self, queries: Queries) -> Scores:
+        if self.ranker is None:
+            assert self.inputs.network is not None
+            scores = self.inputs.network(queries).below(None)
+        else:
+            scores = self._ranked(queries, self.ranker)
+        return self.surges.lift(scores, queries.as_of) if self.surges else scores
+
+    def explain(self, queries: Queries, items: Ints) -> list[list[Explanation]]:
+        """A reason's figure is what it adds to the score, over its mean among the candidates."""
+        explained = [[Explanation([NETWORK], []) for _ in row[row != UNKNOWN]] for row in items]
+        asked, places = np.nonzero(items != UNKNOWN)
+        if self.ranker is not None:
+            batch = self._batch(queries, self.ranker)
+            candidates = batch.candidates
+            is_found, positions = candidates.find(asked * candidates.width + items[asked, places])
+            described = _describe(batch, self.ranker, positions)
+            for query, place, each in zip(
+                asked[is_found], places[is_found], described, strict=True
+            ):
+                explained[query][place] = each
+        for query, place in zip(asked, places, strict=True):
+            if self.surges and items[query, place] in self.surges.shares:
+                each = explained[query][place]
+                explained[query][place] = replace(each, sources=[*each.sources, SURGE])
+        return explained
+
+    def _batch(self, queries: Queries, ranker: RankerModel) -> CandidateBatch:
+        inputs = self.inputs if ranker.uses_network else replace(self.inputs, network=None)
+        return inputs.batch(queries, ranker.depth, ranker.has_trees)
+
+    def _ranked(self, queries: Queries, ranker: RankerModel) -> Scores:
+        batch = self._batch(queries, ranker)
+        candidates = batch.candidates
+        values = ranker.score(batch.features) if len(candidates) else np.empty(0, np.float32)
+        if batch.network is None:
+            rest = self._by_popularity.for_queries(len(queries))
+        else:
+            lowest = np.zeros(len(queries))
+            np.fmin.at(lowest, candidates.segment_ids, np.where(values > -np.inf, values, 0))
+            rest = batch.network.below(lowest)
+        return put(rest, candidates.pairs, torch.from_numpy(values))
+
+    @cached_property
+    def _by_popularity(self) -> GlobalScores:
+        return far_below(self.inputs.catalogue)
+
+
+def _describe(batch: CandidateBatch, ranker: RankerModel, positions: Ints) -> list[Explanation]:
+    if not len(positions):
+        return []
+    candidates = batch.candidates
+    sizes = np.diff(candidates.offsets).clip(min=1)
+    gains = {}
+    for reason, terms in by_reason(ranker.terms(batch.features)).items():
+        means = np.bincount(candidates.segment_ids, terms, candidates.queries) / sizes
+        gains[reason] = (terms - means[candidates.segment_ids])[positions].tolist()
+    pairs = candidates.pairs[positions]
+    found = {source: np.isin(pairs, each) for source, each in candidates.by_source.items()}
+    return [
+        Explanation(
+            [source for source, is_found in found.items() if is_found[index]],
+            strongest({reason: values[index] for reason, values in gains.items()}),
+        )
+        for index in range(len(positions))
+    ]
+
+
+@dataclass(frozen=True)
+class VisitorScorer:
+    """Scores for a user with no history: what is popular now, times their segments' lifts."""
+
+    popular: Scorer
+    """Gives each item's share."""
+    segments: Mapping[str, Scorer]
+    catalogue: Catalogue
+
+    def __call__(self, queries: Queries) -> Scores:
+        if not self.segments:
+            return self.popular(queries)
+        table = dense(self.popular(queries))
+        lifts = self._log_lifts(queries)
+        table[:, : lifts.shape[1]] *= lifts.exp_()
+        return table
+
+    def explain(self, queries: Queries, items: Ints) -> list[list[Explanation]]:
+        """The figures are an item's share, and what the segments add to that."""
+        pairs = items.clip(min=0) + len(self.catalogue) * np.arange(len(queries))[:, None]
+        shares = at(self.popular(queries), pairs)
+        added = at(self(queries), pairs) - shares
+        return [
+            [_of_visitor(*each) for each in zip(*rows, strict=True)][: np.count_nonzero(listed)]
+            for listed, *rows in zip(items != UNKNOWN, shares.tolist(), added.tolist(), strict=True)
+        ]
+
+    def _log_lifts(self, queries: Queries) -> torch.Tensor:
+        known = self.catalogue.fitted_part(queries)
+        return torch.stack([dense(scorer(known)) for scorer in self.segments.values()]).sum(0)
+
+
+def _of_visitor(share: float, added: float) -> Explanation:
+    sources = [TRENDING, SEGMENTS] if added > 0 else [TRENDING]
+    return Explanation(sources, strongest({REASONS[TRENDING]: share, REASONS[SEGMENTS]: added}))

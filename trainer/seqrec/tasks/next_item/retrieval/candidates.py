@@ -1,0 +1,95 @@
+"""Candidates: the few hundred items for each list that the ranker looks at."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqrec.contracts import Mask
+from seqrec.tasks.common.arrays import Floats, Ints
+from seqrec.tasks.next_item.ranking.scores import Scores, SparseScores, at, put, union, width_of
+from seqrec.tasks.next_item.ranking.topk import Masks, top_k
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Pairs of a query and an item, sorted, with the sources that proposed them."""
+
+    queries: int
+    width: int
+    """The number of items in the catalogue."""
+    by_source: Mapping[str, Ints]
+
+    @cached_property
+    def pairs(self) -> Ints:
+        return union(np.empty(0, np.int64), *self.by_source.values())
+
+    @cached_property
+    def segment_ids(self) -> Ints:
+        return self.pairs // self.width
+
+    @cached_property
+    def items(self) -> Ints:
+        return self.pairs % self.width
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return np.searchsorted(self.segment_ids, np.arange(self.queries + 1))
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def find(self, pairs: Ints) -> tuple[Mask, Ints]:
+        """Which of these pairs are candidates, and the positions of those."""
+        positions = np.searchsorted(self.pairs, pairs)
+        is_found = np.append(self.pairs, -1)[positions] == pairs
+        return is_found, positions[is_found]
+
+    def among(self, pairs: Ints) -> Mask:
+        """Whether each candidate is one of these pairs."""
+        mask = np.zeros(len(self), bool)
+        mask[self.find(pairs)[1]] = True
+        return mask
+
+
+def best_pairs(scores: Scores, count: int, barred: Ints, allowed: Masks, least: float) -> Ints:
+    """Each query's `count` best items with a score above `least`, as pairs in the scores' width.
+
+    The `barred` pairs, and the items outside a query's mask, are passed over. So are items that
+    tie for the last place, which makes the choice the same however it is computed.
+    """
+    width = width_of(scores)
+    if isinstance(scores, SparseScores) and scores.global_scores.is_zero and least >= 0:
+        values = scores.values.numpy()
+        is_open = (values > least) & ~np.isin(scores.pairs, barred)
+        is_open &= is_allowed(scores.pairs, width, allowed)
+        return largest(scores.pairs[is_open], values[is_open], width, count)
+    of_barred = at(scores, barred)
+    items, values = top_k(put(scores, barred, -torch.inf), min(count + 1, width), allowed)
+    if isinstance(scores, Tensor):
+        put(scores, barred, of_barred)
+    limits = np.maximum(values[:, count:], least) if count < width else least
+    return (items + width * np.arange(len(scores))[:, None])[values > limits]
+
+
+def largest(pairs: Ints, values: Floats, width: int, count: int) -> Ints:
+    """Of sorted pairs, each query's that are larger than its next after the first `count`."""
+    segment_ids = pairs // width
+    ranks = np.arange(len(pairs)) - np.searchsorted(segment_ids, segment_ids)
+    runners_up = np.lexsort((-values, segment_ids))[ranks == count]
+    limits = np.full(segment_ids.max(initial=0) + 1, -np.inf)
+    limits[segment_ids[runners_up]] = values[runners_up]
+    return pairs[values > limits[segment_ids]]
+
+
+def is_allowed(pairs: Ints, width: int, allowed: Masks) -> Mask:
+    """For sorted pairs, whether each is within its query's mask."""
+    result = np.ones(len(pairs), bool)
+    for query, mask in enumerate(allowed or ()):
+        if mask is not None:
+            start, end = np.searchsorted(pairs, [query * width, (query + 1) * width])
+            result[start:end] = mask[pairs[start:end] % width]
+    return result

@@ -1,0 +1,94 @@
+"""What a trained network needs to become a model: scorers, an index and the rankers."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from seqrec.tasks.next_item.artifacts.baselines import fitted_baselines
+from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
+from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
+from seqrec.tasks.next_item.config import ModelSettings
+from seqrec.tasks.next_item.data.sequences import Sequences
+from seqrec.tasks.next_item.model.network import Networks
+from seqrec.tasks.next_item.rankers.item_stats import ItemStats
+from seqrec.tasks.next_item.ranking.index import ItemIndex
+from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries, chunks
+from seqrec.tasks.next_item.retrieval import network_scores
+from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS
+from seqrec.tasks.next_item.scorers.popularity import RecentlySeen
+from seqrec.tasks.next_item.scorers.registry import StoredScorer
+from seqrec.tasks.next_item.scorers.segments import fit_segment_scorers
+from seqrec.tasks.next_item.scorers.surges import find_surges
+from seqrec.tasks.next_item.state.counts import ItemCounts
+from seqrec.tasks.next_item.training.fit_rankers import fit_rankers
+
+# They take up to 170 bytes an event, in each of the two sets of weights.
+_MOST_EVENTS_FOR_SEQUENTIAL = 5_000_000
+_RECENCY = {"last_seen": RecentlySeen(0.001), "recently_seen": RecentlySeen(0.7)}
+_INDEX_QUERIES = 600
+
+
+@torch.no_grad()
+def complete_scored(
+    model: FittedModel, prepared: PreparedLog, settings: ModelSettings
+) -> FittedModel:
+    """Adds all but the network to the scored weights."""
+    events = prepared.scored
+    scorers: dict[str, StoredScorer] = dict(fit_segment_scorers(events))
+    if settings.blend:
+        scorers |= _scorers(prepared)
+        model = replace(model, stats=ItemStats.of(events, prepared.info.reads_times))
+    model = replace(model, scorers=scorers, surges=find_surges(events) if settings.surges else {})
+    if len(model.catalogue) > network_scores.MOST_EXACT_ITEMS:
+        model = replace(model, index=_index(model, events))
+    return replace(model, rankers=fit_rankers(model, prepared, settings))
+
+
+@torch.no_grad()
+def complete_served(
+    network: Networks, scored: FittedModel, prepared: PreparedLog, settings: ModelSettings
+) -> FittedModel:
+    """The same for the served weights: the same rankers, and all else refitted on all events."""
+    events = prepared.served
+    model = replace(
+        scored,
+        network=network,
+        catalogue=Catalogue.of(events),
+        until=prepared.info.newest_event,
+        scorers={name: scorer.refitted(events) for name, scorer in scored.scorers.items()},
+        surges=find_surges(events) if settings.surges else {},
+        counts=scored.counts and ItemCounts.of(events),
+        stats=scored.stats and ItemStats.of(events, prepared.info.reads_times),
+    )
+    # The network's features differ a little with an index, and the rankers have learnt one kind.
+    return replace(model, index=scored.index and _index(model, events))
+
+
+def _scorers(prepared: PreparedLog) -> dict[str, StoredScorer]:
+    scorers = fitted_baselines(prepared)
+    if "recent_ease" in scorers:
+        del scorers["ease"]
+    # It holds whole sessions, which `seqrec forget` could not take out of a registered model.
+    scorers.pop("session_knn", None)
+    if prepared.info.protocol == "next_event" and "favourites" in scorers:
+        scorers |= _RECENCY
+    events = prepared.scored
+    if prepared.strategy.is_ordered and len(events.items) <= _MOST_EVENTS_FOR_SEQUENTIAL:
+        scorers |= {name: knn.fit(events) for name, knn in SEQUENTIAL_KNNS.items()}
+    return scorers
+
+
+def _index(model: FittedModel, events: Sequences) -> ItemIndex | None:
+    """An index whose recall is measured on users' real queries. None if the head allows none."""
+    keys = model.network_scorer.index_keys()
+    if keys is None:
+        return None
+    users = np.random.default_rng(0).choice(np.flatnonzero(events.lengths), _INDEX_QUERIES)
+    histories = events.select(users)
+    queries = Queries(histories, histories.times[histories.offsets[1:] - 1])
+    parts = (queries.select(which) for which in chunks(histories.lengths, 1))
+    vectors = torch.cat([model.network_scorer.encode(part).vectors for part in parts])
+    # The chunks are in the order of length, and each half of the sample should be like the other.
+    order = np.random.default_rng(0).permutation(len(vectors))
+    return ItemIndex.build(keys, vectors[order])

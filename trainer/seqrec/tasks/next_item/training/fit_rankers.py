@@ -1,0 +1,125 @@
+"""Fitting a model's rankers: for frozen counts, for live ones, and without the network."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from seqrec.contracts import RankerKind, RankerReport
+from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
+from seqrec.tasks.next_item.artifacts.rankers import Rankers
+from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
+from seqrec.tasks.next_item.config import ModelSettings
+from seqrec.tasks.next_item.data.histories import UserHistories
+from seqrec.tasks.next_item.rankers.ranker import COUNT_TREES, NETWORK, RankerModel, Trees
+from seqrec.tasks.next_item.ranking.index import ItemIndex
+from seqrec.tasks.next_item.ranking.metrics import GOAL
+from seqrec.tasks.next_item.training.choose_ranker import CrossValidation, RankerFitter
+from seqrec.tasks.next_item.training.earlier_cutoffs import earlier_examples
+from seqrec.tasks.next_item.training.fit_trees import fit_count_trees
+from seqrec.tasks.next_item.training.ranker_examples import LabelledCandidates, Recall, label
+
+log = logging.getLogger(__name__)
+
+# Without an index each example is scored against the whole catalogue, so a large one gets fewer.
+_VALIDATION_EXAMPLES = (2000, 24_000)
+_VALIDATION_SCORES = 5 * 10**8
+# With fewer examples than this that have a target among their candidates, trees learn noise.
+_FEWEST_FOR_TREES = 150
+# The others are asked for ahead of time, as under `window` the measured lists are.
+_SHARE_WITH_CONTEXT = 0.5
+
+
+def fit_rankers(model: FittedModel, prepared: PreparedLog, settings: ModelSettings) -> Rankers:
+    """The rankers of a model that has all its other parts."""
+    rankers = Rankers()
+    kinds: list[RankerKind] = ["linear"]
+    if settings.blend and settings.ranker != "linear":
+        kinds = ["trees", "linear"] if settings.ranker == "auto" else ["trees"]
+    if settings.blend and (data := _RankerData.of(model, prepared, kinds, live=False)):
+        trial = CrossValidation(data.fitter, [*data.kinds, "network"], data.examples)
+        chosen = trial.best() if settings.ranker == "auto" else data.kinds[0]
+        rankers.model = data.fit(chosen)
+        rankers.without_network = data.without_network().fit(
+            data.kinds[0] if chosen == "network" else chosen
+        )
+        rankers.report = data.report(trial, chosen, model.index)
+        figures = ", ".join(
+            f"{kind} {each:.4f}" for kind, each in rankers.report.validation.items()
+        )
+        log.info("train: the ranker is '%s'. Validation %s: %s", chosen, GOAL.metric, figures)
+    is_replayed = prepared.info.protocol == "next_event"
+    if is_replayed and (data := _RankerData.of(model, prepared, kinds, live=True)):
+        chosen = data.kinds[0]
+        if len(data.kinds) > 1:
+            chosen = CrossValidation(data.fitter, data.kinds, data.examples).best()
+        rankers.live = data.fit(chosen)
+    return rankers
+
+
+@dataclass(frozen=True)
+class _RankerData:
+    """A replay of validation with frozen or live counts, and the kinds of ranker that it suits."""
+
+    examples: LabelledCandidates
+    recall: Recall
+    fitter: RankerFitter
+    kinds: list[RankerKind]
+    cutoffs: int
+
+    @classmethod
+    def of(
+        cls, model: FittedModel, prepared: PreparedLog, kinds: list[RankerKind], live: bool
+    ) -> "_RankerData | None":
+        """None if no target is retrieved, or if the network is ruined."""
+        most = np.clip(_VALIDATION_SCORES // len(model.catalogue), *_VALIDATION_EXAMPLES)
+        validation = prepared.validation()
+        validation = validation.where(validation.ends > 0).spaced(int(most))
+        inputs = model.inputs(prepared.replay(until=validation.as_of.max()) if live else None)
+        recall = Recall()
+        parts = label(inputs, validation.with_context(_SHARE_WITH_CONTEXT), recall)
+        if not any(map(len, parts)):
+            return None
+        examples = LabelledCandidates.joined(parts)
+        if not np.isfinite(examples.features[NETWORK]).all():
+            return None
+        count_trees = None
+        cutoffs = 0
+        if "trees" in kinds and model.counts:
+            count_trees, cutoffs = _count_trees(prepared, live)
+        if count_trees:
+            examples = examples.with_feature(COUNT_TREES, count_trees.score(examples.features))
+        elif len(kinds) > 1 and len(examples) < _FEWEST_FOR_TREES:
+            kinds = ["linear"]
+        fitter = RankerFitter([NETWORK, *inputs.scorers], count_trees)
+        return cls(examples, recall, fitter, kinds, cutoffs)
+
+    def fit(self, kind: RankerKind) -> RankerModel | None:
+        return self.fitter.fit(kind, self.examples)
+
+    def without_network(self) -> "_RankerData":
+        return replace(self, fitter=replace(self.fitter, scorers=self.fitter.scorers[1:]))
+
+    def report(
+        self, trial: CrossValidation, chosen: RankerKind, index: ItemIndex | None
+    ) -> RankerReport:
+        # An example with no target among its candidates scores 0 under every ranker.
+        share = len(self.examples) / self.recall.examples
+        return RankerReport(
+            chosen=chosen,
+            examples=round(trial.examples / share),
+            validation={kind: float(each.mean() * share) for kind, each in trial.ndcg.items()},
+            cutoffs=self.cutoffs,
+            retrieval=self.recall.by_source(),
+            feature_groups={group: each * share for group, each in trial.worth(chosen).items()},
+            index_recall=index.recall if index else None,
+        )
+
+
+def _count_trees(prepared: PreparedLog, live: bool) -> tuple[Trees | None, int]:
+    """The trees on counts alone, and the number of cutoffs that they learnt from."""
+    training = UserHistories(prepared.users.ids, prepared.scored)
+    examples, cutoffs = earlier_examples(training, prepared.info, live)
+    if examples is None or len(examples) < _FEWEST_FOR_TREES:
+        return None, 0
+    return fit_count_trees(examples), cutoffs

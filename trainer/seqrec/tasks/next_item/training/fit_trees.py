@@ -1,0 +1,62 @@
+"""Fitting the ranker's trees, with LightGBM's LambdaMART (Burges 2010)."""
+
+import numpy as np
+import torch
+
+from seqrec.tasks.common.arrays import Matrix
+from seqrec.tasks.next_item.rankers.ranker import COUNT_TREES, Trees, feature_table
+from seqrec.tasks.next_item.training.ranker_examples import LabelledCandidates
+
+_SETTINGS = {
+    "objective": "lambdarank",
+    "lambdarank_truncation_level": 12,
+    "lambda_l2": 10,
+    "feature_fraction": 0.5,
+    "max_bin": 63,
+    # The same examples give the same trees, on any number of threads.
+    "deterministic": True,
+    "force_row_wise": True,
+    "seed": 0,
+    "verbose": -1,
+}
+_MOST_IN_A_LEAF = 100
+# The correction sees only the top of each list, which is where it can change a metric.
+_LEADING = 50
+# Each tree needs examples of its own to learn from, so the number of trees follows from theirs.
+_EXAMPLES_PER_CORRECTION = 20
+_EXAMPLES_PER_COUNT_TREE = 8
+
+
+def fit_count_trees(examples: LabelledCandidates) -> Trees:
+    """The trees that rank on counts alone, from the examples of earlier cutoffs."""
+    rounds = np.clip(len(examples) // _EXAMPLES_PER_COUNT_TREE, 20, 100)
+    return _fit(examples, int(rounds), None, num_leaves=15, learning_rate=0.1)
+
+
+def fit_correction(examples: LabelledCandidates, scores: Matrix) -> Trees | None:
+    """Small trees that go on from the linear model's `scores`. None if no list has a target."""
+    rows = examples.rows_with_targets(examples.ranks(scores) < _LEADING)
+    if not len(rows):
+        return None
+    leading = examples.of_rows(rows)
+    rounds = np.clip(len(leading) // _EXAMPLES_PER_CORRECTION, 5, 150)
+    return _fit(leading, int(rounds), scores[rows], num_leaves=8, learning_rate=0.08)
+
+
+def _fit(
+    examples: LabelledCandidates, rounds: int, start: Matrix | None, **settings: float
+) -> Trees:
+    import lightgbm
+
+    # Without the count trees' score among them, each feature's part in a score can be told.
+    names = [name for name in examples.features if name != COUNT_TREES]
+    table = feature_table(examples.features, names)
+    dataset = lightgbm.Dataset(table, examples.is_target, group=examples.lengths, init_score=start)
+    sizes = {
+        "min_data_in_leaf": min(_MOST_IN_A_LEAF, 1 + len(table) // 50),
+        "num_threads": torch.get_num_threads(),
+    }
+    booster = lightgbm.train(_SETTINGS | sizes | settings, dataset, rounds)
+    # What follows the trees lists the settings, and the number of threads is among those.
+    text, end, _ = booster.model_to_string().partition("end of trees\n")
+    return Trees(features=names, text=text + end)
