@@ -21,7 +21,7 @@ from services import wait_for
 from trainers import owned_by, running_trainers
 
 SPACE = "team"
-EVERYTHING = "PARTS=overlays/kubeflow monitoring minio serving"
+EVERYTHING = "PARTS=overlays/kubeflow monitoring minio serving valkey"
 DEFAULTS = Pipeline(str(PIPELINE)).defaults
 EVERY_OPTION = """queue=gpus priority_class=high node_selector.cloud.example/pool=a100
     tolerations=nvidia.com/gpu,spot=true:NoSchedule env.NCCL_DEBUG=INFO annotations.a/b=1.10
@@ -177,10 +177,11 @@ def test_every_manifest_is_accepted_and_every_pod_is_restricted(kube):
     assert templates["plain"][0]["spec"]["containers"][0]["image"] == image
     assert [each["data"] for each in kube.items("plain", "configmaps")] == [{"SEQREC_STORE": store}]
     templates[SPACE] = [each["spec"]["template"] for each in kube.items(SPACE, "deployments")]
-    assert len(templates[SPACE]) == 3
+    assert len(templates[SPACE]) == 4
     server = kube.items(SPACE, "poddisruptionbudgets")[0]["spec"]["selector"]["matchLabels"]
     (server_pod,) = (each for each in templates[SPACE] if each["metadata"]["labels"] == server)
     assert server_pod["spec"]["serviceAccountName"] == "seqrec-server"
+    assert server_pod["spec"]["containers"][0]["args"][-1] == "--live"
     assert server in [service["spec"].get("selector") for service in kube.items(SPACE, "services")]
     kube("-n", SPACE, "create", "serviceaccount", "default")
     for namespace, pods in templates.items():

@@ -1,5 +1,6 @@
 """Flushed live events as a part of an event log, alone and beside an export."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -7,7 +8,8 @@ from helpers import START, recipe_of, save
 from seqrec.serving.live.records import as_table, event_records
 from seqrec.tables.reader import FileContext
 from seqrec.tasks.next_item import reader
-from seqrec.tasks.next_item.data.event_attributes import type_hash
+from seqrec.tasks.next_item.data.event_attributes import AttributeLevels, type_hash
+from seqrec.tasks.next_item.state.live_events import is_target, live_attributes, live_sessions
 
 REPEAT = "a live event that is there already"
 
@@ -88,3 +90,17 @@ def test_the_type_and_the_context_stand_for_the_exports_columns(read):
     assert events["item"].to_list() == ["x", "kept", "untested"]
     assert events["type"].to_list() == list(map(type_hash, ["buy", "view", "buy"]))
     assert any("2 live events are kept untested" in each for each in tally.warnings)
+
+
+def test_a_server_derives_types_and_sessions_as_ingest_does(read):
+    types = ["buy", "cafe\u0301", "2.0", "null", None]
+    sessions = ["s", "17", None, "s", "t"]
+    live = [event("a", "x", 0, type=t, session=s) for t, s in zip(types, sessions, strict=True)]
+    events, _ = read(None, live, event_type="action")
+    attributes = events.select("type", "rating", "weight").to_numpy()
+    np.testing.assert_array_equal(
+        live_attributes(types, AttributeLevels.of(attributes)), attributes
+    )
+    assert live_sessions(sessions).tolist() == events["session"].to_list()
+    targets = (type_hash("caf\u00e9"), type_hash("2"))
+    assert [is_target(each, targets) for each in types] == [False, True, True, False, False]

@@ -1,5 +1,7 @@
 """Live events from their arrival to the next list, to the next model, and to being forgotten."""
 
+import gc
+import os
 import re
 import signal
 from contextlib import ExitStack
@@ -194,6 +196,34 @@ def test_the_loop_closes(desk, newsroom, cli):
     without = desk(f"m@{result['version']}", url="sqlite://empty")
     for user in ("reader-1", "reader-2", "nobody"):
         assert with_log.ask(user).scores == pytest.approx(without.ask(user).scores)
+
+
+def test_a_replaced_version_is_followed_no_further(desk):
+    live = desk()
+    live.ask("reader-1")
+    live.loaded = seqrec.load("m@2")._loaded
+    live.service.follow(live.loaded)
+    gc.collect()
+    assert len(live.service._following()) == 1
+
+
+@pytest.mark.integration
+def test_with_a_store_in_s3(bucket, s3, news_store, event, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("SEQREC_STORE", f"s3://{bucket}")
+    for path in filter(Path.is_file, (news_store / "models").rglob("*")):
+        s3.upload_file(str(path), bucket, str(path.relative_to(news_store)))
+    with LiveService(open_storage(None), "m", LiveSettings()) as service:
+        service.append([event("secret-person", "x"), event("bystander", "x")])
+        assert (
+            cli("ingest", "--name=m", "--set=data.live=true", "--json").json["data"]["users"] == 2
+        )
+        assert holders("secret-", "state")
+        Path("erased.csv").write_text("user\nsecret-person\n")
+        assert cli("forget", "--users=erased.csv", "--force").code == 0
+        assert not holders("secret-", "state") + holders("secret-", os.environ["SEQREC_CACHE"])
+    data = f"--data=s3://{bucket}/live/m/events/"
+    assert cli("ingest", data, "--json").json["rows"]["read"] == 1
 
 
 def test_a_run_says_when_there_are_no_live_events(cli):

@@ -67,8 +67,8 @@ def erase_everywhere(storage: Storage, forgotten: Forgotten) -> list[str]:
     deadline = time.monotonic() + _SERVER_SECONDS
     while missed and time.monotonic() < deadline:
         for key in list(missed):
-            note = LogNote.read(storage, key)
-            if note is None or note.erased >= len(forgotten.hashes):
+            newest = LogNote.read(storage, key)
+            if newest is None or newest.erased >= len(forgotten.hashes):
                 del missed[key]
         time.sleep(0.2)
     return list(missed.values())

@@ -4,6 +4,7 @@ import io
 import time
 from collections import defaultdict
 from collections.abc import Collection
+from pathlib import Path
 
 import polars as pl
 
@@ -107,7 +108,7 @@ def _has_expired(stream: Stream, day: int) -> bool:
 def _merge(storage: Storage, keys: Collection[str], merged: str) -> None:
     """The merged file is there already if an attempt was cut short. Readers drop the repeats."""
     with storage.scratch() as folder:
-        paths = []
+        paths: list[Path] = []
         for key in (merged, *keys):
             if (data := storage.read(key)) is not None:
                 paths.append(folder / f"{len(paths)}.parquet")
