@@ -4,6 +4,7 @@ import gc
 import os
 import re
 import signal
+import tarfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -113,6 +114,30 @@ def test_a_crowd_makes_a_trend_and_one_client_does_not(desk, event):
     live.send(*(event(f"fan-{n}", "wanted") for n in range(30)))
     items = live.ask("nobody").items
     assert items[0] == "wanted" and items[1].startswith("article")
+
+
+@pytest.mark.parametrize("kind", ["news", "baskets", "format 1"])
+def test_every_kind_of_model_follows_events_that_come_long_after_its_own(kind, request, tmp_path):
+    if kind == "format 1":
+        with tarfile.open(ROOT / "tests/formats/format-1.tar.xz") as archive:
+            archive.extractall(filter="data")
+        model = seqrec.load("shop")
+    else:
+        store = request.getfixturevalue("newsroom" if kind == "news" else "grocer")["store"]
+        model = seqrec.load("m", store)
+    with LiveService(open_storage(tmp_path / "events"), "m", LiveSettings()) as service:
+        live = Desk(service, model)
+        regular = live.loaded.recommender.users()[0]
+        rare = live.ask("nobody").items[-1]
+        live.send(*({"user": "bot", "item": item} for item in [rare, "pushed"] * 400))
+        for user in ("nobody", regular):
+            assert not {rare, "pushed"} & set(live.ask(user, k=3).items)
+            assert "pushed" in live.ask(user).items
+        newcomer = live.ask("bot", new_only=True)
+        assert newcomer.known_user and not {rare, "pushed"} & set(newcomer.items)
+        live.send(*({"user": f"fan-{n}", "item": "wanted"} for n in range(500)))
+        assert live.ask("nobody").items[0] == "wanted"
+        assert "wanted" in live.ask(regular, k=10).items
 
 
 def test_a_login_joins_a_session_to_a_user(desk, event):

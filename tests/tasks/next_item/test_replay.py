@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import seqrec
 from clicks import news, sessions
 from helpers import DAY, QUICK, START, baskets, lists_of, prepare, save, walks
+from seqrec.contracts import LiveEvent
 from seqrec.store.locations import local_path
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemModelConfig
 from seqrec.tasks.next_item.data.histories import UserHistories
@@ -142,10 +143,12 @@ def test_a_state_that_is_fed_event_by_event_gives_the_replays_live_lists(newspap
     events = news().cast({"time": float})
     expected = replayed_lists(config, model, events)
     stored = UserHistories.from_events(events.lazy().filter(pl.col("time") <= model.until))
-    state = State(stored, model.counts)
+    state = State(stored, model.counts).live_copy(model.until, ())
+    later = [LiveEvent(*row) for row in events.filter(pl.col("time") > model.until).rows()]
     for (user, as_of), (_, live) in list(expected.items())[:40]:
-        state.advance(events.filter(pl.col("time").is_between(state.newest_event, as_of, "right")))
-        queries = Queries(joined([state.history(user, as_of)]), np.array([as_of]))
+        state.advance([event for event in later if state.newest_event < event.time <= as_of])
+        own = [event for event in later if event.user == user]
+        queries = Queries(joined([state.history(user, as_of, own)]), np.array([as_of]))
         assert listed(model.ranker(live=state.counts), queries) == [live]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -154,10 +155,8 @@ def _event_time(given: str | float | None, now: float) -> float:
 
 def _text_seconds(text: str) -> float:
     """Only epoch seconds and ISO: other spellings would take milliseconds an event to read."""
-    try:
+    if re.fullmatch(r"\d{9,}(\.\d+)?", text):
         return float(text)
-    except ValueError:
-        pass
     try:
         return parse_time(datetime.fromisoformat(text))
     except ValueError:
