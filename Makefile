@@ -63,7 +63,7 @@ bench: setup
 	$(BIN)/python benchmarks/reranking.py
 	$(BIN)/python benchmarks/translation.py
 	$(BIN)/python benchmarks/elastic.py
-	$(BIN)/python benchmarks/shop.py
+	$(BIN)/python benchmarks/ranker.py
 	$(BIN)/python benchmarks/replay.py
 	$(BIN)/python benchmarks/nights.py
 	$(BIN)/python benchmarks/spoilt_days.py

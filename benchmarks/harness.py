@@ -91,11 +91,16 @@ def run_seqrec(
         return [measure(*command, stage, *arguments, **environment) for stage in stages][-1]
 
 
+def measure_run(data: Path, store: Path, *settings: str, name: str = "model") -> Measured:
+    """The default recipe, in this store."""
+    command = ["run", "--data", data, "--store", store, "--name", name, "--json", "--quiet"]
+    return measure(sys.executable, "-m", "seqrec", *command, *(f"--set={s}" for s in settings))
+
+
 def run_shop(data: Path, store: Path, *settings: str) -> Measured:
-    """The default recipe on an export of Online Retail, less its cancellations."""
-    flags = [f"--set={each}" for each in ("data.where=Quantity > 0", "data.holdout=14d", *settings)]
-    command = ["run", "--data", data, "--store", store, "--name", "shop", "--json", "--quiet"]
-    return measure(sys.executable, "-m", "seqrec", *command, *flags)
+    """The same on an export of Online Retail, less its cancellations."""
+    shop = "data.where=Quantity > 0", "data.holdout=14d"
+    return measure_run(data, store, *shop, *settings, name="shop")
 
 
 def verdict(met: bool) -> str:

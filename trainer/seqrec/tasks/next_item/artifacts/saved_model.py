@@ -106,7 +106,8 @@ class FittedModel:
         if self.counts and self.half_lives and self.info.protocol == "next_event":
             scorers[FADING_COUNT] = FadingCount(self.counts, self.half_lives.frozen, self.catalogue)
         network = NetworkSource(self.network_scorer, catalogue, self.index, trends)
-        return RankerInputs(self.info, catalogue, network, scorers, trends, self.stats)
+        keys_of = self.network_scorer.keys_of if strategy_for(self.info).is_ordered else None
+        return RankerInputs(self.info, catalogue, network, scorers, trends, self.stats, keys_of)
 
     def trends(self, live: LiveCounts | None = None) -> Trends | None:
         """None if the model has no counts of its own, and no live ones are given."""

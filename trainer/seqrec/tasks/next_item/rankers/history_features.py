@@ -1,8 +1,13 @@
 """Features from a user's own history: how often and how lately they had a candidate."""
 
-import numpy as np
+from collections.abc import Callable
 
-from seqrec.tasks.common.arrays import Floats, sums_by
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from seqrec.tasks.common.arrays import Floats, Ints, sums_by
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.data.sequences import Sequences, is_first
 from seqrec.tasks.next_item.ranking.ranker import Queries
@@ -13,6 +18,7 @@ from seqrec.tasks.next_item.state.counts import DAY
 _STEP_HALF_LIVES = (2, 8, 32)
 _DAY_HALF_LIVES = {"1d": 1, "7d": 7, "30d": 30, "120d": 120}
 _MOST_TYPES = 12
+_COMPARED_EVENTS = 5
 
 
 class _Events:
@@ -72,6 +78,27 @@ def history_features(queries: Queries, candidates: Candidates, info: DataInfo) -
             ages = events.steps if events.days is None else events.days
             features[f"own/type {level:.0f} count"] = events.of_item(ages, 14)
     return features
+
+
+def likeness_features(
+    keys_of: Callable[[Ints], Tensor], histories: Sequences, candidates: Candidates
+) -> dict[str, Floats]:
+    """The cosines of a candidate's key in the network with those of the user's latest items.
+
+    The histories are in the network's own catalogue, and are not empty. A newer item has 0.
+    """
+    # A shorter history repeats its first event.
+    events = histories.offsets[1:, None] - 1 - np.arange(_COMPARED_EVENTS)
+    latest = histories.items[np.maximum(events, histories.offsets[:-1, None])]  # [queries, 5]
+    is_known = candidates.items < len(histories.vocabulary)
+    columns = np.arange(len(candidates)) - candidates.offsets[candidates.segment_ids]
+    rows = np.zeros((len(histories), columns.max(initial=0) + 1), np.int64)
+    rows[candidates.segment_ids, columns] = np.where(is_known, candidates.items, 0)
+    keys = keys_of(rows)
+    cosines = keys @ F.normalize(keys_of(latest), dim=-1).mT
+    cosines /= torch.linalg.vector_norm(keys, dim=-1, keepdim=True).clamp(min=1e-12)
+    table = cosines.numpy()[candidates.segment_ids, columns] * is_known[:, None]
+    return {"network/like the last": table[:, 0], "network/like the latest": table.max(1)}
 
 
 def _own(events: _Events) -> dict[str, Floats]:

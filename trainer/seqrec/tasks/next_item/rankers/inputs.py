@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec.tasks.common.arrays import Floats, Matrix
+from seqrec.tasks.common.arrays import Floats, Ints, Matrix
 from seqrec.tasks.next_item.data.log_stats import DataInfo
-from seqrec.tasks.next_item.rankers.history_features import history_features
+from seqrec.tasks.next_item.rankers.history_features import history_features, likeness_features
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats, trend_features
 from seqrec.tasks.next_item.rankers.ranker import NETWORK, SEEN
 from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries, Scorer
@@ -47,6 +47,8 @@ class RankerInputs:
     scorers: Mapping[str, Scorer] = field(default_factory=dict)
     trends: Trends | None = None
     stats: ItemStats | None = None
+    keys_of: Callable[[Ints], Tensor] | None = None
+    """Gives items' keys in the network, where the order of events means something."""
 
     def batch(
         self, queries: Queries, depth: int | None = None, for_trees: bool = True
@@ -69,11 +71,16 @@ class RankerInputs:
             features |= trend_features(self.trends, half_lives, queries.as_of, candidates)
         if for_trees:
             features |= history_features(queries, candidates, self.info)
-            features |= self.stats.features(candidates.items) if self.stats else {}
+        if for_trees and self.stats:
+            features |= self.stats.features(candidates.items)
+            of_users = self.stats.of_histories(known.histories)
+            features |= {name: each[candidates.segment_ids] for name, each in of_users.items()}
         if for_trees and network:
             highest = network.highest()[candidates.segment_ids]
             features[f"{NETWORK}/highest"] = highest
             features[f"{NETWORK}/behind"] = features[NETWORK] - highest
+        if for_trees and network and self.keys_of:
+            features |= likeness_features(self.keys_of, known.histories, candidates)
         floats = {name: np.asarray(values, np.float32) for name, values in features.items()}
         return CandidateBatch(candidates, floats, network)
 

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from seqrec.store.files import usual_permissions
-from seqrec.tasks.common.arrays import Floats, Ints, Matrix
+from seqrec.tasks.common.arrays import Floats, Ints, Matrix, sums_by
 from seqrec.tasks.next_item.data.sequences import Sequences, is_first
 from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.state.counts import DAY
@@ -18,6 +18,7 @@ from seqrec.tasks.next_item.state.trends import Trends
 
 # Rates are pulled towards the catalogue's mean as if by this many further users.
 _PRIOR_USERS = 5
+_NEWEST_EVENTS = 2
 # Added to a total, so that the few events of a quiet hour are no large shares.
 _PRIOR_EVENTS = 3
 # In events. Below it, counts are not told apart.
@@ -29,33 +30,47 @@ class ItemStats:
     """Statistics of each item over a whole log. All count users, so no one user can move them."""
 
     columns: dict[str, Matrix]
-    """[items] each."""
+    """[items + 1] each. The last entry is that of an item with no events."""
 
     @classmethod
     def of(cls, events: Sequences, reads_times: bool) -> Self:
         width = len(events.vocabulary)
-        # The users with any event of the item, with a target event, and with several of those.
-        reached, users, returned = np.zeros((3, width))
+        # Numbers of users: with any event of the item, with a target event, with several of those,
+        # and with one among their newest. The last tells a rising item where there are no times.
+        reached, users, returned, late = np.zeros((4, width))
         for block in events.blocks():
             reached += block.first_of_each_item().item_counts()
             targets = (block.once_per_basket() if reads_times else block).only_targets()
             firsts = is_first(targets.pairs())
             users += targets.where(firsts).item_counts()
+            newest = targets.where(targets.ages < _NEWEST_EVENTS).first_of_each_item()
+            late += newest.item_counts()
             returned += targets.where(~firsts).first_of_each_item().item_counts()
+        reached, users, returned, late = np.pad([reached, users, returned, late], ((0, 0), (0, 1)))
         columns = {
             "share of users": users / max(1, int(np.count_nonzero(events.lengths))),
             "repeat rate": _rate(returned, users),
+            "late rate": _rate(late, users),
         }
         if events.target_types:
             columns["conversion"] = _rate(users, reached)
         return cls({name: column.astype(np.float32) for name, column in columns.items()})
 
-    def features(self, items: Ints) -> dict[str, Floats]:
-        """NaN for an item that is newer than the statistics."""
+    def features(self, items: Ints) -> dict[str, Matrix]:
+        """An item that is newer than the statistics is one with no events."""
         return {
-            f"item/{name}": np.where(items < len(column), column.take(items, mode="clip"), np.nan)
-            for name, column in self.columns.items()
+            f"item/{name}": each.take(items, mode="clip") for name, each in self.columns.items()
         }
+
+    def of_histories(self, histories: Sequences) -> dict[str, Floats]:
+        """[histories] each: the statistics of the last item, and their mean over the last ten."""
+        features = {}
+        for count in (1, 10):
+            recent = histories.last(count)
+            for name, column in self.columns.items():
+                sums = sums_by(recent.segment_ids, column[recent.items], len(recent))
+                features[f"user/{name} of last {count}"] = sums / recent.lengths.clip(min=1)
+        return features
 
     def save(self, path: Path) -> None:
         with usual_permissions(path):

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 
 from seqrec.contracts import Explanation
-from seqrec.tasks.common.arrays import UNKNOWN, Ints
+from seqrec.tasks.common.arrays import UNKNOWN, Ints, Matrix
 from seqrec.tasks.next_item.rankers.inputs import CandidateBatch, RankerInputs
 from seqrec.tasks.next_item.rankers.ranker import NETWORK, RankerModel
 from seqrec.tasks.next_item.rankers.reasons import REASONS, by_reason, strongest
 from seqrec.tasks.next_item.ranking.ranker import TRENDING, Catalogue, Queries, Scorer
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, at, dense, put
+from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.retrieval.network_scores import far_below
 from seqrec.tasks.next_item.retrieval.sources import SEGMENTS
-from seqrec.tasks.next_item.scorers.surges import Surges
+from seqrec.tasks.next_item.scorers.surges import Surges, live_surges
 
 SURGE = "surge"
 
@@ -65,6 +66,7 @@ class TwoStageScorer:
         batch = self._batch(queries, ranker)
         candidates = batch.candidates
         values = ranker.score(batch.features) if len(candidates) else np.empty(0, np.float32)
+        values = self._with_live_surges(values, candidates, queries)
         if batch.network is None:
             rest = self._by_popularity.for_queries(len(queries))
         else:
@@ -72,6 +74,18 @@ class TwoStageScorer:
             np.fmin.at(lowest, candidates.segment_ids, np.where(values > -np.inf, values, 0))
             rest = batch.network.below(lowest)
         return put(rest, candidates.pairs, torch.from_numpy(values))
+
+    def _with_live_surges(self, scores: Matrix, candidates: Candidates, queries: Queries) -> Matrix:
+        """A ranker that learnt from whole windows has never seen an item take off within one."""
+        trends = self.inputs.trends
+        if trends is None or trends.live is None or not trends.keeps_frozen:
+            return scores
+        shares = live_surges(trends, queries.as_of, candidates.segment_ids, candidates.items)
+        for row in np.flatnonzero(shares):
+            query = candidates.segment_ids[row]
+            total = np.logaddexp.reduce(scores[slice(*candidates.offsets[query : query + 2])])
+            scores[row] = np.logaddexp(scores[row], total + np.log(shares[row]))
+        return scores
 
     @cached_property
     def _by_popularity(self) -> GlobalScores:

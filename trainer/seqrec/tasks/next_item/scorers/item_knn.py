@@ -24,6 +24,7 @@ _NEIGHBOUR_BITS = 31
 # Nearness: the weight of a co-occurrence at each distance from an item, which is in the middle.
 AROUND = np.array([1, 2, 3, 4, 5, 0, 5, 4, 3, 2, 1])
 AFTER = np.array([0] * 11 + [31, 22, 15, 11, 7, 5, 4, 3, 2, 1])
+WIDE = np.array([1] * 20 + [0] + [1] * 20)
 NEXT = np.array([0, 0, 1])
 # 1 / distance, times the least number that makes all ten whole.
 _WHOLE = 2520
@@ -67,6 +68,12 @@ class DirectedItemKnn(ItemKnn):
     """Item kNN in one direction: what others had soon after a user's latest items."""
 
     nearness = AFTER
+
+
+class WideItemKnn(ItemKnn):
+    """Item kNN over long stretches of a history, which says more about taste than about order."""
+
+    nearness = WIDE
 
 
 class LastItemKnn(ItemKnn):

@@ -49,6 +49,10 @@ class NetworkScorer(ABC):
         None if the head is no inner product. The tensor may be a new one, so ask only once.
         """
 
+    @abstractmethod
+    def keys_of(self, rows: Ints) -> Tensor:
+        """[*rows.shape, width] Some items' keys."""
+
     def __call__(self, queries: Queries) -> Tensor:
         return self.encode(queries).score_catalogue()
 
@@ -60,6 +64,9 @@ class EventScorer(NetworkScorer):
         self._network = network
         with torch.no_grad():
             self._keys = network.keys().detach()
+
+    def keys_of(self, rows: Ints) -> Tensor:
+        return _gathered(self._keys, rows)
 
     def index_keys(self) -> Tensor | None:
         return self._keys.cpu() if isinstance(self._network.head, DotProduct) else None
@@ -101,6 +108,9 @@ class BasketScorer(NetworkScorer):
         with torch.no_grad():
             self._keys = network.keys().detach()
             self._trend = (network.trend @ network.trend_weights).cpu()
+
+    def keys_of(self, rows: Ints) -> Tensor:
+        return _gathered(self._keys, rows)
 
     def index_keys(self) -> Tensor | None:
         if not isinstance(self._network.head, DotProduct):
@@ -157,6 +167,9 @@ class MeanScorer(NetworkScorer):
 
     scorers: Sequence[NetworkScorer]
 
+    def keys_of(self, rows: Ints) -> Tensor:
+        return torch.cat([scorer.keys_of(rows) for scorer in self.scorers], -1)
+
     def index_keys(self) -> Tensor | None:
         keys = [each for scorer in self.scorers if (each := scorer.index_keys()) is not None]
         return torch.hstack(keys) if keys else None
@@ -175,6 +188,10 @@ class MeanScorer(NetworkScorer):
             lambda: mean(lambda member: member.score_catalogue()),
             lambda items: mean(lambda member: member.score_items(items)),
         )
+
+
+def _gathered(keys: Tensor, rows: Ints) -> Tensor:
+    return torch.nn.functional.embedding(torch.tensor(rows, device=keys.device), keys).float().cpu()
 
 
 @torch.no_grad()

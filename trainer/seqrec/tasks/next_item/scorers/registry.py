@@ -17,7 +17,12 @@ from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.ranker import Scorer
 from seqrec.tasks.next_item.scorers.content_knn import ContentKnn
 from seqrec.tasks.next_item.scorers.ease import Ease
-from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS, ItemKnn, SequentialRules
+from seqrec.tasks.next_item.scorers.item_knn import (
+    SEQUENTIAL_KNNS,
+    ItemKnn,
+    SequentialRules,
+    WideItemKnn,
+)
 from seqrec.tasks.next_item.scorers.popularity import (
     Favourites,
     LastWeekPopular,
@@ -30,6 +35,7 @@ from seqrec.tasks.next_item.scorers.session_knn import SessionKnn
 _CLASSES: dict[str, type] = {
     "recently_popular": LastWeekPopular,
     "item_to_item": ItemKnn,
+    "wide_item_to_item": WideItemKnn,
     **SEQUENTIAL_KNNS,
     "sequential_rules": SequentialRules,
     "session_knn": SessionKnn,

@@ -3,7 +3,7 @@
 A model cannot learn from a calm past how much such a day matters, so a fixed rule lifts them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from seqrec.tasks.common.arrays import Floats, Ints
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.scores import Scores, at, put, width_of
+from seqrec.tasks.next_item.state.trends import Trends
 
 _DAY = 86400
 _ACTIVE_DAYS = 90
@@ -19,6 +20,9 @@ _USUAL_DAYS = 7
 _LEAST_SHARE = 0.1
 _LEAST_USERS = 10
 _TIMES_THE_USUAL = 3
+# So many users beyond the usual are chance, or one person.
+_FEW_USERS = 2
+_PRIOR_EVENTS = 20
 
 
 def find_surges(events: Sequences) -> dict[int, float]:
@@ -59,6 +63,19 @@ class Surges:
         before = at(scores, pairs)
         after = before.logaddexp(_log_totals(scores)[:, None] + added.to(before.dtype))
         return put(scores, pairs.ravel(), after.ravel())
+
+
+def live_surges(trends: Trends, as_of: Floats, segment_ids: Ints, items: Ints) -> Floats:
+    """[N] Each item's share of the last day's events, of those live ones that are beyond its usual.
+
+    It is for trends that keep their frozen counts, and is 0 for nearly every item on a calm day.
+    """
+    frozen = replace(trends, live=None)
+    before = frozen.counts("1d", as_of, segment_ids, items)
+    usual = np.maximum(before, frozen.counts("28d", as_of, segment_ids, items) / 28)
+    live = trends.counts("1d", as_of, segment_ids, items) - before
+    excess = (live - _TIMES_THE_USUAL * usual - _FEW_USERS).clip(min=0)
+    return excess / (trends.totals("1d", as_of)[segment_ids] + _PRIOR_EVENTS)
 
 
 def _log_totals(scores: Scores) -> Tensor:

@@ -18,11 +18,15 @@ from seqrec.tasks.next_item.training.ranker_examples import LabelledCandidates
 
 _FOLDS = 3
 # Once so many examples are scored, further folds would not change the choice.
-_ENOUGH_EXAMPLES = 1500
-# A richer kind is the safer one, so it is dropped only if it loses by this many standard errors.
-_MARGINS: dict[RankerKind, float] = {"linear": 1, "network": 2}
+_ENOUGH_EXAMPLES = 2500
+# In standard errors, how clearly a simpler kind has to win. Any ranker is safer than the network
+# alone. Trees from earlier cutoffs have far more examples behind them than validation has.
+_MARGIN_OF_NETWORK = 2
+_MARGIN_OVER_COUNT_TREES = 1
 # Weak evidence from these two says little and strong evidence much, so each has a squared term.
 _SQUARED = ("recently_popular", "followers")
+# Of the features that are made only for trees, these are on a scale that suits a linear term too.
+_FURTHER_TERMS = ("network/like the last", "network/like the latest", "item/late rate")
 _SHUFFLED_EXAMPLES = 500
 _SHUFFLED_CANDIDATES = 50
 
@@ -44,11 +48,15 @@ class RankerFitter:
             examples = replace(examples, features=features)
         count_trees = self.count_trees if kind == "trees" else None
         squared = _SQUARED if set(_SQUARED) <= set(self.scorers) else ()
-        linear = fit_linear(examples, self._prior(examples, count_trees is not None), squared)
-        ranker = RankerModel(linear=linear, count_trees=count_trees)
+        prior = self._prior(examples, count_trees is not None)
         if kind == "trees":
-            ranker.trees = fit_correction(examples, ranker.score(examples.features))
-        return ranker
+            prior |= {name: 0 for name in _FURTHER_TERMS if name in examples.features}
+        linear = fit_linear(examples, prior, squared)
+        ranker = RankerModel(linear=linear, count_trees=count_trees)
+        if kind == "linear":
+            return ranker
+        ranker.trees = fit_correction(examples, ranker.score(examples.features))
+        return ranker if ranker.has_trees else self.fit("linear", examples)
 
     def _prior(self, examples: LabelledCandidates, has_count_trees: bool) -> dict[str, float]:
         """The network alone or, with count trees, the mean of the two. Segments count half."""
@@ -71,6 +79,10 @@ class CrossValidation:
     ) -> None:
         """The `kinds` go from the richest to the simplest."""
         self._kinds = kinds
+        self._margins = {
+            "linear": _MARGIN_OVER_COUNT_TREES if fitter.count_trees else 0,
+            "network": _MARGIN_OF_NETWORK,
+        }
         self._fits: list[tuple[LabelledCandidates, dict[RankerKind, RankerModel | None]]] = []
         gains: dict[RankerKind, list[Floats]] = defaultdict(list)
         self.examples = 0
@@ -92,7 +104,7 @@ class CrossValidation:
         chosen, *simpler = self._kinds
         for kind in simpler if self.examples else ():
             gains = self.ndcg[kind] - self.ndcg[chosen]
-            if gains.mean() > _MARGINS[kind] * gains.std() / np.sqrt(len(gains)):
+            if gains.mean() > self._margins[kind] * gains.std() / np.sqrt(len(gains)):
                 chosen = kind
         return chosen
 

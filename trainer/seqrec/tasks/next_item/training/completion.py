@@ -15,7 +15,7 @@ from seqrec.tasks.next_item.rankers.item_stats import ItemStats
 from seqrec.tasks.next_item.ranking.index import ItemIndex
 from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries, chunks
 from seqrec.tasks.next_item.retrieval import network_scores
-from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS
+from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS, WideItemKnn
 from seqrec.tasks.next_item.scorers.popularity import RecentlySeen
 from seqrec.tasks.next_item.scorers.registry import StoredScorer
 from seqrec.tasks.next_item.scorers.segments import fit_segment_scorers
@@ -25,6 +25,9 @@ from seqrec.tasks.next_item.training.fit_rankers import fit_rankers
 
 # They take up to 170 bytes an event, in each of the two sets of weights.
 _MOST_EVENTS_FOR_SEQUENTIAL = 5_000_000
+# With fewer events for each item, those nearby are too few to find its neighbours.
+_SPARSE_EVENTS_PER_ITEM = 50
+_MOST_EVENTS_FOR_WIDE = 1_000_000
 _RECENCY = {"last_seen": RecentlySeen(0.001), "recently_seen": RecentlySeen(0.7)}
 _INDEX_QUERIES = 600
 
@@ -76,6 +79,9 @@ def _scorers(prepared: PreparedLog) -> dict[str, StoredScorer]:
     events = prepared.scored
     if prepared.strategy.is_ordered and len(events.items) <= _MOST_EVENTS_FOR_SEQUENTIAL:
         scorers |= {name: knn.fit(events) for name, knn in SEQUENTIAL_KNNS.items()}
+    is_sparse = len(events.items) < _SPARSE_EVENTS_PER_ITEM * prepared.catalogue.trained
+    if prepared.strategy.is_ordered and is_sparse and len(events.items) <= _MOST_EVENTS_FOR_WIDE:
+        scorers["wide_item_to_item"] = WideItemKnn.fit(events)
     return scorers
 
 

@@ -22,9 +22,10 @@ _SETTINGS = {
 _MOST_IN_A_LEAF = 100
 # The correction sees only the top of each list, which is where it can change a metric.
 _LEADING = 50
-# Each tree needs examples of its own to learn from, so the number of trees follows from theirs.
+# The trees' number and size follow from the examples, so that a small log is not memorised.
 _EXAMPLES_PER_CORRECTION = 20
 _EXAMPLES_PER_COUNT_TREE = 8
+_EXAMPLES_PER_LEAF = 200
 
 
 def fit_count_trees(examples: LabelledCandidates) -> Trees:
@@ -40,7 +41,8 @@ def fit_correction(examples: LabelledCandidates, scores: Matrix) -> Trees | None
         return None
     leading = examples.of_rows(rows)
     rounds = np.clip(len(leading) // _EXAMPLES_PER_CORRECTION, 5, 150)
-    return _fit(leading, int(rounds), scores[rows], num_leaves=8, learning_rate=0.08)
+    leaves = np.clip(len(leading) // _EXAMPLES_PER_LEAF, 8, 24)
+    return _fit(leading, int(rounds), scores[rows], num_leaves=int(leaves), learning_rate=0.06)
 
 
 def _fit(
