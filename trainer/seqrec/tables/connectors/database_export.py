@@ -48,7 +48,7 @@ def export(connection: str, system: str, query: str, sample: bool) -> None:
         field.with_name(f"{name} (column {index + 1})" if name in names[:index] else name)
         for index, (name, field) in enumerate(zip(names, batches.schema, strict=True))
     )
-    # connectorx queues what is not yet taken. Memory stays flat because LZ4 outruns any database.
+    # connectorx queues without limit what is not yet taken, so writing has to be the faster side.
     options = pa.ipc.IpcWriteOptions(compression="lz4")
     with pa.ipc.new_file(sys.stdout.buffer, schema, options=options) as writer:
         for batch in batches:
