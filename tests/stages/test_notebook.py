@@ -72,6 +72,12 @@ def test_a_wrong_frame_is_named_and_leaves_no_copy(data, settings, message):
     assert not list(Path().rglob("frame.parquet"))
 
 
+def test_a_warning_names_the_frame(capsys):
+    run(walks(), settings={"data.item_table": ITEMS.vstack(ITEMS[:1]), "model.blend": False})
+    warnings = capsys.readouterr().err
+    assert "frame://data.item_table" in warnings and ".scratch" not in warnings
+
+
 def test_a_frame_in_the_recipes_place_is_refused():
     with pytest.raises(InputError, match="The recipe comes first"):
         seqrec.run(walks())

@@ -1,8 +1,10 @@
 """What `seqrec.run` does for a caller in Python: it takes frames, and its result shows itself."""
 
+import logging
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -49,7 +51,20 @@ class FrameInputs(ExitStack):
         path = self.enter_context(self._storage.scratch()) / "frame.parquet"
         uri = self.enter_context(frame_uri(name, path))
         write_frame(value, path, uri)
+        self._rename_in_log(path, uri)
         return uri
+
+    def _rename_in_log(self, path: Path, uri: str) -> None:
+        """A reader's warnings name the file that it was given, which the user has never seen."""
+
+        def rename(record: logging.LogRecord) -> bool:
+            record.msg = record.getMessage().replace(str(path), uri)
+            record.args = ()
+            return True
+
+        for handler in logging.getLogger("seqrec").handlers:
+            handler.addFilter(rename)
+            self.callback(handler.removeFilter, rename)
 
 
 class RunResult(dict[str, Any]):
