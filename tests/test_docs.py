@@ -131,6 +131,10 @@ def test_ways_to_train(follow, events, page):
     follow(commands(page))
 
 
+def test_the_ranker(follow, events):
+    follow(commands("docs/ranking.md"))
+
+
 def test_backtests(follow, events):
     follow(commands("docs/backtest.md"), SHORT | {"model.width": 16, "model.blend": False})
 
