@@ -26,11 +26,11 @@ from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import Replay
 from seqrec.tasks.next_item.state.trends import Trends
-from seqrec.tasks.next_item.training import earlier_cutoffs
-from seqrec.tasks.next_item.training.choose_ranker import CrossValidation, RankerFitter
-from seqrec.tasks.next_item.training.fit_linear import fit_linear
-from seqrec.tasks.next_item.training.fit_trees import fit_count_trees
-from seqrec.tasks.next_item.training.ranker_examples import LabelledCandidates
+from seqrec.tasks.next_item.training.ranker import earlier_cutoffs
+from seqrec.tasks.next_item.training.ranker.choice import CrossValidation, RankerFitter
+from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
+from seqrec.tasks.next_item.training.ranker.linear import fit_linear
+from seqrec.tasks.next_item.training.ranker.trees import fit_count_trees
 
 WEEKLY = QUICK | {"data.holdout": "7d"}
 

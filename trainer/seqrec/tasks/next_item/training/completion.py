@@ -21,7 +21,7 @@ from seqrec.tasks.next_item.scorers.registry import StoredScorer
 from seqrec.tasks.next_item.scorers.segments import fit_segment_scorers
 from seqrec.tasks.next_item.scorers.surges import find_surges
 from seqrec.tasks.next_item.state.counts import ItemCounts
-from seqrec.tasks.next_item.training.fit_rankers import fit_rankers
+from seqrec.tasks.next_item.training.ranker.fitting import fit_rankers
 
 # They take up to 170 bytes an event, in each of the two sets of weights.
 _MOST_EVENTS_FOR_SEQUENTIAL = 5_000_000

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from seqrec.tasks.next_item.data.sequences import ranges
 from seqrec.tasks.next_item.rankers.ranker import SEEN, LinearWeights, feature_table
-from seqrec.tasks.next_item.training.ranker_examples import LabelledCandidates
+from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
 
 _NEWTON_STEPS = 25
 _SMALL_STEP = 1e-3

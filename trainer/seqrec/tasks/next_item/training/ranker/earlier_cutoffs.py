@@ -22,7 +22,7 @@ from seqrec.tasks.next_item.ranking.ranker import Catalogue
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import Replay, later_events
 from seqrec.tasks.next_item.state.trends import Trends
-from seqrec.tasks.next_item.training.ranker_examples import LabelledCandidates, label, query_chunks
+from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates, label, query_chunks
 
 _CUTOFFS = 12
 _MOST_EXAMPLES = 12_000

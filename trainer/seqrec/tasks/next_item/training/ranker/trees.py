@@ -5,7 +5,7 @@ import torch
 
 from seqrec.tasks.common.arrays import Matrix
 from seqrec.tasks.next_item.rankers.ranker import COUNT_TREES, Trees, feature_table
-from seqrec.tasks.next_item.training.ranker_examples import LabelledCandidates
+from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
 
 _SETTINGS = {
     "objective": "lambdarank",

@@ -14,10 +14,10 @@ from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.rankers.ranker import COUNT_TREES, NETWORK, RankerModel, Trees
 from seqrec.tasks.next_item.ranking.index import ItemIndex
 from seqrec.tasks.next_item.ranking.metrics import GOAL
-from seqrec.tasks.next_item.training.choose_ranker import CrossValidation, RankerFitter
-from seqrec.tasks.next_item.training.earlier_cutoffs import earlier_examples
-from seqrec.tasks.next_item.training.fit_trees import fit_count_trees
-from seqrec.tasks.next_item.training.ranker_examples import LabelledCandidates, Recall, label
+from seqrec.tasks.next_item.training.ranker.choice import CrossValidation, RankerFitter
+from seqrec.tasks.next_item.training.ranker.earlier_cutoffs import earlier_examples
+from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates, Recall, label
+from seqrec.tasks.next_item.training.ranker.trees import fit_count_trees
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from seqrec.tasks.next_item.rankers.inputs import NEW_ITEM
 from seqrec.tasks.next_item.rankers.ranker import COUNT_TREES, NETWORK, RankerModel, Trees
 from seqrec.tasks.next_item.rankers.reasons import USER_GROUP, group_of
 from seqrec.tasks.next_item.retrieval.sources import SEGMENTS
-from seqrec.tasks.next_item.training.fit_linear import fit_linear
-from seqrec.tasks.next_item.training.fit_trees import fit_correction
-from seqrec.tasks.next_item.training.ranker_examples import LabelledCandidates
+from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
+from seqrec.tasks.next_item.training.ranker.linear import fit_linear
+from seqrec.tasks.next_item.training.ranker.trees import fit_correction
 
 _FOLDS = 3
 # Once so many examples are scored, further folds would not change the choice.

@@ -1,0 +1,1 @@
+"""Fitting the rankers: their examples, the linear model, the trees, and the choice among them."""
