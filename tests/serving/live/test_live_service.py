@@ -124,20 +124,23 @@ def test_every_kind_of_model_follows_events_that_come_long_after_its_own(kind, r
         model = seqrec.load("shop")
     else:
         store = request.getfixturevalue("newsroom" if kind == "news" else "grocer")["store"]
-        model = seqrec.load("m", store)
+        model = seqrec.load("m@2", store)
     with LiveService(open_storage(tmp_path / "events"), "m", LiveSettings()) as service:
         live = Desk(service, model)
         regular = live.loaded.recommender.users()[0]
+        if kind != "news":
+            assert live.ask("nobody").items[:5] == model.recommend("nobody").items[:5]
         rare = live.ask("nobody").items[-1]
         live.send(*({"user": "bot", "item": item} for item in [rare, "pushed"] * 400))
         for user in ("nobody", regular):
-            assert not {rare, "pushed"} & set(live.ask(user, k=3).items)
+            assert not {rare, "pushed"} & set(live.ask(user, k=2).items)
             assert "pushed" in live.ask(user).items
         newcomer = live.ask("bot", new_only=True)
         assert newcomer.known_user and not {rare, "pushed"} & set(newcomer.items)
+        before = live.ask(regular).items.index("pushed")
         live.send(*({"user": f"fan-{n}", "item": "wanted"} for n in range(500)))
         assert live.ask("nobody").items[0] == "wanted"
-        assert "wanted" in live.ask(regular, k=10).items
+        assert live.ask(regular).items.index("wanted") < before
 
 
 def test_a_login_joins_a_session_to_a_user(desk, event):

@@ -23,9 +23,14 @@ from seqrec.tasks.next_item.data.sequences import Sequences, joined
 from seqrec.tasks.next_item.model.similarity import similarity_vectors
 from seqrec.tasks.next_item.ranking.ranker import ListRules, Queries, Ranker
 from seqrec.tasks.next_item.ranking.topk import top_k
-from seqrec.tasks.next_item.scorers.fading_count import FADING_COUNT, FadingCount, live_count_ranker
+from seqrec.tasks.next_item.scorers.fading_count import (
+    FADING_COUNT,
+    FadingCount,
+    HalfLives,
+    live_count_ranker,
+)
 from seqrec.tasks.next_item.scorers.popularity import AllTimeCount
-from seqrec.tasks.next_item.state.counts import ItemCounts
+from seqrec.tasks.next_item.state.counts import HALF_LIVES, ItemCounts
 from seqrec.tasks.next_item.state.live_events import is_target
 from seqrec.tasks.next_item.state.state import State
 
@@ -33,6 +38,8 @@ _EVENTS_AT_ONCE = 2**21
 # No stored session has a negative hash.
 _TYPED_SESSION = -1
 _MOST_POPULAR = "most_popular"
+# For live events, with a model that has chosen none.
+_USUAL = HalfLives(frozen="7d", visitors="7d")
 
 
 class NextItemPredictor:
@@ -54,7 +61,7 @@ class NextItemPredictor:
     @cached_property
     def _state(self) -> State:
         users = UserHistories.open(self._fetch_users(), self._config.data.target_types)
-        counts = self._model.counts or ItemCounts.empty(self.items)
+        counts = self._model.counts or _all_time_counts(self._model)
         return State(users, counts, self._config.data.attributes, self._config.data.context)
 
     @cached_property
@@ -76,6 +83,8 @@ class NextItemPredictor:
 
     def live_copy(self) -> Self:
         live = copy.copy(self)
+        if self._model.counts is None:
+            live._model = replace(self._model, counts=self._state.counts, half_lives=_USUAL)
         retired = self._config.data.retired
         live._state = self._state.live_copy(self._model.until, retired)
         live._ids = list(self._ids)
@@ -229,6 +238,21 @@ class NextItemPredictor:
     def _listed(self, rows: Ints, scores: Floats) -> tuple[list[str], list[float]]:
         items = [self._ids[row] for row in rows.tolist() if row != UNKNOWN]
         return items, scores[: len(items)].tolist()
+
+
+def _all_time_counts(model: FittedModel) -> ItemCounts:
+    """For a model without fading counts: its training events, as if all were at the newest time.
+
+    So until live events come, visitors get the same list as without them.
+    """
+    catalogue = model.catalogue
+    counts = ItemCounts.empty(catalogue.ids)
+    has_events = catalogue.counts > 0
+    for name, seconds in HALF_LIVES.items():
+        counts.logs[name][has_events] = (
+            np.log2(catalogue.counts[has_events]) + model.until / seconds
+        )
+    return counts
 
 
 def _resized(allowed: Mask | None, size: int) -> Mask | None:

@@ -18,7 +18,7 @@ from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.event_attributes import AttributeLevels
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences, joined
-from seqrec.tasks.next_item.state.counts import DAY, ItemCounts
+from seqrec.tasks.next_item.state.counts import DAY, HALF_LIVES, ItemCounts
 from seqrec.tasks.next_item.state.live_events import is_target, live_attributes, live_sessions
 from seqrec.tasks.next_item.state.replay import later_events
 
@@ -101,7 +101,7 @@ class State:
         """
         stored = self._stored.histories
         state = copy.copy(self)
-        state.counts = self.counts.with_items(self.items.clear())
+        state.counts = _extended(self.counts, [])
         state._rows = dict(self._rows)
         state._counted = OrderedDict()
         if retired is None:
@@ -193,9 +193,18 @@ class State:
         new = [item for item in unknown if item not in self._retired]
         if new := new[: self._max_items - len(self.items)]:
             first = len(self.items)
-            self.counts = self.counts.with_items(pl.Series(new))
+            self.counts = _extended(self.counts, new)
             self._stored_rows = rows_in(self.items, self._stored.histories.vocabulary)
             self._rows.update({item: row for row, item in enumerate(new, first)})
         rows = np.array([self._rows.get(item, UNKNOWN) for item in items], np.int64)
         is_listed = rows != UNKNOWN
         self.counts.add(rows[is_listed], times[is_listed])
+
+
+def _extended(counts: ItemCounts, items: list[str]) -> ItemCounts:
+    """A copy with further items, which one thread can read while another adds events to it."""
+    extended = counts.with_items(pl.Series(items, dtype=pl.String))
+    for half_life in HALF_LIVES:
+        # The first call stores the total, which a reader must not do in the middle of an `add`.
+        extended.log_total_at(half_life, np.empty(0))
+    return extended
