@@ -42,14 +42,14 @@ class NetworkEmbeddings:
                 "The vectors find similar items. No dot product gives the network's scores, "
                 "because model.head is mixture."
             ]
-        score = "The network's score is the dot product of a user's vector and an item's"
+        score = "The network's logit is the dot product of a user's vector and an item's"
         if self._has_bias:
             score += (
                 ", plus the column `bias`, which is the item's trend. For an item that the user "
                 "has had, the network adds terms for buying again, which no vector holds"
             )
         rest = (
-            "The model's own lists may differ: they can weigh other scorers in, and they apply "
+            "The model's own lists may differ: its ranker weighs other scorers in, and it applies "
             "rules, such as leaving out what a user has had."
         )
         return [f"{score}.", rest]
