@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,6 @@ from seqrec.serving.model import Model
 from seqrec.serving.publishing import Publication
 from seqrec.serving.rule_files import RuleFiles
 from seqrec.store.backends.storage import open_storage
-from seqrec.tasks.next_item.predictor import NextItemPredictor
 
 SHAPING = {
     "max_per": {"category": 4},
@@ -122,33 +120,30 @@ def test_mistakes_in_flags_and_requests_are_named(ask, cli, http):
         assert http.post("/v1/recommend", json={"user": "a", **body}).status_code == 422
 
 
-def test_explanations_reach_the_screen_json_files_python_and_http(model, http, ask, monkeypatch):
-    def explaining(predictor, asks):
-        return [
-            replace(answer, explanations=[*map(why, answer.items)] if ask.explain else None)
-            for ask, answer in zip(asks, plain(predictor, asks), strict=True)
-        ]
+def test_explanations_reach_the_screen_json_files_python_and_http(grocer, model, http, ask):
+    boosts = [{"where": "stock > 0", "factor": 100}]
+    options = {"k": 3, "pins": {"i7": 3}, "boosts": boosts}
+    flags = ["--user=person-3", "-k3", "--pin=i7=3", "--boost=100: stock > 0", "--explain"]
+    flags += ["--items", grocer["items"]]
+    answer = model.recommend("person-3", explain=True, **options)
+    first, _, pinned = answer.explanations
+    assert first.sources[-1] == "lifted" and len(first.sources) > 1
+    assert pinned == Explanation(["pinned"], [])
+    assert answer.items == model.recommend("person-3", **options).items
 
-    def why(item):
-        return Explanation(["network", "trending"], [(f"<{item}> is liked", 1.5), ("=old", -0.25)])
+    request = {"user": "person-3", "explain": True, **options}
+    for reply in (ask(*flags, "--json").json, http.post("/v1/recommend", json=request).json()):
+        entry = reply["items"][0]
+        assert entry["sources"] == first.sources
+        pairs = [(each["reason"], each["contribution"]) for each in entry["reasons"]]
+        assert pairs == first.reasons
 
-    plain = NextItemPredictor.answer
-    monkeypatch.setattr(NextItemPredictor, "answer", explaining)
-    cells = ("network, trending, pinned", "<i7> is liked (+1.5); =old (-0.25)")
-    flags = ["--user=person-3", "-k1", "--pin=i7=1", "--explain"]
-    assert ask(*flags).out.splitlines()[1].endswith("  ".join(cells))
+    lists = model.recommend_many(["person-3"], explain=True, **options)
+    sources, reasons = lists.select("sources", "reasons").row(0)
+    assert sources == ", ".join(first.sources) and reasons.startswith(f"{first.reasons[0][0]} (")
+    assert reasons in ask(*flags).out.splitlines()[1]
     ask(*flags, "--output=out.csv")
-    assert pl.read_csv("out.csv").select("sources", "reasons").rows() == [cells]
-    options = {"k": 1, "pins": {"i7": 1}, "explain": True}
-    assert model.recommend_many(["a"], **options).select("sources", "reasons").rows() == [cells]
-    (entry,) = ask(*flags, "--json").json["items"]
-    assert entry["sources"] == ["network", "trending", "pinned"]
-    assert entry["reasons"][1] == {"reason": "=old", "contribution": -0.25}
-    reply = http.post("/v1/recommend", json={"user": "person-3", **options}).json()
-    assert reply["items"][0]["reasons"] == entry["reasons"]
-    answer = model.recommend("person-3", **options)
-    assert answer.explanations[0].reasons == why("i7").reasons
-    assert "<td>&lt;i7&gt; is liked" in answer._repr_html_()
+    assert pl.read_csv("out.csv").select("sources", "reasons").row(0) == (sources, reasons)
     assert set(ask("--user=person-3", "--json").json["items"][0]) == {"item", "score"}
 
 
@@ -167,3 +162,21 @@ def test_the_guide(grocer, cli):
         assert (outcome.code, outcome.err) == (0, ""), line
     exec(*blocks("python"), {})
     assert set(pl.read_parquet("lists.parquet").filter(rank=1)["item"]) == {"i1"}
+
+
+def test_rules_and_shaping_reach_the_items_that_a_live_server_first_meets(own_store, serve):
+    rows = "".join(f"{item},{brand}\n" for item, brand in zip("ABCD", "xxyy", strict=True))
+    Path("items.csv").write_text(f"item,brand\n{rows}")
+    Path("deny.csv").write_text("item\nC\n")
+    _, client = serve("m", "--live", "--items=items.csv", "--deny=deny.csv", "--max-per=brand=1")
+    events = [{"user": f"new-{n}", "item": item} for n, item in enumerate("AAABCCCcD")]
+    assert client.post("/v1/events", json={"events": events}).status_code == 200
+
+    def listed(**request):
+        return items_of(client.post("/v1/recommend", json={"user": "person-3", **request}).json())
+
+    assert sorted(listed(candidates=[*"ACcD"])) == ["A", "D"]
+    assert len(listed(where="brand = x")) == 1
+    assert listed(pins={"C": 1, "B": 2}, k=3)[1] == "B"
+    assert listed(boosts=[{"where": "brand = y", "factor": 1000}])[0] == "D"
+    assert not {*"CcD"} & {*listed(deny=["D"], k=200)}

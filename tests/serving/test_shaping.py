@@ -208,7 +208,8 @@ def test_a_list_is_the_oracles_also_when_fetched_in_pieces_from_a_grown_catalogu
     expected = oracle(**case)
     assert answer.items == numbered(*expected)
     assert answer.scores == [-row for row in expected]
-    assert [each.reasons for each in answer.explanations] == [[(f"row {n}", 0.5)] for n in expected]
+    for row, why in zip(expected, answer.explanations, strict=True):
+        assert why.reasons == ([] if why.sources == ["pinned"] else [(f"row {row}", 0.5)])
 
 
 def test_a_boost_divides_the_rank_whatever_the_scores_are():
@@ -245,7 +246,7 @@ def test_mild_shaping_takes_one_call():
     sources = {
         item: why.sources for item, why in zip(answer.items, answer.explanations, strict=True)
     }
-    assert sources["i900"] == ["order", "pinned"] and sources["i3"] == ["order", "lifted"]
+    assert sources["i900"] == ["pinned"] and sources["i3"] == ["order", "lifted"]
 
 
 def test_shaped_and_plain_requests_keep_their_places_in_a_batch():
@@ -332,6 +333,11 @@ def test_a_mistake_is_named_in_a_request_and_on_loading(shaping, words):
         Model(loaded(InOrder(table["item"]), table)).recommend("a", **shaping)
     with pytest.raises(InputError, match=words):
         loaded(InOrder(table["item"]), table, shaping)
+
+
+def test_ids_and_reasons_stay_text_in_a_notebook():
+    page = Model(loaded(InOrder(["<b>"]))).recommend("a", explain=True)._repr_html_()
+    assert "<td>&lt;b&gt;</td><td>-0.0000</td><td>order</td><td>row 0 (+0.5)</td>" in page
 
 
 def test_unknown_pins_are_named(caplog):

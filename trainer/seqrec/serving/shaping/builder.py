@@ -121,8 +121,8 @@ class ListBuilder:
             allowed = self._allowed()
             allowed &= mask_of(np.array(pins), len(allowed))
             # Like a candidate, a pin shows also if the user has had it, unless they ask otherwise.
-            new_only = bool(ask.new_only)
-            questions.append(replace(ask, k=len(pins), allowed=allowed, new_only=new_only))
+            pins_only = replace(ask, k=len(pins), allowed=allowed, explain=False)
+            questions.append(replace(pins_only, new_only=bool(ask.new_only)))
         return questions
 
     def take(self, best: Answer, pinned: Answer | None = None) -> None:
@@ -160,15 +160,14 @@ class ListBuilder:
         )
 
     def _explain(self, row: int) -> Explanation:
+        if row in self._pinned.values():
+            return Explanation(["pinned"], [])
         reply, at = self._origins[row]
         explanation = cast(list[Explanation], reply.explanations)[at]
         factor = self._factors_of(np.array([row]))[0]
-        if row in self._pinned.values():
-            rule = "pinned"
-        elif factor != 1:
-            rule = "lifted" if factor > 1 else "buried"
-        else:
+        if factor == 1:
             return explanation
+        rule = "lifted" if factor > 1 else "buried"
         return replace(explanation, sources=[*explanation.sources, rule])
 
     def _allowed(self) -> Mask:
@@ -188,7 +187,8 @@ class ListBuilder:
         for row, position in self._shape.pins:
             is_free = position < self._ask.k and position not in self._pinned
             if is_free and row in unplaced and not self._is_capped(np.array([row]))[0]:
-                self._origins[row] = (reply, unplaced.pop(row))
+                # A ranker compares its candidates, so a score among the best ones says more.
+                self._origins.setdefault(row, (reply, unplaced.pop(row)))
                 self._pinned[position] = row
                 for cap in self._caps:
                     cap.add(row)
