@@ -178,7 +178,7 @@ def test_the_replay_catches_a_feature_that_sees_its_target(
     prepared, _ = prepare(events, tmp_path)
     training = UserHistories(prepared.users.ids, prepared.scored)
     examples, cutoffs = earlier_cutoffs.earlier_examples(training, prepared.info, live)
-    assert cutoffs == 12 and not any("network" in name for name in examples.features)
+    assert cutoffs >= 12 and not any("network" in name for name in examples.features)
     plant(monkeypatch)
     with pytest.raises(earlier_cutoffs.FeatureLeak, match=feature):
         earlier_cutoffs.earlier_examples(training, prepared.info, live)

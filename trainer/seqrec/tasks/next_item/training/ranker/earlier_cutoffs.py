@@ -1,7 +1,7 @@
 """Examples from earlier cutoffs in the training events, for the trees that read only counts.
 
-The network and the neighbours trained on these events, so they give no feature here. Each cutoff's
-features are checked against the same features made from a log that ends there.
+The network and the neighbours trained on these events, so they give no feature here. The features
+are checked against the same features made from a log that ends there.
 """
 
 from collections.abc import Iterator
@@ -26,6 +26,8 @@ from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates, 
 
 _CUTOFFS = 12
 _MOST_EXAMPLES = 12_000
+# Between these numbers of examples, more cutoffs are worth their time.
+_SCARCE = (100, 1500)
 # More examples teach more than more negatives for each.
 _NEGATIVES_KEPT = 0.5
 # Each cutoff takes a few passes over the log, so a large one gets fewer cutoffs.
@@ -75,33 +77,43 @@ def earlier_examples(
     training: UserHistories, info: DataInfo, live: bool
 ) -> tuple[LabelledCandidates | None, int]:
     """The labelled candidates of all cutoffs, and the number of cutoffs that had any."""
+    parts = list(_replayed(training, _cutoffs(training.histories, info, live, 0)))
+    # Where targets are rare, as purchases among clicks are, the days in between add examples.
+    if info.protocol == "window" and _SCARCE[0] <= sum(map(len, parts)) < _SCARCE[1]:
+        for offset in (1 / 3, 2 / 3):
+            parts += _replayed(training, _cutoffs(training.histories, info, live, offset))
+    return (LabelledCandidates.joined(parts) if parts else None), len(parts)
+
+
+def _replayed(training: UserHistories, cutoffs: list[Cutoff]) -> Iterator[LabelledCandidates]:
     log = training.histories
-    cutoffs = list(_cutoffs(log, info, live))
-    parts = []
-    used = 0
+    rng = np.random.default_rng(0)
+    is_checked = False
     for cutoff in cutoffs:
         period = period_between(log, cutoff.start, cutoff.end)
-        examples = make_examples(training, period, info).examples
+        examples = make_examples(training, period, cutoff.info).examples
         examples = examples.where(examples.ends > 0).spaced(_MOST_EXAMPLES // len(cutoffs))
         if not len(examples):
             continue
         inputs = cutoff.inputs(log)
-        if not used:
+        if not is_checked:
             cutoff.check(inputs, log, examples)
-        rng = np.random.default_rng(used)
-        for part in label(inputs, examples):
-            is_drawn = rng.random(len(part.is_target)) < _NEGATIVES_KEPT
-            parts.append(part.of_candidates(part.is_target | is_drawn))
-        used += 1
-    return (LabelledCandidates.joined(parts) if parts else None), used
+            is_checked = True
+        labelled = LabelledCandidates.joined(label(inputs, examples))
+        is_drawn = rng.random(len(labelled.is_target)) < _NEGATIVES_KEPT
+        yield labelled.of_candidates(labelled.is_target | is_drawn)
 
 
-def _cutoffs(log: Sequences, info: DataInfo, live: bool) -> Iterator[Cutoff]:
-    """Newest first. Each period is as long as validation, and has at least as much before it."""
+def _cutoffs(log: Sequences, info: DataInfo, live: bool, offset: float) -> list[Cutoff]:
+    """Newest first, from `offset` steps back. Each period is as long as validation."""
     # Windows may overlap, since each makes other lists. Events would only be predicted twice.
     step = info.horizon / 2 if info.protocol == "window" else info.horizon
-    earliest = log.times.min() + info.horizon
-    for number in range(int(np.clip(_MOST_EVENTS_READ // len(log.items), 2, _CUTOFFS))):
-        end = info.trained_until - number * step
-        if end - info.horizon >= earliest:
-            yield Cutoff(info, end - info.horizon, end, live)
+    count = int(np.clip(_MOST_EVENTS_READ // len(log.items), 2, _CUTOFFS))
+    ends = info.trained_until - (np.arange(count) + offset) * step
+    earliest = log.times.min() + info.horizon / 2
+    starts = ends - info.horizon
+    return [
+        Cutoff(info, start, end, live)
+        for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
+        if start >= earliest
+    ]

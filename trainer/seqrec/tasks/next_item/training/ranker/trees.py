@@ -26,12 +26,15 @@ _LEADING = 50
 _EXAMPLES_PER_CORRECTION = 20
 _EXAMPLES_PER_COUNT_TREE = 8
 _EXAMPLES_PER_LEAF = 200
+# On fewer, a feature's best split is mostly chance, and random ones do better (Geurts et al. 2006).
+_FEWEST_FOR_BEST_SPLITS = 4000
 
 
 def fit_count_trees(examples: LabelledCandidates) -> Trees:
     """The trees that rank on counts alone, from the examples of earlier cutoffs."""
     rounds = np.clip(len(examples) // _EXAMPLES_PER_COUNT_TREE, 20, 100)
-    return _fit(examples, int(rounds), None, num_leaves=15, learning_rate=0.1)
+    is_small = len(examples) < _FEWEST_FOR_BEST_SPLITS
+    return _fit(examples, int(rounds), None, num_leaves=15, learning_rate=0.1, extra_trees=is_small)
 
 
 def fit_correction(examples: LabelledCandidates, scores: Matrix) -> Trees | None:
