@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import tarfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -131,16 +132,19 @@ def test_every_kind_of_model_follows_events_that_come_long_after_its_own(kind, r
         if kind != "news":
             assert live.ask("nobody").items[:5] == model.recommend("nobody").items[:5]
         rare = live.ask("nobody").items[-1]
-        live.send(*({"user": "bot", "item": item} for item in [rare, "pushed"] * 400))
-        for user in ("nobody", regular):
-            assert not {rare, "pushed"} & set(live.ask(user, k=2).items)
-            assert "pushed" in live.ask(user).items
+        clicks = [{"user": "bot", "item": item, "time": time.time()} for item in (rare, "pushed")]
+        live.send(*clicks)
+        after_one_click = [live.ask(user) for user in ("nobody", regular)]
+        live.send(*clicks * 400)
+        assert [live.ask(user) for user in ("nobody", regular)] == after_one_click
+        assert all("pushed" in each.items for each in after_one_click)
+        assert not {rare, "pushed"} & set(after_one_click[0].items[:2])
         newcomer = live.ask("bot", new_only=True)
         assert newcomer.known_user and not {rare, "pushed"} & set(newcomer.items)
-        before = live.ask(regular).items.index("pushed")
         live.send(*({"user": f"fan-{n}", "item": "wanted"} for n in range(500)))
         assert live.ask("nobody").items[0] == "wanted"
-        assert live.ask(regular).items.index("wanted") < before
+        items = live.ask(regular).items
+        assert items.index("wanted") < items.index("pushed")
 
 
 def test_a_login_joins_a_session_to_a_user(desk, event):

@@ -9,27 +9,16 @@ import polars as pl
 
 from seqrec.errors import InputError
 from seqrec.settings import duration_seconds
-from seqrec.tables.columns import (
-    cell_text,
-    matching_columns,
-    no_such_column,
-    settle_ids,
-    usual_columns,
-)
 from seqrec.tables.events.flushed import (
-    EVENT_ID,
     IS_REPEAT,
-    POSITION,
-    beside_export,
-    flushed_cells,
-    is_flushed_part,
 )
-from seqrec.tables.events.part_files import EXTRA_PREFIX, EventPart
+from seqrec.tables.events.joining import EXTRAS_HASH, JoinedParts
+from seqrec.tables.events.part_files import EXTRA_PREFIX
 from seqrec.tables.events.parts import NO_ITEM, NO_USER
 from seqrec.tables.events.roles import IDS, ROLES
 from seqrec.tables.events.settings import SourceSettings
 from seqrec.tables.events.strays import Pauses
-from seqrec.tables.events.users import PERSON, SESSION, STAND_INS, choose_users
+from seqrec.tables.events.users import PERSON, SESSION, STAND_INS
 from seqrec.tables.filters import (
     Comparison,
     Condition,
@@ -52,7 +41,6 @@ from seqrec.tables.table import Table, column, scan_parquet
 
 _REASON = "reason"
 _HOLDS = "holds"
-_EXTRAS_HASH = "extras hash"
 
 
 class EventLog:
@@ -71,35 +59,32 @@ class EventLog:
         ratings_needed_by: str | None = None,
         drop_strays: bool = False,
     ) -> None:
-        parts = [EventPart(folder) for folder in folders]
-        self._parts = [part for part in parts if not is_flushed_part(part)]
-        self._live_parts = [part for part in parts if is_flushed_part(part)]
         self._data = data
         self._reasons: list[str] = []
-        self._warnings: list[str] = []
         texts = [data.where] if isinstance(data.where, str) else data.where or []
         conditions = [each for text in texts for each in parse_conditions(text)]
         keys = {c.column: "data.where" for each in conditions for c in each.comparisons}
         keys |= extras or {}
-        self._type_column = next((name for name in keys if keys[name] == "data.event_type"), None)
-        self._roles = {name: self._role_of(name, key) for name, key in keys.items()}
+        self._parts = JoinedParts(folders, data, keys)
+        self._warnings = list(self._parts.warnings)
         if ratings_needed_by:
-            self._require("rating", ratings_needed_by)
-        self._cells, may_lack_users = self._join_all_parts()
+            self._parts.require("rating", ratings_needed_by)
+        self._cells = self._parts.cells
         self._rows = self._cells.with_columns(pl.lit(None, pl.UInt16).alias(_REASON))
-        if self._live_parts:
+        if self._parts.live_parts:
             self._drop("a live event that is there already", pl.col(IS_REPEAT))
-        if may_lack_users:
+        if self._parts.may_lack_users:
             self._drop(NO_USER, pl.col("user").is_null())
         for condition in conditions:
             self._apply(condition)
         if data.min_rating is not None:
-            self._require("rating", "data.min_rating")
-            self._drop("no rating for data.min_rating", pl.col("rating").is_null() & ~self._is_live)
+            self._parts.require("rating", "data.min_rating")
+            is_unrated = pl.col("rating").is_null() & ~self._parts.is_live
+            self._drop("no rating for data.min_rating", is_unrated)
             self._drop("below data.min_rating", pl.col("rating") < data.min_rating)
         self._cut_period(drop_strays)
         if data.drop_duplicates:
-            self._drop("duplicate", ~pl.struct(*ROLES, _EXTRAS_HASH, _REASON).is_first_distinct())
+            self._drop("duplicate", ~pl.struct(*ROLES, EXTRAS_HASH, _REASON).is_first_distinct())
         if data.core:
             for role in ("item", "user"):
                 events = pl.col(_REASON).is_null().sum().over(role)
@@ -148,115 +133,12 @@ class EventLog:
         index = pl.lit(self._reasons.index(reason), pl.UInt16)
         self._rows = self._rows.with_columns(pl.coalesce(_REASON, pl.when(rows).then(index)))
 
-    @property
-    def _is_live(self) -> pl.Expr:
-        return pl.col(IS_REPEAT).is_not_null() if self._live_parts else pl.lit(False)
-
-    def _join_all_parts(self) -> tuple[pl.LazyFrame, bool]:
-        """Live events have their users already, and have no say in how the export's are chosen."""
-        if not self._live_parts:
-            return self._join_parts(self._parts)
-        export, may_lack = self._join_parts(self._parts) if self._parts else (None, False)
-        live, live_may_lack = self._join_parts(self._live_parts)
-        return beside_export(export, live), may_lack or live_may_lack
-
-    def _join_parts(self, parts: list[EventPart]) -> tuple[pl.LazyFrame, bool]:
-        """The needed columns of all rows, and whether some may have no user."""
-        id_names = self._id_names(parts)
-        names = {
-            kind: next(each[kind] for each in id_names if kind in each)
-            for kind in (PERSON, *STAND_INS)
-            if any(kind in each for each in id_names)
-        }
-        rows = pl.concat(
-            part.table.rows.select(
-                *self._needed(part), *(part.ids(own.get(kind)).alias(kind) for kind in names)
-            )
-            for part, own in zip(parts, id_names, strict=True)
-        )
-        for name in ("item", *names):
-            rows = settle_ids(rows, name)
-        choice = choose_users(rows, names, self._data.keep_placeholders)
-        self._warnings += choice.warnings
-        rows = rows.with_columns(user=choice.user)
-        if self._roles.get("user") == "user":
-            rows = rows.with_columns(pl.col("user").alias(EXTRA_PREFIX + "user"))
-        return rows, choice.may_lack
-
-    def _id_names(self, parts: list[EventPart]) -> list[dict[str, str]]:
-        """Each part's columns of user ids.
-
-        A file whose column of people is empty has fallen back on another. It still gets the one
-        that the other files use, so that nobody has two ids.
-        """
-        found = [part.id_names for part in parts]
-        people = usual_columns(sorted({each[PERSON] for each in found if PERSON in each}), "user")
-        replaced = {}
-        for part, names in zip(parts, found, strict=True):
-            if best := matching_columns(part.stored, people):
-                if names.get(PERSON, best[0]) != best[0]:
-                    replaced[names[PERSON]] = best[0]
-                names[PERSON] = best[0]
-        self._warnings += [
-            f"Some files have '{unused}' but nothing in '{used}', which the others' users come "
-            f"from. To take all users from the former, set data.columns.user={unused}."
-            for unused, used in replaced.items()
-        ]
-        return found
-
-    def _needed(self, part: EventPart) -> Iterator[pl.Expr]:
-        yield pl.col("item", "time", "rating")
-        for name in self._roles:
-            yield self._text(part, name).alias(EXTRA_PREFIX + name)
-        if is_flushed_part(part):
-            yield pl.col(EXTRA_PREFIX + POSITION).alias(POSITION)
-        if is_flushed_part(part) or self._has_event_ids:
-            yield self._text(part, EVENT_ID).alias(EVENT_ID)
-        if self._data.drop_duplicates:
-            yield part.extras_hash().alias(_EXTRAS_HASH)
-
-    @cached_property
-    def _has_event_ids(self) -> bool:
-        """Whether the export has ids by which to recognise live events."""
-        return bool(self._live_parts) and any(part.find(EVENT_ID) for part in self._parts)
-
-    def _text(self, part: EventPart, name: str) -> pl.Expr:
-        if is_flushed_part(part):
-            own_name = "type" if name == self._type_column else self._roles.get(name) or name
-            return flushed_cells(part, own_name)
-        stored = part.find(name)
-        return cell_text(part.table, stored) if stored else pl.lit(None, pl.String)
-
-    def _role_of(self, name: str, key: str) -> str | None:
-        """The role of a column that `key` names, which has to exist. Stand-ins count as users."""
-        if not self._parts:
-            return name if name in ROLES else None
-        found = [part.find(name) for part in self._parts]
-        if not any(found):
-            names = list(dict.fromkeys(name for part in self._parts for name in part.stored))
-            raise no_such_column("The data", name, names, key)
-        if lacking := found.count(None):
-            self._warnings.append(
-                f"{lacking:,} of {len(found):,} files have no column '{name}', so {key} "
-                "takes it as empty there."
-            )
-        if any(matching_columns(part.id_names.values(), [name]) for part in self._parts):
-            return "user"
-        return next((each for each in found if each in ROLES), None)
-
-    def _require(self, role: str, key: str) -> None:
-        if lacking := sum(role not in part.roles for part in self._parts):
-            raise InputError(
-                f"{key} is set, but {lacking:,} of {len(self._parts):,} files have no {role} "
-                f"column. Name it with data.columns.{role}, or remove {key}."
-            )
-
     def _apply(self, condition: Condition) -> None:
         # Reasons go into logs and reports, which hold no user's id.
-        names_users = any(self._roles[c.column] == "user" for c in condition.comparisons)
+        names_users = any(self._parts.roles[c.column] == "user" for c in condition.comparisons)
         label = "data.where: " + ("a condition on users" if names_users else str(condition))
         holds = condition.holds(self._holds)
-        if self._live_parts:
+        if self._parts.live_parts:
             holds |= self._live_events_lacking(condition)
         self._rows = self._rows.with_columns(holds.alias(_HOLDS))
         self._drop(f"{label} (a cell is no clear number or time)", pl.col(_HOLDS).is_null())
@@ -266,7 +148,7 @@ class EventLog:
         """They are kept. Otherwise a condition on an export's own column would drop them all."""
         names = sorted({each.column for each in condition.comparisons})
         cells = (column(EXTRA_PREFIX + name).is_null() for name in names)
-        lacking = self._is_live & pl.any_horizontal(cells)
+        lacking = self._parts.is_live & pl.any_horizontal(cells)
         if count := self._cells.select((lacking & ~pl.col(IS_REPEAT)).sum()).collect().item():
             self._warnings.append(
                 f"{count:,} live events are kept untested, as they lack a column of data.where: "
@@ -275,7 +157,7 @@ class EventLog:
         return lacking
 
     def _holds(self, comparison: Comparison) -> pl.Expr:
-        role = self._roles[comparison.column]
+        role = self._parts.roles[comparison.column]
         name = EXTRA_PREFIX + comparison.column
         times = TimeSettings(self._data.date_order, zone=self._data.timezone)
         if role == "time":
@@ -316,7 +198,7 @@ class EventLog:
                     "2026-03-04."
                 )
             if text:
-                self._require("time", key)
+                self._parts.require("time", key)
         back_since, back_until = (duration_seconds(text or "") for text in (since, until))
         if until and back_until is None:
             self._drop("after data.until", time > last_moment(until, zone))
@@ -342,7 +224,7 @@ class EventLog:
 
     def _mostly_without_ids(self, rows: int) -> Iterator[str]:
         """A warning if most rows lack an id. `rows` are those that reached the parts."""
-        parts = [*self._parts, *self._live_parts]
+        parts = [*self._parts.export_parts, *self._parts.live_parts]
         unparsed = pl.concat(scan_parquet(part.folder / DROPPED) for part in parts)
         counts = dict(unparsed.group_by("reason").len().collect().rows())
         total = rows + sum(counts.values())
