@@ -93,6 +93,11 @@ def test_few_items_that_share_their_keys_are_indexed():
     assert sorted(index.search(FRESH[:1], 60)[0][0]) == list(range(60))
 
 
+def test_copies_of_one_query_confirm_nothing_so_the_search_is_exact():
+    index = ItemIndex.build(KEYS[:3000], SAMPLE[:1].repeat(50, 1))
+    assert recall(index.search(FRESH, 100)[0], FRESH @ KEYS[:3000].T) > 0.999
+
+
 def test_keys_that_are_not_finite_are_refused():
     with pytest.raises(Diverged):
         ItemIndex.build(KEYS[:50] / 0, SAMPLE)

@@ -59,12 +59,16 @@ class ItemIndex:
 
     @classmethod
     def build(cls, keys: Tensor, sample: Tensor) -> Self:
-        """An index for queries like `sample` [queries, width], which has at least two.
+        """An index for queries like `sample` [queries, width], which is not empty.
 
-        Half of them choose its settings, and the other half measure its recall.
+        Half of the distinct ones choose its settings, and the other half measure its recall.
         """
         if not (keys.sum().isfinite() and sample.isfinite().all()):
             raise Diverged("The network's weights are not finite, so its items cannot be indexed.")
+        sample = sample.unique(dim=0)
+        if len(sample) < 2:
+            # With nothing to confirm a choice, every item is scored.
+            return cls(keys, QuantisedKeys.fit(keys, sample), 0, 1, len(keys), recall=1)
         order = np.random.default_rng(0).permutation(len(sample))[:_MOST_SAMPLE_QUERIES]
         choosing = _ExactTop.of(keys, sample[order[0::2]])
         confirming = _ExactTop.of(keys, sample[order[1::2]])
@@ -73,7 +77,7 @@ class ItemIndex:
         index = cls(keys, quantised, optimism, probes, _LEAST_RESCORED_PER_RESULT * RECALL_AT)
         # Both loops end at the latest when every item is scored exactly.
         while choosing.recall(index) < _CHOSEN_RECALL and index.rescored < len(keys):
-            index = replace(index, rescored=index.rescored * 3 // 2)
+            index = replace(index, rescored=index.rescored * 5 // 4)
         while (recall := confirming.recall(index)) < LEAST_RECALL and index.rescored < len(keys):
             probes = min(2 * index.probes, index.cell_count)
             index = replace(index, probes=probes, rescored=2 * index.rescored)

@@ -7,11 +7,13 @@ table.
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from seqrec.contracts import Mask
 from seqrec.tasks.common.arrays import Floats, Ints
 
 # Up to this many items, a dense row is faster than the sparse form.
@@ -23,9 +25,11 @@ class GlobalScores:
 
     def __init__(self, values: Tensor) -> None:
         self.values = values
+        self._length = len(values)
 
     def __len__(self) -> int:
-        return len(self.values)
+        # A list asks for it dozens of times, and a tensor's `len` is slow.
+        return self._length
 
     @cached_property
     def best_first(self) -> Ints:
@@ -71,9 +75,10 @@ class SparseScores:
 
     def rows(self) -> list[tuple[Ints, Floats]]:
         """For each query, the items that it overrides and their scores."""
-        cuts = np.searchsorted(self.segment_ids, np.arange(1, self.count))
-        own = np.split(self.items, cuts), np.split(self.values.numpy(), cuts)
-        return list(zip(*own, strict=True))
+        offsets = self.pairs.searchsorted(np.arange(self.count + 1) * len(self.global_scores))
+        items = self.items
+        values = self.values.numpy()
+        return [(items[start:end], values[start:end]) for start, end in pairwise(offsets)]
 
 
 Scores = Tensor | SparseScores
@@ -116,9 +121,10 @@ def at(scores: Scores, pairs: Ints) -> Tensor:
     if isinstance(scores, Tensor):
         return scores.take(torch.from_numpy(pairs))
     values = scores.global_scores.values.numpy()[pairs % len(scores.global_scores)]
-    positions = np.searchsorted(scores.pairs, pairs)
-    own = np.append(scores.pairs, -1)[positions] == pairs
-    values[own] = scores.values.numpy()[positions[own]]
+    if len(scores.pairs):
+        positions = scores.pairs.searchsorted(pairs)
+        own = scores.pairs.take(positions, mode="clip") == pairs
+        values[own] = scores.values.numpy()[positions[own]]
     return torch.from_numpy(values)
 
 
@@ -139,8 +145,18 @@ def _put_in_table(table: Tensor, pairs: Ints, values: Tensor | float) -> Tensor:
 
 def union(*pairs: Ints) -> Ints:
     """The distinct pairs, sorted."""
-    ordered = np.sort(np.concatenate(pairs))
-    return ordered[np.diff(ordered, prepend=-1) != 0]
+    ordered = np.concatenate(pairs)
+    ordered.sort()
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
+
+
+def among(pairs: Ints, ordered: Ints) -> Mask:
+    """`np.isin` for a sorted second array. For one list's pairs it is several times as fast."""
+    if not len(ordered):
+        return np.zeros(pairs.shape, bool)
+    return np.asarray(ordered.take(ordered.searchsorted(pairs), mode="clip") == pairs)
 
 
 def add_to_table(table: Tensor, scores: Scores, weight: float) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from seqrec.contracts import Mask
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
 from seqrec.tasks.next_item.ranking.metrics import CUTOFFS
-from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, SparseScores
+from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, SparseScores, among
 
 # For each query, the items that it allows, or None for all.
 Masks = Sequence[Mask | None] | None
@@ -71,19 +71,19 @@ def _masked(table: Tensor, masks: dict[int, Mask]) -> Tensor:
 
 def _top_of_sparse(scores: SparseScores, k: int, masks: dict[int, Mask]) -> tuple[Tensor, Tensor]:
     global_scores = scores.global_scores
-    best_values = torch.full([len(scores), k], -torch.inf, dtype=scores.values.dtype)
-    best_items = torch.full([len(scores), k], UNKNOWN)
+    best_values = np.full((len(scores), k), -np.inf, scores.values.numpy().dtype)
+    best_items = np.full((len(scores), k), UNKNOWN)
     for query, (own, own_values) in enumerate(scores.rows()):
         leading = _first(global_scores.best_first, k + len(own), masks.get(query))
-        leading = leading[~np.isin(leading, own, assume_unique=True, kind="sort")][:k]
+        leading = leading[~among(leading, own)][:k]
         if query in masks:
             own_values = np.where(masks[query][own], own_values, -np.inf)
         values = np.concatenate([own_values, global_scores.values.numpy()[leading]])
         top = torch.from_numpy(values).topk(min(k, len(values)))
-        best_values[query, : len(top.values)] = top.values
         items = np.concatenate([own, leading])[top.indices.numpy()]
-        best_items[query, : len(items)] = torch.from_numpy(items)
-    return best_values, best_items
+        best_values[query, : len(items)] = top.values.numpy()
+        best_items[query, : len(items)] = items
+    return torch.from_numpy(best_values), torch.from_numpy(best_items)
 
 
 def _first(order: Ints, count: int, mask: Mask | None) -> Ints:

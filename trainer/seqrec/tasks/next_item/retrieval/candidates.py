@@ -10,7 +10,15 @@ from torch import Tensor
 
 from seqrec.contracts import Mask
 from seqrec.tasks.common.arrays import Floats, Ints
-from seqrec.tasks.next_item.ranking.scores import Scores, SparseScores, at, put, union, width_of
+from seqrec.tasks.next_item.ranking.scores import (
+    Scores,
+    SparseScores,
+    among,
+    at,
+    put,
+    union,
+    width_of,
+)
 from seqrec.tasks.next_item.ranking.topk import Masks, top_k
 
 
@@ -58,13 +66,13 @@ class Candidates:
 def best_pairs(scores: Scores, count: int, barred: Ints, allowed: Masks, least: float) -> Ints:
     """Each query's `count` best items with a score above `least`, as pairs in the scores' width.
 
-    The `barred` pairs, and the items outside a query's mask, are passed over. So are items that
-    tie for the last place, which makes the choice the same however it is computed.
+    The sorted `barred` pairs, and the items outside a query's mask, are passed over. So are items
+    that tie for the last place, which makes the choice the same however it is computed.
     """
     width = width_of(scores)
     if isinstance(scores, SparseScores) and scores.global_scores.is_zero and least >= 0:
         values = scores.values.numpy()
-        is_open = (values > least) & ~np.isin(scores.pairs, barred)
+        is_open = (values > least) & ~among(scores.pairs, barred)
         is_open &= is_allowed(scores.pairs, width, allowed)
         return largest(scores.pairs[is_open], values[is_open], width, count)
     of_barred = at(scores, barred)
@@ -77,6 +85,11 @@ def best_pairs(scores: Scores, count: int, barred: Ints, allowed: Masks, least: 
 
 def largest(pairs: Ints, values: Floats, width: int, count: int) -> Ints:
     """Of sorted pairs, each query's that are larger than its next after the first `count`."""
+    if len(pairs) <= count:
+        return pairs[values > -np.inf]
+    if pairs[0] // width == pairs[-1] // width:
+        # One query, as a server has it, needs no sort.
+        return pairs[values > -np.partition(-values, count)[count]]
     segment_ids = pairs // width
     ranks = np.arange(len(pairs)) - np.searchsorted(segment_ids, segment_ids)
     runners_up = np.lexsort((-values, segment_ids))[ranks == count]

@@ -11,7 +11,14 @@ from torch import Tensor
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
 from seqrec.tasks.next_item.ranking.index import ItemIndex
 from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries
-from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, SparseScores, at, union
+from seqrec.tasks.next_item.ranking.scores import (
+    GlobalScores,
+    Scores,
+    SparseScores,
+    among,
+    at,
+    union,
+)
 from seqrec.tasks.next_item.ranking.topk import Masks
 from seqrec.tasks.next_item.retrieval.candidates import best_pairs, is_allowed, largest
 from seqrec.tasks.next_item.scorers.network import NetworkScorer
@@ -32,7 +39,7 @@ class NetworkScores(Protocol):
     """One pass of the network over a batch of queries."""
 
     def best(self, count: int, barred: Ints, allowed: Masks) -> Ints:
-        """As pairs, each query's best items within its mask, other than the `barred` pairs."""
+        """As pairs, each query's best items within its mask, other than the sorted `barred`."""
 
     def at(self, pairs: Ints) -> Floats:
         """The exact scores of these sorted pairs."""
@@ -130,7 +137,7 @@ class IndexedScores:
 
     def best(self, count: int, barred: Ints, allowed: Masks) -> Ints:
         pairs, values = self._found
-        is_open = ~np.isin(pairs, barred) & (values > -np.inf)
+        is_open = ~among(pairs, barred) & (values > -np.inf)
         return largest(pairs[is_open], values[is_open], self._width, count)
 
     def at(self, pairs: Ints) -> Floats:

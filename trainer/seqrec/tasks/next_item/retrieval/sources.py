@@ -12,7 +12,7 @@ import numpy as np
 
 from seqrec.tasks.common.arrays import Ints, sums_by
 from seqrec.tasks.next_item.ranking.ranker import TRENDING, Queries
-from seqrec.tasks.next_item.ranking.scores import Scores, union, width_of
+from seqrec.tasks.next_item.ranking.scores import Scores, among, union, width_of
 from seqrec.tasks.next_item.retrieval.candidates import Candidates, best_pairs, is_allowed, largest
 from seqrec.tasks.next_item.retrieval.network_scores import NetworkScores
 from seqrec.tasks.next_item.scorers.segments import SEGMENT_SCORERS
@@ -72,8 +72,8 @@ def retrieve(
             found[REQUEST].append(query * width + np.flatnonzero(mask))
     by_source = {source: union(*pairs) for source, pairs in found.items()}
     if queries.new_only is not None and queries.new_only.any():
-        had = histories.where(queries.new_only[histories.segment_ids]).only_targets().pairs()
-        by_source = {source: pairs[~np.isin(pairs, had)] for source, pairs in by_source.items()}
+        had = union(histories.where(queries.new_only[histories.segment_ids]).only_targets().pairs())
+        by_source = {source: pairs[~among(pairs, had)] for source, pairs in by_source.items()}
     return Candidates(len(queries), width, by_source)
 
 

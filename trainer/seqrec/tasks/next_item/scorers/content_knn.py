@@ -85,7 +85,7 @@ class ContentKnn:
             items = rng.integers(self.items, size=_SAMPLE_USERS - len(users))
             sample = torch.cat([sample, self.keys[items]])
         sample = sample[sample.any(1)]
-        if len(sample) < 2:
+        if not len(sample):
             return self
         stored = ItemIndex.build(self.keys, sample).to_bytes()
         return replace(self, stored_index=np.frombuffer(stored, np.uint8))
