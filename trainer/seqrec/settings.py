@@ -192,6 +192,8 @@ class DistillSettings(Section):
     """Copies of the model that train on the rest of each epoch and teach it (COKD). 0 is off."""
     alpha: Fraction = 0.95
     """The teachers' share in the student's loss. The true targets have the rest."""
+    imbalance_parts: NonNegativeInt = 0
+    """Measures the fitted model's loss on this many parts of its last epoch, teachers or not."""
 
 
 class TrainSettings(Section):
@@ -269,6 +271,8 @@ class TrainSettings(Section):
     """AdamW's decay of the squared gradient."""
     weight_decay: Annotated[NonNegativeFloat, AUTO] = 0.0
     """Decoupled decay of matrices and tables. A large table's row decays when it is read."""
+    decay_vectors: bool = False
+    """Whether `train.weight_decay` also reaches biases, norms' gains and other vectors."""
     clip_norm: PositiveFloat | None = None
     """The longest gradient that is applied as it is."""
     dropout_schedule: RateSchedule | None = None
@@ -294,6 +298,8 @@ class TrainSettings(Section):
     """Splits the model's matrices between this many workers. It must divide their number."""
     detect_anomaly: Annotated[bool, OPERATIONAL] = False
     """Stops at the first gradient that is not a number, and names its operation. It is slow."""
+    report_every: Annotated[PositiveInt | None, OPERATIONAL] = None
+    """Updates between reports of the task's statistics, in the log, the curves and Prometheus."""
     validation: bool = True
     """Whether the fit validates. Without it the last weights are kept."""
     validate_every: Annotated[PositiveInt, AUTO] = 1

@@ -58,7 +58,10 @@ class Loss:
     total: Tensor
     weight: float
     statistics: Mapping[str, Tensor] = field(default_factory=dict)
-    """Further sums to log, which are divided by the same weight."""
+    """Further sums to log, which are divided by the same weight.
+
+    One whose name ends in `_tokens` is a count, and is reported as so many a second.
+    """
     logits: Callable[[], Logits] | None = None
     """Computes the logits for distillation, which calls it once, before it asks for the next loss.
 
@@ -117,6 +120,14 @@ class Criteria(Protocol):
         """Metrics that its `summarize` gives."""
 
 
+@runtime_checkable
+class RateScaled(Protocol):
+    """A model in which some dense parameters learn at a rate of their own."""
+
+    def rate_scales(self) -> Mapping[str, float]:
+        """Their multiples of the learning rate, by parameter name."""
+
+
 Split = Literal["outputs", "inputs"] | int
 
 
@@ -156,6 +167,10 @@ class Update:
     """The time that this worker spent on making batches."""
     teacher: int | None = None
     """Which teacher made the update, if one did, counted from 1. `step` is still the student's."""
+    weight: float = 1.0
+    """What `loss` and `statistics` are means over, which is usually the number of targets."""
+    token_counts: Mapping[str, int] = field(default_factory=dict)
+    """The sums of the losses' statistics whose names end in `_tokens`."""
 
 
 @dataclass(frozen=True)

@@ -92,12 +92,16 @@ class Updater:
         examples = sum(map(len, operation.microbatches))
         divisor = examples if learner.settings.normalize_by == "examples" else sums["weight"]
         step = learner.update(sums["loss"], divisor, math.sqrt(sums["squared norm"]), plateaus)
+        totals = {name: sums[f"task {name}"] for name in own.statistics}
+        token_counts = {n: round(totals.pop(n)) for n in own.statistics if n.endswith("_tokens")}
         update = Update(
             **vars(step),
             epoch=operation.key[0],
             step=self._strategy.main.step,
             loss=sums["loss"] / sums["weight"],
-            statistics={name: sums[f"task {name}"] / sums["weight"] for name in own.statistics},
+            statistics={name: total / sums["weight"] for name, total in totals.items()},
+            weight=sums["weight"],
+            token_counts=token_counts,
             loss_scale=learner.loss_scale,
             examples=examples,
             tokens=sum(int(dataset.costs[ids].sum()) for ids in operation.microbatches),

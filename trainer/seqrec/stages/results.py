@@ -96,6 +96,8 @@ class TrainResult(Result):
     parameters: int
     fit: PhaseHistory
     refit: PhaseHistory | None
+    last_epoch_losses: list[Figure] = []
+    """The scored weights' loss on each of `train.distill.imbalance_parts`, the oldest first."""
 
 
 class Lineage(Result):

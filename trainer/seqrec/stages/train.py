@@ -15,6 +15,7 @@ from seqrec.engine import loop
 from seqrec.engine.checkpoints import Checkpoints
 from seqrec.engine.distributed.group import WorkerGroup, torchrun_number
 from seqrec.engine.distributed.hardware import native_precision
+from seqrec.engine.imbalance import last_epoch_losses
 from seqrec.errors import InputError
 from seqrec.recipes.loader import format_recipe
 from seqrec.recipes.resolution import choose_auto, resolve
@@ -71,7 +72,7 @@ def train(run: Run, group: WorkerGroup, resources: Resources) -> Json:
     peak_memory = None
     if group.device.type == "cuda":
         peak_memory = partial(torch.cuda.max_memory_allocated, group.device)
-    metrics = TrainingMetrics(run.record.name, peak_memory)
+    metrics = TrainingMetrics(run.record.name, peak_memory, run.recipe.train.report_every)
     with ExitStack() as stack:
         if resources.metrics_port is not None and torchrun_number("LOCAL_RANK") == 0:
             stack.enter_context(metrics.served(resources.metrics_port))
@@ -93,6 +94,7 @@ def _output(trained: Artifact, work: _WorkDone) -> Json:
             "start": result.start.as_json(),
             "kept_epoch": result.fit.kept_epoch,
             "stopped_by": result.fit.stopped_by,
+            "last_epoch_losses": result.last_epoch_losses,
             "parameters": result.parameters,
             "updates": sum(phase.epochs[-1].step for phase in phases),
             "examples": sum(phase.examples for phase in phases),
@@ -132,7 +134,7 @@ class _TrainStage:
         self._log_setup()
         from_champion = self.start.warm and not recipe.train.start_from
         settings = fit_settings(recipe.train, from_champion)
-        fit = self._phase("fit", self.training.fit(recipe), settings)
+        fit, losses = self._fit(settings)
         refit = None
         if recipe.train.refit_epochs:
             settings = refit_settings(recipe.train, fit.position)
@@ -143,10 +145,21 @@ class _TrainStage:
             resumed_from=self.checkpoints.resumed_from,
             workers=self.group.size,
         )
-        write = partial(self._write, fit, refit)
+        write = partial(self._write, fit, refit, losses)
         return self.group.run_on_leader(
             lambda: _output(self.run.produce(artifact_spec(self.run), write), work)
         )
+
+    def _fit(self, settings: TrainSettings) -> tuple[loop.PhaseResult, list[float]]:
+        """The fit, and the losses that `train.distill.imbalance_parts` asks for."""
+        task = self.training.fit(self.recipe)
+        fit = self._phase("fit", task, settings)
+        if not settings.distill.imbalance_parts:
+            return fit, []
+        losses = self.group.run_on_leader(lambda: last_epoch_losses(task, settings, "fit", fit))
+        shown = " ".join(f"{loss:.4f}" for loss in losses)
+        log.info("fit: the loss on each part of the last epoch, the oldest first, is %s", shown)
+        return fit, losses
 
     def _log_setup(self) -> None:
         log.info("train: the resolved recipe is\n%s", indent(format_recipe(self.recipe), "  "))
@@ -178,7 +191,8 @@ class _TrainStage:
             if self.group.is_leader and tensorboard_installed():
                 prefix = f"{run_prefix(self.run.id)}/tensorboard/{phase}"
                 events = stack.enter_context(self.run.storage.mirror(prefix))
-                observers.append(stack.enter_context(closing(TensorBoardObserver(events))))
+                curves = TensorBoardObserver(events, settings.report_every)
+                observers.append(stack.enter_context(closing(curves)))
             if self.group.is_leader and self.profile and phase == "fit":
                 observers.append(stack.enter_context(traced(self.run, self.group.device)))
             result = loop.train(task, settings, phase, observers, self.group, self.checkpoints)
@@ -196,7 +210,13 @@ class _TrainStage:
             log.info("%s: keeping epoch %d, the best on validation", phase, kept.kept_epoch)
         return result
 
-    def _write(self, fit: loop.PhaseResult, refit: loop.PhaseResult | None, folder: Path) -> Json:
+    def _write(
+        self,
+        fit: loop.PhaseResult,
+        refit: loop.PhaseResult | None,
+        losses: list[float],
+        folder: Path,
+    ) -> Json:
         recipe = self.recipe.spelled()
         self.checkpoints.close()
         self.training.finish(self.recipe, fit.model, refit and refit.model, folder)
@@ -209,6 +229,7 @@ class _TrainStage:
             parameters=sum(parameter.numel() for parameter in fit.model.parameters()),
             fit=_history(fit),
             refit=_history(refit) if refit else None,
+            last_epoch_losses=losses,
         )
         return result.as_json()
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from seqrec.contracts import Epoch, Goal, Update, Validation
+from seqrec.contracts import Epoch, Goal, Metrics, Update, Validation
 from seqrec.telemetry.console import console, is_quiet
+from seqrec.telemetry.interval import Interval
 
 if TYPE_CHECKING:
     from torch import nn
@@ -31,6 +32,8 @@ class ProgressObserver:
         self._goal = goal
         self._max_minutes = settings.max_minutes
         self._validates_by_updates = settings.validate_every_updates is not None
+        self._reports_by_updates = settings.report_every is not None
+        self._interval = Interval(settings.report_every)
         self._bar = Progress(
             TextColumn("{task.description}"),
             BarColumn(),
@@ -80,8 +83,12 @@ class ProgressObserver:
             total=self._updates,
             status=status,
         )
-        if self._bar.disable and time.monotonic() - self._last_line_time > _SECONDS_BETWEEN_LINES:
-            self._log_line(f"{title}  update {update.step:,}/{self._updates:,}  {status}")
+        line = f"{title}  update {update.step:,}/{self._updates:,}  {status}"
+        reported = None if update.teacher else self._interval.add(update, self._updates)
+        if reported is not None:
+            self._log_line(line + _figures_text(reported))
+        elif self._bar.disable and time.monotonic() - self._last_line_time > _SECONDS_BETWEEN_LINES:
+            self._log_line(line + self._since_last_line())
 
     def validated(self, validation: Validation) -> None:
         if self._validates_by_updates:
@@ -94,7 +101,8 @@ class ProgressObserver:
         shown = self._epochs <= _MOST_EPOCH_LINES or epoch.epoch == self._epochs
         if validation_text or (self._bar.disable and shown):
             status = self._status(epoch.loss, epoch.step)
-            self._log_line(f"{self._title(epoch.epoch)}  {status}{validation_text}")
+            figures = self._since_last_line()
+            self._log_line(f"{self._title(epoch.epoch)}  {status}{validation_text}{figures}")
 
     def close(self) -> None:
         if not self._bar.disable:
@@ -112,6 +120,10 @@ class ProgressObserver:
             text += f" (all examples {found.full_valid[metric]:.4f})"
         return text
 
+    def _since_last_line(self) -> str:
+        """The task's statistics, unless `train.report_every` gives them lines of their own."""
+        return "" if self._reports_by_updates else _figures_text(self._interval.close())
+
     def _status(self, loss: float, step: int) -> str:
         elapsed = time.monotonic() - self._began
         left = elapsed * (self._updates - step) / max(1, step - self._done_before)
@@ -123,3 +135,12 @@ class ProgressObserver:
     def _log_line(self, text: str) -> None:
         log.info("%s", text)
         self._last_line_time = time.monotonic()
+
+
+def _figures_text(figures: Metrics) -> str:
+    """The statistics, marked as training's since a validation's may stand on the same line."""
+    shown = [
+        f"{name} {value:.0f}" if name.endswith("_per_second") else f"{name} {value:.4f}"
+        for name, value in figures.items()
+    ]
+    return f"  train {', '.join(shown)}" if shown else ""

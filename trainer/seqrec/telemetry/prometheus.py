@@ -16,6 +16,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, star
 from prometheus_client.metrics_core import Metric
 
 from seqrec.contracts import Epoch, Update, Validation
+from seqrec.telemetry.interval import Interval
 
 if TYPE_CHECKING:
     from torch import nn
@@ -44,7 +45,7 @@ _GAUGES = {
     "last_checkpoint_timestamp_seconds": "When the last checkpoint was committed.",
 }
 _LABELLED_GAUGES = {
-    "statistic": ("name", "The task's own statistics of the last update."),
+    "statistic": ("name", "The task's own statistics, of the last update or interval."),
     "teacher_loss": ("teacher", "The mean loss of each teacher's last update."),
     "validation": ("metric", "The last validation."),
     "peak_memory_bytes": ("kind", "The peak of this node's first worker, on the host or the GPU."),
@@ -80,8 +81,14 @@ class TrainingMetrics:
     A series appears once it is set, and only the leader sets those of the whole run.
     """
 
-    def __init__(self, model: str, gpu_memory: Callable[[], float] | None = None) -> None:
+    def __init__(
+        self,
+        model: str,
+        gpu_memory: Callable[[], float] | None = None,
+        report_every: int | None = None,
+    ) -> None:
         self._model = model
+        self._interval = Interval(report_every or 1)
         self._registry = _Registry()
         self._updates = 1
         self._metrics: dict[str, Any] = {}
@@ -107,6 +114,8 @@ class TrainingMetrics:
 
     def started(self, model: nn.Module, epochs: int, updates: int, done: int) -> None:
         self._updates = updates
+        # A fit that stopped early has left part of an interval, which is not the refit's.
+        self._interval.close()
 
     def updated(self, update: Update) -> None:
         # A teacher's update shows that training is alive. All else is about the student.
@@ -122,7 +131,8 @@ class TrainingMetrics:
         self._series("oom_splits").inc(update.splits)
         for name in ("loss", "learning_rate", "gradient_norm", "loss_scale", "epoch"):
             self._series(name).set(getattr(update, name))
-        for name, value in update.statistics.items():
+        reported = self._interval.add(update, self._updates) or {}
+        for name, value in reported.items():
             self._series("statistic", name).set(value)
         self._series("progress_ratio").set(update.step / self._updates)
         self._series("step_seconds").observe(update.seconds)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqrec.contracts import Epoch, Metrics, Update, Validation
+from seqrec.telemetry.interval import Interval
 
 if TYPE_CHECKING:
     from torch import nn
@@ -24,16 +25,19 @@ class TensorBoardObserver:
     It writes the records itself: `SummaryWriter`'s thread would die of a full disk, noisily.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, report_every: int | None = None) -> None:
         from tensorboard.compat.proto import event_pb2
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         self._protos = event_pb2
+        self._interval = Interval(report_every or 1)
+        self._updates = 0
         name = f"events.out.tfevents.{time.time():.3f}.{uuid.uuid4().hex[:8]}"
         self._records = RecordWriter((folder / name).open("wb"))
         self._write(file_version="brain.Event:2")
 
     def started(self, model: nn.Module, epochs: int, updates: int, done: int) -> None:
+        self._updates = updates
         if done:
             # Makes TensorBoard forget what an earlier attempt logged after its last checkpoint.
             self._write(step=done + 1, session_log={"status": self._protos.SessionLog.START})
@@ -44,7 +48,8 @@ class TensorBoardObserver:
         if update.teacher:
             return
         own = {name: getattr(update, name) for name in ("loss", "learning_rate", "gradient_norm")}
-        self._scalars("train", own | update.statistics, update.step)
+        reported = self._interval.add(update, self._updates) or {}
+        self._scalars("train", own | reported, update.step)
 
     def validated(self, validation: Validation) -> None:
         for group, metrics in (("valid", validation.valid), ("full_valid", validation.full_valid)):

@@ -4,12 +4,14 @@ The classes in `torch.optim` would import the compiler, which adds seconds to ev
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.optim._adafactor import adafactor
 from torch.optim.adamw import adamw
 
+from seqrec.contracts.engine import RateScaled
 from seqrec.engine.memory import find_blocks
 from seqrec.settings import TrainSettings
 
@@ -24,11 +26,17 @@ _STEP_SIZE = 0.2
 
 
 class Optimizer(ABC):
-    """An update rule for dense parameters. Weight decay spares vectors, such as biases."""
+    """An update rule for dense parameters. By default, weight decay spares vectors."""
 
-    def __init__(self, parameters: Parameters, settings: TrainSettings) -> None:
-        self._parameters = parameters
+    def __init__(
+        self, parameters: Parameters, settings: TrainSettings, rate_scales: Mapping[str, float]
+    ) -> None:
         self._settings = settings
+        # By their multiple of the rate, and their decay.
+        self._groups: dict[tuple[float, float], Parameters] = {}
+        for name, parameter in parameters.items():
+            decay = settings.weight_decay if parameter.ndim > 1 or settings.decay_vectors else 0.0
+            self._groups.setdefault((rate_scales.get(name, 1.0), decay), {})[name] = parameter
         self.state = {
             f"{name}/{key}": tensor
             for name, parameter in parameters.items()
@@ -37,10 +45,9 @@ class Optimizer(ABC):
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        for decays in (True, False):
-            group = {name: p for name, p in self._parameters.items() if (p.ndim > 1) == decays}
+        for (scale, decay), group in self._groups.items():
             gradients = [p.grad for p in group.values() if p.grad is not None]
-            self._step(group, gradients, rate, self._settings.weight_decay if decays else 0.0)
+            self._step(group, gradients, rate * scale, decay)
 
     def _states(self, group: Parameters, key: str) -> list[Tensor]:
         return [self.state[f"{name}/{key}"] for name in group]
@@ -168,9 +175,10 @@ def build_optimizers(
     model: nn.Module, dense: Parameters, settings: TrainSettings
 ) -> list[Optimizer]:
     """The recipe's optimiser. Muon takes the blocks' matrices, and leaves the rest to AdamW."""
+    scales = model.rate_scales() if isinstance(model, RateScaled) else {}
     if settings.optimizer != "muon":
-        return [_BY_NAME[settings.optimizer](dense, settings)]
+        return [_BY_NAME[settings.optimizer](dense, settings, scales)]
     in_blocks = {id(p) for block in find_blocks(model) for p in block.parameters() if p.ndim == 2}
     matrices = {name: p for name, p in dense.items() if id(p) in in_blocks}
     rest = {name: p for name, p in dense.items() if name not in matrices}
-    return [Muon(matrices, settings), AdamW(rest, settings)]
+    return [Muon(matrices, settings, scales), AdamW(rest, settings, scales)]
