@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+import torch
+from torch.nn import functional as F
 
 from regression import Regression, fit
+from seqrec.contracts import Logits, Loss
 from seqrec.engine.imbalance import last_epoch_losses
 from seqrec.settings import TrainSettings
 
@@ -29,3 +32,34 @@ def test_the_parts_are_those_that_the_kept_weights_saw_last(errors, every, kept)
 
 def test_a_short_epoch_has_fewer_parts():
     assert len(measured(Regression(), 10, epochs=1, batch_size=25)[1]) == 2
+
+
+class Memorising(Regression):
+    """Random labels, which a linear model can only partly hold, so later ones displace earlier."""
+
+    def __init__(self):
+        generator = torch.Generator().manual_seed(0)
+        self.x = torch.randn(1000, 100, generator=generator)
+        self.y = torch.randint(10, (1000,), generator=generator)
+        self.costs = np.ones(1000, np.int64)
+
+    def build(self):
+        return torch.nn.Linear(100, 10)
+
+    def validation_set(self):
+        return None
+
+    def losses(self, model, ids, step):
+        logits = Logits(model(self.x[ids]), self.y[ids])
+        total = F.cross_entropy(logits.values, logits.targets, reduction="sum")
+        yield Loss(total, len(ids), logits=lambda: logits)
+
+
+def test_plain_training_favours_the_end_of_an_epoch_and_a_teacher_lessens_that():
+    settings = {"epochs": 5, "batch_size": 25, "learning_rate": 0.02, "schedule": "constant"}
+    # Momentum would blur the order of so few updates.
+    plain, taught = (measured(Memorising(), 4, n, beta1=0, **settings)[1] for n in (0, 1))
+    assert plain == sorted(plain, reverse=True) and plain[0] - plain[-1] > 0.4
+    assert abs(taught[0] - taught[-1]) < 0.2 and np.ptp(taught) < np.ptp(plain)
+    # The teacher ends its epoch on the first half, and passes the end of that on.
+    assert np.argmin(taught) == 1

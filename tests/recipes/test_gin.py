@@ -1,10 +1,12 @@
 import gzip
+import re
 from pathlib import Path
 
 import pytest
 
 from helpers import save, walks
 from seqrec.errors import InputError
+from seqrec.recipes.generative_recommenders import convert
 from seqrec.recipes.loader import check_recipe, read_recipe
 
 SHARED = """\
@@ -68,7 +70,7 @@ def test_the_published_settings_give_the_built_in_recipe(name, settings):
     }
     free = "train.validate_every", "train.validation_sample", "train.snapshot_every"
     for key, value in theirs.spelled().items():
-        if key not in (*free, "train.precision"):
+        if key not in (*free, "train.precision", "train.report_every", "train.decay_vectors"):
             assert value in (ours.spelled()[key], implied.get(key, ...)), key
 
 
@@ -87,7 +89,9 @@ def test_the_published_settings_give_the_built_in_recipe(name, settings):
         ("train_fn.learning_rate = 2e-4", {"train.learning_rate": 0.0002}),
         ("a.module.train_fn.num_warmup_steps = 9", {"train.warmup_updates": 9}),
         ("train_fn.save_ckpt_every_n = 2", {"train.snapshot_every": 2}),
-        ("train_fn.eval_interval = 40", {"train.validate_every_updates": 40}),
+        ("train_fn.eval_interval = 40", {"train.report_every": 40, "train.validate_every": 1}),
+        ("train_fn.eval_interval = 40", {"train.validate_every_updates": None}),
+        ("train_fn.weight_decay = 0.1", {"train.weight_decay": 0.1, "train.decay_vectors": True}),
         (
             "train_fn.full_eval_every_n = 5\ntrain_fn.partial_eval_num_iters = 3\n"
             "train_fn.eval_batch_size = 10",
@@ -113,6 +117,35 @@ def test_a_key_is_carried_over(lines, expected):
     assert expected.items() <= load(SHARED + lines).spelled().items()
 
 
+@pytest.mark.parametrize(
+    "lines, said",
+    [
+        ("train_fn.local_batch_size = 7", "train.batch_size to 7 times their number"),
+        ("train_fn.eval_interval = 40", "eval_interval .* selects nothing"),
+        ("train_fn.sampling_strategy = 'in-batch'", "sampling_strategy .* log-Q"),
+        ("train_fn.positional_sampling_ratio = .5", "positional_sampling_ratio .* only to ml-1m"),
+        ("train_fn.main_module_bf16 = True", "main_module_bf16 .* stay in float32"),
+        ("train_fn.loss_activation_checkpoint = True", "loss_activation_checkpoint .* blocks"),
+        ("train_fn.save_ckpt_every_n = 2", "save_ckpt_every_n .* from 0"),
+        ("train_fn.full_eval_every_n = 5", "full_eval_every_n .* one fixed sample"),
+        ("train_fn.eval_batch_size = 5", "eval_batch_size has no effect"),
+        ("train_fn.interaction_module_type = 'MoL'", "temperature .* gate"),
+        ("create_mol_interaction_module.item_dropout_rate = .1", "rate has no effect.* no dropout"),
+    ],
+)
+def test_a_key_that_differs_here_says_how_when_it_applies(lines, said):
+    def says(text):
+        return any(re.search(said, note) for note in convert(text, "theirs.gin")[1])
+
+    assert says(SHARED + lines) and not says(SHARED)
+
+
+def test_a_default_that_differs_here_says_so_too():
+    notes = convert("train_fn.num_epochs = 3", "theirs.gin")[1]
+    named = {note.split()[0].partition(".")[2] for note in notes}
+    assert {"local_batch_size", "num_negatives", "sampling_strategy", "ffn_dropout_rate"} <= named
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_reads_the_same_however_it_was_saved_and_named(encoding):
     saved = SHARED.replace("\n", " \r\n\t")
@@ -130,6 +163,8 @@ def test_a_file_reads_the_same_however_it_was_saved_and_named(encoding):
         ("train_fn.num_epochs = 0", "train.epochs in theirs.gin cannot be"),
         ("train_fn.main_module = 'GRU'", "'HSTU' or 'SASRec'"),
         ("hstu_encoder.concat_ua = True", "Give False"),
+        ("create_mol_interaction_module.gating_item_fn = False", "Give True"),
+        ("create_mol_interaction_module.temperatur = 1", "Did you mean"),
     ],
 )
 def test_what_cannot_be_carried_over_is_named_and_never_run(line, message):
@@ -156,6 +191,7 @@ def test_a_config_runs_on_amazons_raw_ratings_and_prints_as_the_same_recipe(cli)
     printed = cli("recipes", "theirs.gin")
     for said in (done.err, printed.err):
         assert "gr_output_length has no effect" in said and "num_workers has no effect" in said
+        assert "local_batch_size is for each worker" in said
     assert load(printed.out, "mine.yaml").spelled() == theirs.spelled()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from seqrec.contracts import Json
 from seqrec.errors import InputError, did_you_mean
 from seqrec.recipes.gin import Binding, read_bindings
+from seqrec.recipes.gin_differences import differences
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ _SCOPES = {
         "enable_tf32": _Key(False, "train.tf32"),
         "loss_activation_checkpoint": _Key(False, "train.activation_checkpointing"),
         "save_ckpt_every_n": _Key(1000, "train.snapshot_every"),
-        "eval_interval": _Key(100),
+        "eval_interval": _Key(100, "train.report_every"),
         "full_eval_every_n": _Key(1),
         "eval_batch_size": _Key(128),
         "partial_eval_num_iters": _Key(32),
@@ -97,14 +98,39 @@ _SCOPES = {
         "item_dot_product_groups": _Key(2, "model.mixture.keys"),
         "dot_product_dimension": _Key(32, "model.mixture.width"),
         "temperature": _Key(1.0),
+        "dot_product_l2_norm": _only(True),
+        "gating_query_fn": _only(True),
+        "gating_item_fn": _only(True),
+        "gating_combination_type": _only("glu_silu"),
     },
 }
 _KEYS = {f"{scope}.{name}": key for scope, keys in _SCOPES.items() for name, key in keys.items()}
 _NO_EFFECT = {
-    "train_fn.gr_output_length": "nothing is padded",
+    "train_fn.gr_output_length": "nothing is padded, and HSTU's attention is scaled as for 10",
     "train_fn.eval_user_max_batch_size": "evaluation cuts its own chunks",
     "create_data_loader.prefetch_factor": "there is no loader to tune",
     "create_data_loader.num_workers": "there is no loader to tune",
+}
+_FIXED_IN_THE_MIXTURE = {
+    "the mixture's MLPs follow model.width": (
+        "query_hidden_dim item_hidden_dim gating_query_hidden_dim gating_item_hidden_dim "
+        "gating_qi_hidden_dim"
+    ),
+    "the mixture has no dropout": (
+        "query_dropout_rate item_dropout_rate softmax_dropout_rate gating_item_dropout_rate "
+        "gating_qi_dropout_rate"
+    ),
+    "the reference ignores it too": (
+        "query_nonlinearity item_nonlinearity uid_dropout_rate uid_embedding_hash_sizes "
+        "uid_embedding_level_dropout"
+    ),
+    "the mixture follows train.precision": "bf16_training",
+    "the mixture's norms have a fixed one": "eps",
+}
+_NO_EFFECT |= {
+    f"{_MIXTURE}.{name}": reason
+    for reason, names in _FIXED_IN_THE_MIXTURE.items()
+    for name in names.split()
 }
 # As in the paper recipes.
 _PROTOCOL: Json = {
@@ -126,13 +152,14 @@ _PROTOCOL: Json = {
     "train.refit_epochs": 0,
     "train.warm_start": False,
     "train.optimizer": "adamw",
+    "train.decay_vectors": True,
     "train.schedule": "constant",
     "train.validate_every": 1,
 }
 
 
 def convert(text: str, source: str) -> tuple[Json, list[str]]:
-    """The recipe's values by dotted key, and a sentence for each key that changes nothing."""
+    """The recipe's values by dotted key, and a sentence for each key that differs here."""
     bindings = read_bindings(text, source)
     notes = []
     if not bindings:
@@ -141,8 +168,6 @@ def convert(text: str, source: str) -> tuple[Json, list[str]]:
     for name, binding in bindings.items():
         if name in _NO_EFFECT:
             notes.append(f"{name} has no effect: {_NO_EFFECT[name]}.")
-        elif name not in _KEYS and name.startswith(f"{_MIXTURE}."):
-            notes.append(f"{name} has no effect: the mixture's MLPs follow model.width.")
         else:
             theirs[name] = _checked(name, binding, source)
     scopes = ["train_fn", f"{theirs['train_fn.main_module'].lower()}_encoder"]
@@ -157,12 +182,10 @@ def convert(text: str, source: str) -> tuple[Json, list[str]]:
         values["model.temperature"] *= theirs[f"{_MIXTURE}.temperature"]
     if not values.get("model.position_bias", True):
         values["model.time_bias"] = False
-    if "train_fn.eval_interval" in bindings:
-        values["train.validate_every_updates"] = theirs["train_fn.eval_interval"]
     if (every := theirs["train_fn.full_eval_every_n"]) != 1:
         sample = theirs["train_fn.eval_batch_size"] * theirs["train_fn.partial_eval_num_iters"]
         values |= {"train.full_validation_every": every, "train.validation_sample": sample}
-    return values, notes
+    return values, [*differences(theirs, bindings), *notes]
 
 
 def _checked(name: str, binding: Binding, source: str) -> Any:
