@@ -14,6 +14,7 @@ from seqrec.tasks.common.leakage import unseen_by_all
 from seqrec.tasks.next_item import reader
 from seqrec.tasks.next_item.artifacts.saved_model import NextItemModelConfig
 from seqrec.tasks.next_item.config import Recipe
+from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.event_attributes import target_types
 from seqrec.tasks.next_item.data.histories import UserHistories, is_timed
 from seqrec.tasks.next_item.data.splits import period_between, split_log
@@ -29,10 +30,12 @@ def comparison(
 ) -> NextItemScoring:
     """The data's test period, less the quarantine and what any of the models trained on."""
     data = recipe.data
-    events = reader.events(parts, recipe)
+    infos = [NextItemModelConfig.open(model.folder).data for model in models]
+    # Each model finds its own columns among the codes.
+    kinds = {name: kind for info in infos[::-1] for name, kind in info.context.kinds.items()}
+    events = reader.events(parts, recipe, ContextColumns(kinds=kinds, timezone=data.timezone))
     events = outside_quarantine(events, day_report, data.timezone)
     timed = is_timed(events)
-    infos = [NextItemModelConfig.open(model.folder).data for model in models]
     if timed != infos[0].timed:
         raise InputError("Of the data and the model's own, only one has times. Give them to both.")
     first_time = events.select(pl.col("time").min()).collect().item()
@@ -54,7 +57,8 @@ def comparison(
         if per_event:
             protocol = f"Each event after {format_time(start)} is predicted from those before it."
     rules = {"repeats": bool(data.repeats), "protocol": "next_event" if per_event else "window"}
-    examples = make_examples(users, period, infos[0].model_copy(update=rules)).examples
+    info = infos[0].model_copy(update=rules | {"split": split})
+    examples = make_examples(users, period, info).examples
     if timed:
         examples = examples.keeping(examples.targets.times >= first_time)
     unseen = partial(leakage.unseen, timed=timed)
@@ -62,4 +66,7 @@ def comparison(
     sample = examples.capped(data.max_examples, per_event)
     if len(sample) < len(examples):
         protocol += describe_sample("test", len(sample), len(examples))
-    return NextItemScoring({"test": sample}, protocol, per_event)
+    scoring = NextItemScoring({"test": sample}, protocol, per_event)
+    for model in models:
+        scoring.add_user_table(model)
+    return scoring

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.artifacts.saved_model import Variant
 from seqrec.tasks.next_item.data.sequences import Sequences
+from seqrec.tasks.next_item.data.user_table import UserTable
 from seqrec.tasks.next_item.evaluation.data_checks import check_data
 from seqrec.tasks.next_item.evaluation.explanations import (
     LIVE_MODEL,
@@ -52,6 +54,7 @@ from seqrec.tasks.next_item.state.trends import Trends
 from seqrec.tasks.next_item.training import leakage
 
 NEW_VISITORS = "new_visitors"
+_WITH_CONTEXT = "with_context"
 _LENGTH_EDGES = (0, 1, 3, 10, 30, 100, 300)
 _POPULARITY_GROUPS = (
     "head",
@@ -74,6 +77,11 @@ class NextItemScoring(BaseScoring[RankingExamples]):
         super().__init__(sets, protocol)
         self._per_event = per_event
         self._models = ModelCache()
+        self._user_tables: dict[Path, UserTable | None] = {}
+
+    def add_user_table(self, model: Registered) -> None:
+        """A registered model is scored with the rows that it serves, whatever tonight's are."""
+        self._user_tables[model.folder] = UserTable.open(model.users())
 
     def model(self, folder: Path, device: torch.device) -> Ranker:
         return SavedRanker(self._models, ModelRef(folder, "scored", device))
@@ -94,7 +102,10 @@ class NextItemScoring(BaseScoring[RankingExamples]):
             else:
                 rows[name] = examples.rows(ranker)
         for ref, variants in sharing.items():
-            frames = rows_of_variants(self._models.model(ref), list(variants.values()), examples)
+            own = examples
+            if ref.folder in self._user_tables:
+                own = replace(examples, log=examples.log.with_table(self._user_tables[ref.folder]))
+            frames = rows_of_variants(self._models.model(ref), list(variants.values()), own)
             rows.update(zip(variants, frames, strict=True))
         # One user's events are not independent of each other.
         clusters = [pl.Series(CLUSTER, examples.user_rows)] if self._per_event else []
@@ -127,6 +138,8 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
         self.splits = prepared.example_sets()
         sets = {name: prepared.examples(name) for name in self.splits}
         sets[NEW_VISITORS] = prepared.visitors("test")
+        if self._info.context.kinds and sets["test"].has_context is None:
+            sets[_WITH_CONTEXT] = sets["test"].with_context()
         super().__init__(sets, describe_protocol(self._info), self._info.protocol == "next_event")
         for name in self.splits:
             if total := prepared.drawn_from(name):
@@ -152,7 +165,13 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
         return Rankers.open(folder).report
 
     def segments(self) -> dict[str, str]:
-        return {NEW_VISITORS: describe_visitors(self._info)}
+        described = {NEW_VISITORS: describe_visitors(self._info)}
+        if _WITH_CONTEXT in self.sets:
+            described[_WITH_CONTEXT] = (
+                "The test examples again, as requests at each user's next visit, which know the "
+                "context of their first target. In all other figures a request has no context."
+            )
+        return described
 
     def measured(self, split: str) -> Measured | None:
         counts = self._prepared.counts(split)
@@ -201,6 +220,10 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
                 trends, prepared.catalogue, prepared.rules, prepared.half_lives.live
             )
         return rankers
+
+    def unseen_by(self, model: Registered, split: str) -> str:
+        self.add_user_table(model)
+        return super().unseen_by(model, split)
 
     def unseen(self, examples: RankingExamples, model: Registered) -> RankingExamples:
         return leakage.unseen(examples, model, self._info.timed)

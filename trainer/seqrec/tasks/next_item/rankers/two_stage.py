@@ -7,16 +7,17 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from seqrec.contracts import Explanation
+from seqrec.contracts import Explanation, Mask
 from seqrec.tasks.common.arrays import UNKNOWN, Ints, Matrix
 from seqrec.tasks.next_item.rankers.inputs import CandidateBatch, RankerInputs
 from seqrec.tasks.next_item.rankers.ranker import NETWORK, RankerModel
 from seqrec.tasks.next_item.rankers.reasons import REASONS, by_reason, strongest
 from seqrec.tasks.next_item.ranking.ranker import TRENDING, Catalogue, Queries, Scorer
-from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, at, dense, put
+from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, at, put, width_of
 from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.retrieval.network_scores import far_below
 from seqrec.tasks.next_item.retrieval.sources import SEGMENTS
+from seqrec.tasks.next_item.scorers.segments import SegmentLift
 from seqrec.tasks.next_item.scorers.surges import Surges, live_surges
 
 SURGE = "surge"
@@ -122,12 +123,21 @@ class VisitorScorer:
     catalogue: Catalogue
 
     def __call__(self, queries: Queries) -> Scores:
-        if not self.segments:
-            return self.popular(queries)
-        table = dense(self.popular(queries))
-        lifts = self._log_lifts(queries)
-        table[:, : lifts.shape[1]] *= lifts.exp_()
-        return table
+        shares = self.popular(queries)
+        for scorer in self.segments.values():
+            if isinstance(scorer, SegmentLift):
+                terms, log_lifts = scorer.terms(queries, width_of(shares))
+                pairs, positions = np.unique(terms, return_inverse=True)
+                lifts = torch.from_numpy(np.exp(np.bincount(positions, log_lifts)))
+                shares = put(shares, pairs, at(shares, pairs) * lifts)
+        return shares
+
+    def is_personal(self, queries: Queries) -> Mask:
+        """[queries] Whether each one's list depends on their row in the user table."""
+        scorer = self.segments.get("user_table")
+        if not isinstance(scorer, SegmentLift):
+            return np.zeros(len(queries), bool)
+        return scorer.knows(queries)
 
     def explain(self, queries: Queries, items: Ints) -> list[list[Explanation]]:
         """The figures are an item's share, and what the segments add to that."""
@@ -138,10 +148,6 @@ class VisitorScorer:
             [_of_visitor(*each) for each in zip(*rows, strict=True)][: np.count_nonzero(listed)]
             for listed, *rows in zip(items != UNKNOWN, shares.tolist(), added.tolist(), strict=True)
         ]
-
-    def _log_lifts(self, queries: Queries) -> torch.Tensor:
-        known = self.catalogue.fitted_part(queries)
-        return torch.stack([dense(scorer(known)) for scorer in self.segments.values()]).sum(0)
 
 
 def _of_visitor(share: float, added: float) -> Explanation:

@@ -64,14 +64,17 @@ class SegmentLift:
         return cls(lows, highs, offsets_of(lengths), items, values)
 
     def __call__(self, queries: Queries) -> Scores:
+        size = len(queries.histories.vocabulary)
+        return summed(len(queries), size, *self.terms(queries, size))
+
+    def terms(self, queries: Queries, size: int) -> tuple[Ints, Floats]:
+        """Pairs of a query and one of `size` items, each with its log-lift in one segment."""
         rows = self._segments(queries)
         asked, _ = np.nonzero(rows != UNKNOWN)
         rows = rows[rows != UNKNOWN]
         lengths = self.offsets[rows + 1] - self.offsets[rows]
         entries = ranges(self.offsets[rows], lengths)
-        size = len(queries.histories.vocabulary)
-        pairs = np.repeat(asked, lengths) * size + self.items[entries]
-        return summed(len(queries), size, pairs, self.log_lifts[entries])
+        return np.repeat(asked, lengths) * size + self.items[entries], self.log_lifts[entries]
 
     def knows(self, queries: Queries) -> Mask:
         """[queries] Whether each is in any segment."""
