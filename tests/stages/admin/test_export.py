@@ -3,7 +3,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from scipy.special import logsumexp
 
 import seqrec
 import stars
@@ -43,7 +42,7 @@ def test_the_cosine_of_item_vectors_gives_the_similar_items(cli, shop):
         (baskets, {"model.members": 2}, "cosine"),
     ],
 )
-def test_dot_products_are_the_logits_of_items_new_to_a_user(cli, events, settings, similarity):
+def test_dot_products_are_the_scores_of_items_new_to_a_user(cli, events, settings, similarity):
     model = train(events(), settings)
     result = cli("models", "export", "shop@1", *BOTH, "--json").json
     items, keys, rows = read("items.parquet")
@@ -56,11 +55,7 @@ def test_dot_products_are_the_logits_of_items_new_to_a_user(cli, events, setting
     lists = model.recommend_many(k=20, new_only=True)
     exported = [scores[users.index(u), items.index(i)] for u, i in lists["user", "item"].rows()]
     assert len(lists) == 20 * len(users)
-    # A list has log-probabilities, which differ from the logits by one constant for each user.
-    gaps = (np.array(exported) - lists["score"].to_numpy()).reshape(len(users), 20)
-    assert np.ptp(gaps, axis=1).max() < 1e-3
-    if events is walks:
-        assert np.sort(gaps[:, 0]) == pytest.approx(np.sort(logsumexp(scores, axis=1)), abs=1e-3)
+    assert exported == pytest.approx(lists["score"].to_list(), abs=1e-3)
 
 
 def test_a_mixture_of_logits_has_item_vectors_alone(cli):

@@ -14,7 +14,9 @@ from seqrec.tasks.next_item.model.basket_features import repeat_features
 from seqrec.tasks.next_item.model.basket_network import BasketInputs, BasketNetwork, CandidateItems
 from seqrec.tasks.next_item.model.network import NO_SIDE_INPUTS, SequenceNetwork
 from seqrec.tasks.next_item.ranking.index import ItemIndex
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries
+from seqrec.tasks.next_item.ranking.scores import dense
+from seqrec.tasks.next_item.retrieval.network_scores import NetworkSource
 from seqrec.tasks.next_item.scorers.network import BasketScorer, EventScorer, MeanScorer
 
 ITEMS = 20_000
@@ -167,6 +169,21 @@ def test_given_items_and_index_keys_score_as_the_whole_catalogue_does(kind, head
         if kind is BasketNetwork:
             errors.flat[queries.histories.pairs()] = 0
         np.testing.assert_allclose(errors, 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_list_has_the_logits_and_a_feature_the_log_probabilities(indexed):
+    scorer = EventScorer(random_network(SequenceNetwork))
+    queries = some_queries()
+    logits = scorer(queries)
+    index = ItemIndex.build(scorer.index_keys(), scorer.encode(queries).vectors)
+    source = NetworkSource(scorer, Catalogue.of(queries.histories), index if indexed else None)
+    scores = source(queries)
+    expected = logits.log_softmax(1)
+    np.testing.assert_allclose(dense(scores.below(None)), logits, atol=1e-4)
+    np.testing.assert_allclose(scores.at(np.arange(logits.numel())), expected.flatten(), atol=1e-4)
+    np.testing.assert_allclose(scores.highest(), expected.amax(1), atol=1e-4)
+    assert dense(scores.below(np.full(4, -3.0))).max() < -3
 
 
 def test_baskets_are_scored_as_they_are_trained():

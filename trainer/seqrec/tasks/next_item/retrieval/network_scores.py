@@ -1,4 +1,4 @@
-"""The network's log-probabilities for a batch of queries: of every item, or through an index."""
+"""The network's scores for a batch of queries: of every item, or through an index."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,13 +42,13 @@ class NetworkScores(Protocol):
         """As pairs, each query's best items within its mask, other than the sorted `barred`."""
 
     def at(self, pairs: Ints) -> Floats:
-        """The exact scores of these sorted pairs."""
+        """The log-probabilities of these sorted pairs."""
 
     def highest(self) -> Floats:
-        """[queries] How sure the network is: each one's best score, whatever its rules."""
+        """[queries] How sure the network is: its best log-probability, whatever the rules."""
 
     def below(self, ceilings: Floats | None) -> Scores:
-        """New scores that fill each query's list, moved under its ceiling if it has one."""
+        """New scores that fill each query's list: the logits, moved under any ceiling."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,12 @@ class NetworkSource:
         if self.index is not None:
             return IndexedScores(self, queries)
         table = self.scorer(self.catalogue.fitted_part(queries)).float()
-        torch.log_softmax(table, 1, out=table)
-        if self.catalogue.fitted:
-            table = torch.hstack([table, torch.from_numpy(self.of_new_items(queries)).float()])
-        return ExactScores(table)
+        if not self.catalogue.fitted:
+            return ExactScores(table, table.shape[1])
+        of_new_items = self.of_new_items(queries) + _log_totals(table)[:, None]
+        return ExactScores(
+            torch.hstack([table, torch.from_numpy(of_new_items).float()]), table.shape[1]
+        )
 
     def of_new_items(self, queries: Queries) -> Floats:
         """[queries, new items] An item without an embedding is as likely as its share of the day.
@@ -100,24 +102,35 @@ def far_below(catalogue: Catalogue) -> GlobalScores:
 
 @dataclass(frozen=True)
 class ExactScores:
-    """The scores of the whole catalogue."""
+    """The logits of the whole catalogue."""
 
     table: Tensor  # [queries, items]
+    fitted: int
+    """The number of items that the network knows. Their probabilities sum to 1."""
 
     def best(self, count: int, barred: Ints, allowed: Masks) -> Ints:
         return best_pairs(self.table, count, barred, allowed, least=-np.inf)
 
     def at(self, pairs: Ints) -> Floats:
-        return at(self.table, pairs).numpy()
+        return at(self.table, pairs).numpy() - self._log_totals[pairs // self.table.shape[1]]
 
     def highest(self) -> Floats:
-        return self.table.amax(1).numpy()
+        return self.table.amax(1).numpy() - self._log_totals
 
     def below(self, ceilings: Floats | None) -> Scores:
         if ceilings is None:
             return self.table.clone()
-        shifts = torch.from_numpy(ceilings - self.highest() - 1).to(self.table.dtype)
+        shifts = torch.from_numpy(ceilings - 1).to(self.table.dtype) - self.table.amax(1)
         return self.table + shifts[:, None]
+
+    @cached_property
+    def _log_totals(self) -> Floats:
+        return _log_totals(self.table[:, : self.fitted])
+
+
+def _log_totals(logits: Tensor) -> Floats:
+    """[queries] A row at a time, since `logsumexp` copies what it is given."""
+    return torch.stack([row.logsumexp(0) for row in logits]).numpy()
 
 
 class IndexedScores:
@@ -132,7 +145,7 @@ class IndexedScores:
         self._of_new_items = source.of_new_items(queries)
         popular = self._fitted.popularity.best_first[:_REFERENCE_ITEMS]
         reference = self._encoded.score_items(np.tile(popular, (len(queries), 1))).float()
-        self._log_totals = reference.logsumexp(1).numpy()
+        self._log_totals = _log_totals(reference)
         self._highest = reference.amax(1).numpy() - self._log_totals
 
     def best(self, count: int, barred: Ints, allowed: Masks) -> Ints:
@@ -141,14 +154,18 @@ class IndexedScores:
         return largest(pairs[is_open], values[is_open], self._width, count)
 
     def at(self, pairs: Ints) -> Floats:
+        return self._logits(pairs) - self._log_totals[pairs // self._width]
+
+    def _logits(self, pairs: Ints) -> Floats:
         segment_ids, items = np.divmod(pairs, self._width)
         columns = np.arange(len(pairs)) - np.searchsorted(segment_ids, segment_ids)
         is_new = items >= len(self._fitted)
         rows = np.full((len(self._queries), columns.max(initial=0) + 1), UNKNOWN)
         rows[segment_ids, columns] = np.where(is_new, UNKNOWN, items)
         values = self._encoded.score_items(rows).float().numpy()[segment_ids, columns]
-        values -= self._log_totals[segment_ids]
-        values[is_new] = self._of_new_items[segment_ids[is_new], items[is_new] - len(self._fitted)]
+        asking = segment_ids[is_new]
+        of_new_items = self._of_new_items[asking, items[is_new] - len(self._fitted)]
+        values[is_new] = of_new_items + self._log_totals[asking]
         return values
 
     def highest(self) -> Floats:
@@ -182,4 +199,4 @@ class IndexedScores:
             found.append(query * self._width + items)
         pairs = union(*found)
         pairs = pairs[is_allowed(pairs, self._width, queries.allowed)]
-        return pairs, self.at(pairs)
+        return pairs, self._logits(pairs)
