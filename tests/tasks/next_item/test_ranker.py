@@ -286,15 +286,15 @@ def test_the_recipe_can_fix_the_ranker_or_turn_it_off(settings, kind):
 
 
 @pytest.mark.parametrize("keeps_frozen", [False, True])
-def test_one_event_after_a_long_pause_is_no_trend(keeps_frozen):
+def test_after_a_long_pause_the_first_events_are_no_trend(keeps_frozen):
     histories = sequences_of([[0]] * 20, 2, [[START]] * 20)
     live = ItemCounts.of(histories)
     later = np.array([START + 900.0 * DAY])
-    live.add(np.array([1]), later)
+    live.add(np.array([1, 1]), later.repeat(2))
     trends = Trends(ItemCounts.of(histories), START, live, keeps_frozen)
     old, new = trends.table("1h", later)[0]
     assert new == pytest.approx(1) and old > 10
-    assert trends.totals("1h", later) == pytest.approx([old + new])
+    assert trends.totals("1h", later) == pytest.approx([old + 2])
 
 
 def test_a_new_item_that_many_have_had_reaches_a_shops_lists(grocer):
@@ -306,3 +306,22 @@ def test_a_new_item_that_many_have_had_reaches_a_shops_lists(grocer):
     live.add(np.array([size] * 150 + [size + 1]), np.full(151, now - 60))
     lists = model.ranker(live=live).top(queries, 20, np.ones(20, bool)).items
     assert (lists == size).any(1).mean() > 0.9 and not (lists[:, :3] == size + 1).any()
+
+
+def test_on_news_one_reader_lifts_nothing_and_several_do(tmp_path):
+    _, model, prepared, _ = trained(tmp_path, news(), QUICK)
+    examples = prepared.validation().spaced(20)
+    now = model.until + 60
+    queries = replace(examples.queries, as_of=np.full(20, now))
+    visitor = Queries(sequences_of([[]], 1), np.array([now]))
+    size = len(model.catalogue)
+    live = model.counts.with_items(pl.Series(["launch"]))
+
+    def shares_listed():
+        lists = [model.ranker(live=live).top(each, 5).items for each in (queries, visitor)]
+        return [(each == size).any(1).mean() for each in lists]
+
+    live.add(np.array([size]), np.array([now - 30]))
+    assert shares_listed() == [0, 0]
+    live.add(np.full(5, size), np.full(5, now - 20))
+    assert shares_listed() == [1, 1]

@@ -58,7 +58,7 @@ class RankerInputs:
         known = self.catalogue.fitted_part(queries)
         scores = {name: scorer(known) for name, scorer in self.scorers.items()}
         candidates = retrieve(queries, network, scores | self._trending(queries), depth)
-        candidates = self._that_exist(candidates, queries)
+        candidates = self._without_lone_items(candidates, queries)
         features: dict[str, np.ndarray] = {
             name: _feature(name, each, candidates) for name, each in scores.items()
         }
@@ -103,14 +103,22 @@ class RankerInputs:
             for half_life in _TRENDING_HALF_LIVES[self.info.protocol]
         }
 
-    def _that_exist(self, candidates: Candidates, queries: Queries) -> Candidates:
-        """A replay's catalogue holds items that are still to come, and a request may name one."""
-        new_items = self.catalogue.new_items
-        if self.trends is None or not len(new_items):
+    def _without_lone_items(self, candidates: Candidates, queries: Queries) -> Candidates:
+        """Without the new items that only one user has had, but for that user, or none as yet.
+
+        To the ranker, being new may be reason enough to put an item first.
+        """
+        is_new = candidates.items >= len(self.catalogue.fitted or self.catalogue)
+        if self.trends is None or not is_new.any():
             return candidates
-        exists = np.ones((len(queries), candidates.width), bool)
-        exists[:, new_items] = self.trends.has_appeared(queries.as_of, new_items)
-        by_source = {name: each[exists.take(each)] for name, each in candidates.by_source.items()}
+        new = candidates.segment_ids[is_new], candidates.items[is_new]
+        lone = candidates.pairs[is_new][self.trends.counts("28d", queries.as_of, *new) == 0]
+        lone = np.setdiff1d(lone, queries.histories.pairs())
+        if not len(lone):
+            return candidates
+        by_source = {
+            name: each[~np.isin(each, lone)] for name, each in candidates.by_source.items()
+        }
         return replace(candidates, by_source=by_source)
 
 

@@ -91,11 +91,10 @@ def trend_features(
 ) -> dict[str, Floats]:
     """[candidates] each: the log of an item's share at each half-life, its rises, and its age."""
     segment_ids = candidates.segment_ids
-    logs = {}
-    for half_life in half_lives:
-        counts = trends.counts(half_life, as_of, segment_ids, candidates.items)
-        totals = trends.totals(half_life, as_of)[segment_ids]
-        logs[half_life] = np.log((counts + _SMALL_COUNT) / (totals + _PRIOR_EVENTS))
+    counts = trends.counts_at_each(half_lives, as_of, segment_ids, candidates.items)
+    totals = trends.totals_at_each(half_lives, as_of)[:, segment_ids]
+    shares = (counts + _SMALL_COUNT) / (totals + _PRIOR_EVENTS)
+    logs = dict(zip(half_lives, np.log(shares), strict=True))
     features = {f"trend/share {name}": values for name, values in logs.items()}
     for fast, slow in pairwise(half_lives):
         features[f"trend/rise {fast}"] = logs[fast] - logs[slow]

@@ -1,6 +1,6 @@
 """Scorers on the state's fading counts: frozen as a model has them, or live."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -70,10 +70,10 @@ class LiveFadingCount:
 def live_count_ranker(
     trends: Trends, fitted: Catalogue, rules: ListRules, half_life: str
 ) -> Ranker:
-    """The baseline that lists for everyone what a live count has at its top."""
+    """The baseline that lists for everyone what a plain live count has at its top."""
     assert trends.live is not None
     catalogue = fitted.extended(trends.live.items)
-    scorer = LiveFadingCount(trends, half_life, catalogue)
+    scorer = LiveFadingCount(replace(trends, waits_for_second=False), half_life, catalogue)
     return Ranker(catalogue, scorer, rules, for_visitors=scorer)
 
 

@@ -20,8 +20,8 @@ _USUAL_DAYS = 7
 _LEAST_SHARE = 0.1
 _LEAST_USERS = 10
 _TIMES_THE_USUAL = 3
-# So many users beyond the usual are chance, or one person.
-_FEW_USERS = 2
+# So many users beyond the usual are chance.
+_FEW_USERS = 1
 _PRIOR_EVENTS = 20
 
 

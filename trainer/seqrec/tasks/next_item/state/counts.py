@@ -51,11 +51,6 @@ def counted(histories: Sequences) -> NDArray[np.bool_]:
     return np.concatenate(masks)
 
 
-def add_to_logs(logs: Floats, items: Ints, times: Floats, half_life: str) -> None:
-    """Folds events into one row of `ItemCounts.logs`, in place."""
-    np.logaddexp2.at(logs, items, times / HALF_LIVES[half_life])
-
-
 @dataclass
 class ItemCounts:
     """Every item's fading counts, and the times of its first and last counted event.
@@ -90,7 +85,7 @@ class ItemCounts:
     def add(self, items: Ints, times: Floats) -> None:
         """Folds in events that `counted` has chosen."""
         for half_life, logs in self.logs.items():
-            add_to_logs(logs, items, times, half_life)
+            np.logaddexp2.at(logs, items, times / HALF_LIVES[half_life])
         for half_life, total in self._log_totals.items():
             added = times / HALF_LIVES[half_life]
             self._log_totals[half_life] = np.logaddexp2.reduce(added, initial=total)
@@ -105,6 +100,7 @@ class ItemCounts:
             {name: np.append(logs, more.logs[name]) for name, logs in self.logs.items()},
             np.append(self.first, more.first),
             np.append(self.last, more.last),
+            dict(self._log_totals),
         )
 
     def total(self, half_life: str, as_of: float) -> float:
@@ -120,6 +116,9 @@ class ItemCounts:
         if half_life not in self._log_totals:
             self._log_totals[half_life] = np.logaddexp2.reduce(self.logs[half_life])
         return np.array([self._log_totals[half_life]])
+
+    def last_at(self, as_of: Floats) -> Floats:
+        return self.last[None]
 
     def save(self, path: Path) -> None:
         """The items' ids are left to the caller, who has them already."""

@@ -5,7 +5,7 @@ import polars as pl
 
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, rows_in
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.state.counts import HALF_LIVES, ItemCounts, add_to_logs, counted
+from seqrec.tasks.next_item.state.counts import HALF_LIVES, ItemCounts, counted
 
 _LEAST_STEP = 256
 
@@ -34,6 +34,7 @@ class Replay:
         self.items = self._start.items
         self._rows = rows_in(self.items, events["item"])
         self._times = events["time"].to_numpy()
+        self._terms = {name: self._times / seconds for name, seconds in HALF_LIVES.items()}
         self.first = self._start.first.copy()
         np.minimum.at(self.first, self._rows, self._times)
         # Growing with the catalogue keeps the snapshots' memory in proportion to the events.
@@ -43,26 +44,38 @@ class Replay:
 
     def logs_at(self, half_life: str, as_of: Floats) -> Floats:
         """[moments, items] `ItemCounts.logs` after the events up to and including each moment."""
-        ends = np.searchsorted(self._times, as_of, "right")
-        snapshots = self._snapshots.setdefault(half_life, [self._start.logs[half_life]])
-        while len(snapshots) <= ends.max() // self._step:
-            done = (len(snapshots) - 1) * self._step
-            snapshots.append(self._advanced(snapshots[-1], done, done + self._step, half_life))
-        table = np.empty((len(ends), len(self.items)))
-        for row, end in zip(table, ends, strict=True):
-            index = end // self._step
-            row[:] = self._advanced(snapshots[index], index * self._step, end, half_life)
-        return table
+        terms = self._terms[half_life]
+        return self._folded(half_life, self._start.logs[half_life], np.logaddexp2, terms, as_of)
+
+    def last_at(self, as_of: Floats) -> Floats:
+        """[moments, items] The same for `ItemCounts.last`."""
+        return self._folded("last", self._start.last, np.maximum, self._times, as_of)
 
     def log_total_at(self, half_life: str, as_of: Floats) -> Floats:
         """[moments] The same for all items together."""
         if half_life not in self._log_totals:
             start = self._start.log_total_at(half_life, as_of)
-            terms = np.append(start, self._times / HALF_LIVES[half_life])
+            terms = np.append(start, self._terms[half_life])
             self._log_totals[half_life] = np.logaddexp2.accumulate(terms)
         return self._log_totals[half_life][np.searchsorted(self._times, as_of, "right")]
 
-    def _advanced(self, logs: Floats, start: int, end: int, half_life: str) -> Floats:
-        logs = logs.copy()
-        add_to_logs(logs, self._rows[start:end], self._times[start:end], half_life)
-        return logs
+    def _folded(
+        self, name: str, start: Floats, fold: np.ufunc, terms: Floats, as_of: Floats
+    ) -> Floats:
+        """For each moment, `start` with the term of each event so far folded into its item."""
+
+        def advanced(values: Floats, events: slice) -> Floats:
+            values = values.copy()
+            fold.at(values, self._rows[events], terms[events])
+            return values
+
+        step = self._step
+        ends = np.searchsorted(self._times, as_of, "right")
+        snapshots = self._snapshots.setdefault(name, [start])
+        while len(snapshots) <= ends.max() // step:
+            done = (len(snapshots) - 1) * step
+            snapshots.append(advanced(snapshots[-1], slice(done, done + step)))
+        table = np.empty((len(ends), len(self.items)))
+        for row, end in zip(table, ends, strict=True):
+            row[:] = advanced(snapshots[end // step], slice(end - end % step, end))
+        return table

@@ -1,5 +1,6 @@
 """Items' fading counts as a list sees them at its own moment: frozen, or following live events."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,6 +16,8 @@ _MOST_DOUBLINGS = 40
 # Traffic has paused when this count has fallen below this share of its frozen size: about a week.
 _PAUSE_HALF_LIFE = "3d"
 _PAUSE_SHARE = 0.2
+# What is left of a count without its newest event is rounding below this share of that event.
+_ROUNDING = 1e-6
 
 
 class LiveCounts(Protocol):
@@ -28,6 +31,9 @@ class LiveCounts(Protocol):
 
     def log_total_at(self, half_life: str, as_of: Floats) -> Floats:
         """[moments or 1] The same for all items together."""
+
+    def last_at(self, as_of: Floats) -> Floats:
+        """[moments or 1, items] `ItemCounts.last` at these moments."""
 
 
 @dataclass(frozen=True)
@@ -44,36 +50,52 @@ class Trends:
     """The frozen counts with the events since. Its further items are new."""
     keeps_frozen: bool = False
     """Whether the frozen events stop fading beside the live ones, which suits lists that last for
-    days. Otherwise they come back only after a pause, so that the first click is no trend."""
+    days. Otherwise they come back only after a pause, when nothing else is left to go on."""
+    waits_for_second: bool = True
+    """Whether an item's newest live event counts only once another follows. In a quiet hour a
+    single event would make a trend, so that any one client could."""
 
     def counts(self, half_life: str, as_of: Floats, segment_ids: Ints, items: Ints) -> Floats:
         """[N] The counts of N items, each at the moment of its own list."""
-        logs = self.frozen.logs[half_life]
-        logs = np.where(items < len(logs), logs.take(items, mode="clip"), -np.inf)
-        frozen = _faded(logs, self.until, half_life)
+        return self.counts_at_each([half_life], as_of, segment_ids, items)[0]
+
+    def counts_at_each(
+        self, half_lives: Sequence[str], as_of: Floats, segment_ids: Ints, items: Ints
+    ) -> Floats:
+        """[half-lives, N]"""
+        seconds = _seconds(half_lives)
+        logs = np.array([self.frozen.logs[name].take(items, mode="clip") for name in half_lives])
+        frozen = _faded(logs, self.until, seconds) * (items < len(self.frozen.items))
         if self.live is None:
             return frozen
-        table = self.live.logs_at(half_life, as_of)
-        moments = self._moments(as_of)[segment_ids]
-        live = _faded(table[segment_ids % len(table), items], moments, half_life)
-        return live + frozen * self._restored(half_life, as_of)[segment_ids]
+        last = self.live.last_at(as_of)
+        cells = segment_ids % len(last), items
+        logs = np.array([self.live.logs_at(name, as_of)[cells] for name in half_lives])
+        live = self._live(logs, last[cells], self._moments(as_of)[segment_ids], seconds)
+        return live + frozen * self._restored(seconds, as_of)[:, segment_ids]
 
     def table(self, half_life: str, as_of: Floats) -> Floats:
         """[lists, items] The counts of all items."""
-        frozen = _faded(self.frozen.logs[half_life], self.until, half_life)
+        seconds = _seconds([half_life])
+        frozen = _faded(self.frozen.logs[half_life], self.until, seconds)
         if self.live is None:
-            return np.tile(frozen, (len(as_of), 1))
-        table = self.live.logs_at(half_life, as_of)
-        table = _faded(table, self._moments(as_of)[:, None], half_life)
-        table[:, : len(frozen)] += frozen * self._restored(half_life, as_of)[:, None]
+            return frozen.repeat(len(as_of), 0)
+        logs = self.live.logs_at(half_life, as_of)
+        table = self._live(logs, self.live.last_at(as_of), self._moments(as_of)[:, None], seconds)
+        table[:, : frozen.shape[1]] += frozen * self._restored(seconds, as_of).T
         return table
 
     def totals(self, half_life: str, as_of: Floats) -> Floats:
-        """[lists] The sum of all items' counts."""
-        frozen = _faded(self.frozen.log_total_at(half_life, as_of), self.until, half_life)
+        """[lists] The sum of all items' counts, with their newest events."""
+        return self.totals_at_each([half_life], as_of)[0]
+
+    def totals_at_each(self, half_lives: Sequence[str], as_of: Floats) -> Floats:
+        """[half-lives, lists]"""
+        frozen = _totals(self.frozen, half_lives, np.array([self.until]))
         if self.live is None:
-            return frozen.repeat(len(as_of))
-        return self._live_totals(half_life, as_of) + frozen * self._restored(half_life, as_of)
+            return frozen.repeat(len(as_of), 1)
+        live = _totals(self.live, half_lives, self._moments(as_of))
+        return live + frozen * self._restored(_seconds(half_lives), as_of)
 
     def ages(self, as_of: Floats, segment_ids: Ints, items: Ints) -> Floats:
         """[N] The seconds since each item's first event, and NaN before that."""
@@ -89,20 +111,35 @@ class Trends:
             return np.full(len(as_of), self.until)
         return np.maximum(as_of, self.until)
 
-    def _live_totals(self, half_life: str, as_of: Floats) -> Floats:
-        assert self.live is not None
-        return _faded(self.live.log_total_at(half_life, as_of), self._moments(as_of), half_life)
+    def _live(self, logs: Floats, last: Floats, moments: Floats, seconds: Floats) -> Floats:
+        counts = _faded(logs, moments, seconds)
+        if not self.waits_for_second:
+            return counts
+        newest = _faded(last / seconds, moments, seconds) * (last > self.until)
+        counts -= newest
+        return np.where(counts > _ROUNDING * newest, counts, 0)
 
-    def _restored(self, half_life: str, as_of: Floats) -> Floats:
-        """[lists] The share of the frozen counts that is added back to the live ones."""
-        faded_away = 1 - np.exp2((self.until - self._moments(as_of)) / HALF_LIVES[half_life])
+    def _restored(self, seconds: Floats, as_of: Floats) -> Floats:
+        """[half-lives, lists] The share of the frozen counts that is added to the live ones."""
+        assert self.live is not None
+        moments = self._moments(as_of)
+        faded_away = 1 - np.exp2((self.until - moments) / seconds)
         if self.keeps_frozen:
             return faded_away
-        usual = self.frozen.log_total_at(_PAUSE_HALF_LIFE, as_of)
-        least = _PAUSE_SHARE * _faded(usual, self.until, _PAUSE_HALF_LIFE)
-        traffic = self._live_totals(_PAUSE_HALF_LIFE, as_of)
-        return faded_away * (1 - traffic / least.clip(min=1e-12)).clip(min=0)
+        least = _PAUSE_SHARE * _totals(self.frozen, [_PAUSE_HALF_LIFE], np.array([self.until]))
+        traffic = _totals(self.live, [_PAUSE_HALF_LIFE], moments)
+        return faded_away * np.maximum(1 - traffic / np.maximum(least, 1e-12), 0)
 
 
-def _faded(logs: Floats, as_of: Floats | float, half_life: str) -> Floats:
-    return np.exp2(np.minimum(logs - as_of / HALF_LIVES[half_life], _MOST_DOUBLINGS))
+def _seconds(half_lives: Sequence[str]) -> Floats:
+    """[half-lives, 1]"""
+    return np.array([[HALF_LIVES[name]] for name in half_lives], float)
+
+
+def _totals(counts: LiveCounts, half_lives: Sequence[str], as_of: Floats) -> Floats:
+    logs = np.array([counts.log_total_at(name, as_of) for name in half_lives])
+    return _faded(logs, as_of, _seconds(half_lives))
+
+
+def _faded(logs: Floats, as_of: Floats | float, seconds: Floats) -> Floats:
+    return np.exp2(np.minimum(logs - as_of / seconds, _MOST_DOUBLINGS))

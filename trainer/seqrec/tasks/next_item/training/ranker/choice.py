@@ -19,10 +19,9 @@ from seqrec.tasks.next_item.training.ranker.trees import fit_correction
 _FOLDS = 3
 # Once so many examples are scored, further folds would not change the choice.
 _ENOUGH_EXAMPLES = 2500
-# In standard errors, how clearly a simpler kind has to win. Any ranker is safer than the network
-# alone. Trees from earlier cutoffs have far more examples behind them than validation has.
-_MARGIN_OF_NETWORK = 2
-_MARGIN_OVER_COUNT_TREES = 1
+# In standard errors, how clearly a simpler kind has to win: any ranker is safer than the network
+# alone, and count trees have far more examples behind them than validation has.
+_MARGIN = 2
 # Weak evidence from these two says little and strong evidence much, so each has a squared term.
 _SQUARED = ("recently_popular", "followers")
 # Of the features that are made only for trees, these are on a scale that suits a linear term too.
@@ -80,8 +79,8 @@ class CrossValidation:
         """The `kinds` go from the richest to the simplest."""
         self._kinds = kinds
         self._margins = {
-            "linear": _MARGIN_OVER_COUNT_TREES if fitter.count_trees else 0,
-            "network": _MARGIN_OF_NETWORK,
+            "linear": _MARGIN if fitter.count_trees else 0,
+            "network": _MARGIN,
         }
         self._fits: list[tuple[LabelledCandidates, dict[RankerKind, RankerModel | None]]] = []
         gains: dict[RankerKind, list[Floats]] = defaultdict(list)
