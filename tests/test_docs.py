@@ -17,6 +17,8 @@ from helpers import ROOT, save, walks
 SHORT = {"train.epochs": 1, "evaluate.resamples": 50}
 # Their commands start processes or need servers, and the integration tests run their like.
 WITH_SERVERS = {"connectors", "experiments", "operations", "s3", "training"}
+# Each is followed by the tests of its subject, which have the fixtures for it.
+ELSEWHERE = {"context", "live", "mlflow", "notebooks", "shaping"}
 
 
 def blocks(page, language):
@@ -67,7 +69,9 @@ def test_the_table_of_keys_is_current():
 
 def test_every_page_with_commands_is_followed_here():
     pages = {page.stem for page in (ROOT / "docs").glob("*.md") if commands(page)}
-    assert pages - WITH_SERVERS == set(re.findall(r"docs/(\w+)\.md", Path(__file__).read_text()))
+    assert pages - WITH_SERVERS - ELSEWHERE == set(
+        re.findall(r"docs/(\w+)\.md", Path(__file__).read_text())
+    )
 
 
 @pytest.mark.parametrize(
