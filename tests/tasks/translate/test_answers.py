@@ -16,7 +16,7 @@ from seqrec.serving.http.app import make_app
 from seqrec.serving.http.metrics import ServerMetrics
 from seqrec.serving.http.schemas import Limits
 from seqrec.store.locations import local_path
-from seqrec.tasks.translate.config import DecodeSettings
+from seqrec.tasks.translate.config import DataSettings, DecodeSettings
 from seqrec.tasks.translate.data.vocabulary import END
 from seqrec.tasks.translate.metrics import TranslationScorer
 from seqrec.tasks.translate.model.translator import segments
@@ -53,7 +53,7 @@ def by_sacrebleu(texts, references):
 def test_any_choice_of_rows_is_scored_as_sacrebleu_scores_it():
     texts = pl.Series(["The cat sat on a mat.", "", "ein Hund läuft über das Gras", "a b c d e"])
     references = pl.Series(["the cat sat on the mat.", "Ja", "Ein Hund läuft über das Feld.", "a"])
-    scorer = TranslationScorer("13a", 100)
+    scorer = TranslationScorer(DataSettings())
     for ids in ([0, 1, 2, 3], [2, 2, 0], [1]):
         expected = by_sacrebleu(texts[ids].to_list(), references[ids].to_list())
         assert scorer.summarize(scorer.text_rows(texts, references)[ids]) == pytest.approx(expected)

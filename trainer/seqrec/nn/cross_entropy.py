@@ -1,6 +1,6 @@
 """The exact cross-entropy over a whole catalogue or vocabulary. P is the number of targets."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -40,17 +40,26 @@ def shared_softmax(logits: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return log_sum_exp(logits).index_select(0, rows) - at_least_float32(positive)
 
 
+class CrossEntropySums(NamedTuple):
+    """Sums over a batch's targets. Only the first has a gradient."""
+
+    smoothed: Tensor
+    plain: Tensor
+    correct: Tensor
+    """How many targets have the highest logit of their row."""
+
+
 def smoothed_cross_entropy(
     states: Tensor, table: Tensor, targets: Tensor, smoothing: float
-) -> tuple[Tensor, Tensor]:
+) -> CrossEntropySums:
     """The summed cross-entropy with label smoothing (Szegedy et al. 2016), and without it.
 
     With p = softmax(states·tableᵀ) for [P, D] states and a [V, D] table, the first is
-    Σ (1-ε)·(-log p_y) + ε·mean(-log p). The second has no gradient. Logits exist only for a chunk
-    of rows at a time.
+    Σ (1-ε)·(-log p_y) + ε·mean(-log p). Logits exist only for a chunk of rows at a time.
     """
     needs_grad = torch.is_grad_enabled() and (states.requires_grad or table.requires_grad)
-    return _SmoothedCrossEntropy.apply(states, table, targets, smoothing, needs_grad)
+    sums = _SmoothedCrossEntropy.apply(states, table, targets, smoothing, needs_grad)
+    return CrossEntropySums(*sums)
 
 
 class _SmoothedCrossEntropy(torch.autograd.Function):
@@ -59,27 +68,31 @@ class _SmoothedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, states: Tensor, table: Tensor, targets: Tensor, smoothing: float, needs_grad: bool
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         keys = table.to(matmul_dtype(table.device, table.dtype))
         to_gradients = fused.to_gradients_ if library.handles_typed(keys) else _to_gradients_
         losses = []
+        correct = targets.new_zeros(())
         d_states = []
         d_table = torch.zeros_like(table)
         for chunk, ids in zip(states.split(_CHUNK_ROWS), targets.split(_CHUNK_ROWS), strict=True):
             queries = pad_rows(chunk.to(keys.dtype))
             logits = queries @ keys.T
-            losses.append(to_gradients(logits[: len(ids)], ids, smoothing))
+            unpadded = logits[: len(ids)]
+            # On a CPU, `amax` is several times as fast as `argmax`.
+            correct += (unpadded.gather(1, ids[:, None])[:, 0] == unpadded.amax(1)).sum()
+            losses.append(to_gradients(unpadded, ids, smoothing))
             if needs_grad:
                 d_states.append((logits @ keys)[: len(ids)])
                 d_table += logits.T @ queries
         if needs_grad:
             ctx.gradients = torch.cat(d_states).to(states.dtype), d_table
         smoothed, plain = (column.sum() for column in torch.cat(losses).T)
-        ctx.mark_non_differentiable(plain)
-        return smoothed, plain
+        ctx.mark_non_differentiable(plain, correct)
+        return smoothed, plain, correct
 
     @staticmethod
-    def backward(ctx: Any, d_total: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_total: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         return *(gradient * d_total for gradient in ctx.gradients), None, None, None
 
 

@@ -6,6 +6,7 @@ data:
   source: en
   target: de
   vocabulary: 5000
+  moses_language: de  # their 41.0 is `bleu_tokenized`
 
 model:
   architecture: transformer

@@ -45,6 +45,10 @@ class DataSettings(FileSettings):
     """Nor is one in which a side has more than this many times the other's pieces."""
     bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] = "13a"
     """How sacreBLEU cuts translations into words."""
+    moses_language: Annotated[str, Field(pattern="^[a-z]{2,3}$")] | None = None
+    """The target's language, like `de`. It adds `bleu_tokenized`, on text as Moses cuts it."""
+    ter: bool = False
+    """Adds the metric `ter`, the translation edit rate, which is slow."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -74,9 +78,13 @@ class ModelSettings(Section):
     """Dropout of the embeddings, of each layer's output, and inside the feed-forward layers."""
     attention_dropout: Share = 0.0
     """Dropout of the attention weights."""
+    frozen: Literal["encoder", "decoder", "embeddings"] | None = None
+    """A part that keeps the weights which it starts with, such as those of `train.start_from`."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
+        if self.frozen == "encoder" and self.architecture == "decoder_only":
+            raise ValueError("model.frozen is encoder, and a decoder-only model has none")
         if self.architecture == "lstm":
             if not self.is_auto("width") and self.width % 2:
                 raise ValueError("an LSTM's model.width is odd, but each direction has half")

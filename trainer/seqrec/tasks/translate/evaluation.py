@@ -38,7 +38,7 @@ class TranslationScoring(BaseScoring[pl.DataFrame]):
     """Sets of held-out pairs. A predictor is a `Translator`, or None, which copies the source."""
 
     def __init__(self, sets: dict[str, pl.DataFrame], data: DataSettings, protocol: str) -> None:
-        self._scorer = TranslationScorer(data.bleu_tokenizer, data.max_length)
+        self._scorer = TranslationScorer(data)
         signatures = "; ".join(f"{name} {text}" for name, text in self._scorer.signatures.items())
         super().__init__(sets, f"{protocol} sacreBLEU's signatures: {signatures}.")
 

@@ -58,6 +58,16 @@ class Seq2Seq(nn.Module, ABC):
         """[V, D] The output embeddings, by which a state is multiplied for its logits."""
         return self.embeddings if self.output is None else self.output
 
+    def freeze(self, part: str) -> None:
+        """Stop training the `embeddings`, the `encoder`, or the `decoder`, which is the rest."""
+        for name, parameter in self.named_parameters():
+            if name in ("embeddings", "output"):
+                own = "embeddings"
+            else:
+                own = "encoder" if name.startswith("encoder") else "decoder"
+            if own == part:
+                parameter.requires_grad_(False)
+
     def look_up(self, tokens: Tensor) -> Tensor:
         return F.embedding(tokens, self.embeddings) * math.sqrt(self.settings.width)
 

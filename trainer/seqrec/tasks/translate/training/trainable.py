@@ -1,8 +1,10 @@
 """Translation's fit or refit as the engine sees it. An example is a pair of sentences."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
+import torch
 from torch import Tensor
 
 from seqrec.contracts import Logits, Loss, Metrics
@@ -28,7 +30,6 @@ class TranslationTrainable(BaseTrainable):
     """The `contracts.Trainable` of a translation network."""
 
     goal = metrics.GOAL
-    criteria = metrics.CRITERIA
 
     def __init__(
         self,
@@ -43,9 +44,12 @@ class TranslationTrainable(BaseTrainable):
         self._vocabulary = vocabulary
         self._start = start
         self._longest = longest
-        self._scorer = metrics.TranslationScorer(recipe.data.bleu_tokenizer, recipe.data.max_length)
+        self._scorer = metrics.TranslationScorer(recipe.data)
+        self.criteria = self._scorer.criteria
         links = read_links(pairs, vocabulary.starts_word) if recipe.loss.alignment else None
-        self.statistics = ("cross_entropy", "alignment") if links else ("cross_entropy",)
+        self.statistics = ("accuracy", "cross_entropy", "source_tokens", "target_tokens")
+        if links:
+            self.statistics += ("alignment",)
         joined = recipe.model.architecture == "decoder_only"
         self.training = PairDataset(pairs, vocabulary, joined, links)
         if valid is not None:
@@ -58,12 +62,21 @@ class TranslationTrainable(BaseTrainable):
         network = NETWORKS[model.architecture](model, self._recipe.loss, self._vocabulary.size)
         if self._start is not None:
             network.load_state_dict(self._start)
+        if model.frozen:
+            network.freeze(model.frozen)
         return network
 
     def losses(self, model: Seq2Seq, batch: TranslationBatch, step: int) -> Iterator[Loss]:
         batch = to_device(batch, model.device)
+        counts = {
+            "source_tokens": torch.tensor(len(batch.source.tokens)),
+            "target_tokens": torch.tensor(len(batch.target.tokens)),
+        }
         for decoded in model.teacher_forced(batch):
-            yield translation_loss(model, decoded, batch.links)
+            loss = translation_loss(model, decoded, batch.links)
+            yield replace(loss, statistics={**loss.statistics, **counts})
+            # A batch counts once, however many windows of backpropagation it has.
+            counts = {}
 
     def score(self, model: Seq2Seq, batch: pl.DataFrame) -> pl.DataFrame:
         decode = self._recipe.decode
@@ -80,8 +93,9 @@ def translation_loss(network: Seq2Seq, decoded: DecoderStates, links: Tensor | N
     states = decoded.states
     targets = decoded.targets
     settings = network.loss
-    total, plain = smoothed_cross_entropy(states, network.keys, targets, settings.label_smoothing)
-    statistics = {"cross_entropy": plain}
+    sums = smoothed_cross_entropy(states, network.keys, targets, settings.label_smoothing)
+    total = sums.smoothed
+    statistics = {"accuracy": sums.correct, "cross_entropy": sums.plain}
     rest = None
     if decoded.attention is not None and links is not None:
         statistics["alignment"] = -(links * decoded.attention.clamp(_LEAST_ATTENTION).log()).sum()
