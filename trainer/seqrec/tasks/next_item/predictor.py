@@ -21,6 +21,7 @@ from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemMo
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences, joined
 from seqrec.tasks.next_item.model.similarity import similarity_vectors
+from seqrec.tasks.next_item.rankers.two_stage import VisitorScorer
 from seqrec.tasks.next_item.ranking.ranker import ListRules, Queries, Ranker
 from seqrec.tasks.next_item.ranking.topk import top_k
 from seqrec.tasks.next_item.scorers.fading_count import (
@@ -147,22 +148,25 @@ class NextItemPredictor:
         known = given.where((given.items != UNKNOWN) & (given.items < size))
         known = replace(known, vocabulary=ranker.catalogue.ids)
         by_default = not self._rules.repeats
+        queries = Queries(known, np.array(as_of), self._segments(asks, as_of))
         lists = ranker.top(
-            Queries(known, np.array(as_of), self._segments(asks, as_of)),
+            queries,
             max(ask.k for ask in asks),
             np.array([by_default if ask.new_only is None else ask.new_only for ask in asks]),
             [_resized(ask.allowed, size) for ask in asks],
             explain=any(ask.explain for ask in asks),
         )
         explanations = lists.explanations or []
-        used = known.lengths.tolist()
+        is_personal = known.lengths > 0
+        if isinstance(ranker.for_visitors, VisitorScorer):
+            is_personal |= ranker.for_visitors.is_personal(queries)
         skipped = (given.lengths - known.lengths).tolist()
         return [
             Answer(
                 *self._listed(lists.items[index, : ask.k], lists.scores[index]),
                 as_of=as_of[index],
                 known_user=ask.user is None or bool(ask.live) or self._state.knows(ask.user),
-                popular=used[index] == 0,
+                popular=not is_personal[index],
                 unknown_items=skipped[index],
                 explanations=explanations[index][: ask.k] if ask.explain else None,
             )
