@@ -22,7 +22,7 @@ _TYPE = ATTRIBUTE_NAMES.index("type")
 
 
 def is_target(event_type: str | None, target_types: TargetTypes) -> bool:
-    """Whether an event of this type is one to predict. The others are only context."""
+    """Whether an event of this type is one to predict. The others are only input."""
     return not target_types or _stored_type(event_type) in target_types
 
 
