@@ -4,6 +4,7 @@
 on the first halves. `runs` trains the default recipe on a spoilt night, and on the night after it.
 """
 
+import logging
 import shutil
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 import polars as pl
 
 import seqrec
+import seqrec.tasks.next_item.task  # So that importing is no part of a night's time.
 from bad_days import DAY, SOUND, SPOILT, TIME, Change
 from harness import public_data, verdict
 from seqrec.contracts import DayReport, ScreeningState
@@ -69,10 +71,10 @@ def is_held(report: DayReport) -> bool:
     return bool(report.having("set_aside") or (report.idle and not report.closure))
 
 
-def checks() -> None:
+def checks(names: list[str]) -> None:
     nights = 0
     alarms = 0
-    for name in NIGHTS:
+    for name in names or NIGHTS:
         log = read_log(name)
         sizes = events_by_day(with_days(log.lazy(), None))
         days = list(sizes)[len(sizes) // 2 :]
@@ -180,7 +182,8 @@ def runs(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)
     if sys.argv[1:2] != ["runs"]:
-        checks()
+        checks(sys.argv[2:])
     if sys.argv[1:2] != ["checks"]:
         runs(sys.argv[2:])

@@ -84,9 +84,12 @@ def _placeholder(day: DayCounts, past: Past) -> Share:
     """The top item's events if they replace others. A launch comes on top, and once a user."""
     expected = past.expected_events(day)
     others = day.events - day.top_item
-    is_repeated = day.top_item >= 1.4 * day.top_item_users and others < 0.8 * expected
+    repeats = day.top_item / day.top_item_users
     replaces = others < expected / 2 and day.events < 1.3 * expected
-    return (day.top_item if is_repeated or replaces else 0), day.events
+    # On a busy day the others need not fall short. Then the item has to come again and again.
+    comes_again = repeats >= 1.25 and others < 0.8 * expected
+    floods = repeats >= 2 and others < day.top_item / 2
+    return (day.top_item if replaces or comes_again or floods else 0), day.events
 
 
 def _of_many_users(count: float, total: float, day: DayCounts) -> Share:
