@@ -38,6 +38,8 @@ class ShareSignal:
     share: Callable[[DayCounts, Past], Share]
     least_rise: float | None = None
     """If a fault drives it up: the least distance from the usual share that counts."""
+    is_of_few_users: bool = False
+    """A few heavy users do as much on a quiet day, so their count has to be unusual too."""
     falls_to: float = 0
     """Otherwise: the multiple of the usual share below which it counts."""
     least_limit: float = 0.02
@@ -59,8 +61,13 @@ class ShareSignal:
         # The second most extreme day sets the range, since the first may have been a fault.
         if self.least_rise is not None:
             limit = usual + max(self.least_rise, _MARGIN * distances[-2])
-            least_excess = min(self.least_rise, _LEAST_EXCESS)
-            least_count = max(np.sort(counts)[-2], least_excess * typical_total)
+            least_count = min(self.least_rise, _LEAST_EXCESS) * typical_total
+            if self.is_of_few_users:
+                least_count = max(least_count, np.sort(counts)[-2])
+            else:
+                # A share ends at 1, so the range reaches at most halfway there.
+                halfway = (1 + usual + distances[-2]) / 2
+                limit = max(usual + self.least_rise, min(limit, halfway))
             fails = share > limit and count > least_count
             side = "under"
         else:
@@ -159,17 +166,22 @@ def _best_shift(day: DayCounts, past: Past) -> tuple[float, int]:
 SIGNALS: dict[str, Signal] = {
     "top_item": ShareSignal("one item has {} of the events", _placeholder, least_rise=0.4),
     "top_user": ShareSignal(
-        "one user has {} of the events", lambda day, _: (day.top_user, day.events), least_rise=0.15
+        "one user has {} of the events",
+        lambda day, _: (day.top_user, day.events),
+        least_rise=0.15,
+        is_of_few_users=True,
     ),
     "hammering": ShareSignal(
         "{} of the events are users having one item again and again",
         lambda day, _: (day.hammered, day.events),
         least_rise=0.1,
+        is_of_few_users=True,
     ),
     "pushing": ShareSignal(
         "{} of the events are users having only a few rare items",
         lambda day, _: (day.pushed, day.events),
         least_rise=0.05,
+        is_of_few_users=True,
     ),
     "copies": ShareSignal(
         "{} of the events are there more than once",
