@@ -39,7 +39,7 @@ def grown_days(log: Sizes, champion: Sizes) -> list[int]:
 
 def misdated_days(log: Sizes, champion: Sizes, accepted: Container[int]) -> dict[int, str]:
     """Those with events that the champion lacks, and that cannot belong there, with the reason."""
-    faults = {}
+    faults: dict[int, str] = {}
     if max(champion) >= _FIRST_REAL_DAY:
         grown = (day for day, size in log.items() if size > champion.get(day, 0))
         too_small = [day for day in grown if day < _FIRST_REAL_DAY]

@@ -70,7 +70,7 @@ def outside_quarantine(
             "Every day of a log is in quarantine. Give more of it, or run `seqrec models accept` "
             "for this model."
         )
-    return events.filter(~pl.int_range(pl.len(), dtype=indexes.dtype).is_in(indexes.implode()))
+    return events.with_row_index().filter(~pl.col("index").is_in(indexes.implode())).drop("index")
 
 
 def _numbered(events: pl.LazyFrame) -> pl.LazyFrame:
