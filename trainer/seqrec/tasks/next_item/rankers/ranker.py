@@ -106,7 +106,7 @@ class RankerModel(BaseModel):
 
     def score(self, features: Features) -> Matrix:
         features = self._with_count_trees(features)
-        scores = np.sum(list(self.linear.terms(features).values()), 0, np.float32)
+        scores: Matrix = np.add.reduce(list(self.linear.terms(features).values()))
         return scores + self.trees.score(features) if self.trees else scores
 
     def terms(self, features: Features) -> dict[str, Matrix]:

@@ -18,7 +18,7 @@ from seqrec.tasks.next_item.training.ranker.trees import fit_correction
 
 _FOLDS = 3
 # Once so many examples are scored, further folds would not change the choice.
-_ENOUGH_EXAMPLES = 2500
+_ENOUGH_EXAMPLES = 1800
 # In standard errors, how clearly a simpler kind has to win: any ranker is safer than the network
 # alone, and count trees have far more examples behind them than validation has.
 _MARGIN = 2

@@ -51,7 +51,8 @@ def fit_rankers(model: FittedModel, prepared: PreparedLog, settings: ModelSettin
     is_replayed = prepared.info.protocol == "next_event"
     if is_replayed and (data := _RankerData.of(model, prepared, kinds, live=True)):
         chosen = data.kinds[0]
-        if len(data.kinds) > 1:
+        # Live counts are what the count trees read, so with those the trees are the safe choice.
+        if len(data.kinds) > 1 and not data.cutoffs:
             chosen = CrossValidation(data.fitter, data.kinds, data.examples).best()
         rankers.live = data.fit(chosen)
     return rankers

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.data.sequences import ranges
 from seqrec.tasks.next_item.rankers.ranker import SEEN, LinearWeights, feature_table
 from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
 
 _NEWTON_STEPS = 25
 _SMALL_STEP = 1e-3
+_MOST_SOFTMAX_ROWS = 250_000
 _LAMBDA_STEPS = 4
 # The candidates whose order LambdaRank looks at.
 _LEADING = 40
@@ -34,7 +36,8 @@ def fit_linear(
     # The columns are in the order of `LinearWeights`' had, new, squared and had_bias.
     x = torch.hstack([values * seen, values * (1 - seen), to_square.square() * (1 - seen), seen])
     mean = torch.tensor([*prior.values(), *prior.values(), *np.zeros(len(squared) + 1)]).float()
-    weights = _Softmax(x, examples, mean).fit()
+    rows = _sampled_rows(examples)
+    weights = _Softmax(x[rows], replace(examples, features={}).of_rows(rows), mean).fit()
     weights = _lambda_rank(x, examples, weights)
     of_seen, of_new, of_squares, bias = weights.split([len(names), len(names), len(squared), 1])
     return LinearWeights(
@@ -43,6 +46,12 @@ def fit_linear(
         had_bias=float(bias),
         squared=dict(zip(squared, of_squares.tolist(), strict=True)),
     )
+
+
+def _sampled_rows(examples: LabelledCandidates) -> Ints:
+    """All targets and an even sample of the rest, which leaves a softmax's weights as they are."""
+    draws = np.random.default_rng(0).random(len(examples.is_target))
+    return np.flatnonzero(examples.is_target | (draws * len(draws) < _MOST_SOFTMAX_ROWS))
 
 
 class _Softmax:

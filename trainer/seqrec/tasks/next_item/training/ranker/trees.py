@@ -20,6 +20,7 @@ _SETTINGS = {
     "verbose": -1,
 }
 _MOST_IN_A_LEAF = 100
+_MOST_ROUNDS = 100
 # The correction sees only the top of each list, which is where it can change a metric.
 _LEADING = 50
 # The trees' number and size follow from the examples, so that a small log is not memorised.
@@ -32,7 +33,7 @@ _FEWEST_FOR_BEST_SPLITS = 4000
 
 def fit_count_trees(examples: LabelledCandidates) -> Trees:
     """The trees that rank on counts alone, from the examples of earlier cutoffs."""
-    rounds = np.clip(len(examples) // _EXAMPLES_PER_COUNT_TREE, 20, 100)
+    rounds = np.clip(len(examples) // _EXAMPLES_PER_COUNT_TREE, 20, _MOST_ROUNDS)
     is_small = len(examples) < _FEWEST_FOR_BEST_SPLITS
     return _fit(examples, int(rounds), None, num_leaves=15, learning_rate=0.1, extra_trees=is_small)
 
@@ -43,9 +44,17 @@ def fit_correction(examples: LabelledCandidates, scores: Matrix) -> Trees | None
     if not len(rows):
         return None
     leading = examples.of_rows(rows)
-    rounds = np.clip(len(leading) // _EXAMPLES_PER_CORRECTION, 5, 150)
-    leaves = np.clip(len(leading) // _EXAMPLES_PER_LEAF, 8, 24)
-    return _fit(leading, int(rounds), scores[rows], num_leaves=int(leaves), learning_rate=0.06)
+    steps = int(np.clip(len(leading) // _EXAMPLES_PER_CORRECTION, 5, 150))
+    # Every tree costs time in every list, so beyond a number they take longer steps instead.
+    rounds = min(steps, _MOST_ROUNDS)
+    return _fit(
+        leading,
+        rounds,
+        scores[rows],
+        num_leaves=int(np.clip(len(leading) // _EXAMPLES_PER_LEAF, 8, 24)),
+        learning_rate=0.06 * steps / rounds,
+        bin_construct_sample_cnt=50_000,
+    )
 
 
 def _fit(
