@@ -40,7 +40,8 @@ def describe_protocol(info: DataInfo) -> str:
 def describe_visitors(info: DataInfo) -> str:
     where = "among the test examples" if info.protocol == "next_event" else "in no other figure"
     return (
-        f"They have no history, and get what was popular at the end of training. They are {where}."
+        "They have no history, and get what was popular at the end of training, in their segments "
+        f"if they have any. They are {where}."
     )
 
 
