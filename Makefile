@@ -64,6 +64,9 @@ bench: setup
 	$(BIN)/python benchmarks/translation.py
 	$(BIN)/python benchmarks/elastic.py
 	$(BIN)/python benchmarks/ranker.py
+	$(BIN)/python benchmarks/index.py
+	$(BIN)/python benchmarks/text.py
+	$(BIN)/python benchmarks/live.py
 	$(BIN)/python benchmarks/replay.py
 	$(BIN)/python benchmarks/nights.py
 	$(BIN)/python benchmarks/spoilt_days.py

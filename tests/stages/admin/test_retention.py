@@ -12,9 +12,9 @@ import pytest
 import seqrec
 from helpers import DAY, ROOT
 from seqrec.errors import Damaged, SeqrecError
-from seqrec.stages import parse_cache as parts
 from seqrec.stages import register
 from seqrec.stages.admin.retention import apply_retention, collect_garbage, prune
+from seqrec.stages.inputs import parse_cache as parts
 from seqrec.store.artifacts import open_artifact
 from seqrec.store.housekeeping.lease import LEASE, Lease, leased, reserve
 from seqrec.store.registry import Registry

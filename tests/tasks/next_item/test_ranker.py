@@ -16,6 +16,7 @@ from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.log_stats import DataInfo
+from seqrec.tasks.next_item.rankers import inputs
 from seqrec.tasks.next_item.rankers.history_features import history_features
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats
 from seqrec.tasks.next_item.rankers.ranker import SEEN
@@ -297,7 +298,9 @@ def test_after_a_long_pause_the_first_events_are_no_trend(keeps_frozen):
     assert trends.totals("1h", later) == pytest.approx([old + 2])
 
 
-def test_a_new_item_that_many_have_had_reaches_a_shops_lists(grocer):
+@pytest.mark.parametrize("most_dense", [0, 10_000])
+def test_a_new_item_that_many_have_had_reaches_a_shops_lists(grocer, monkeypatch, most_dense):
+    monkeypatch.setattr(inputs, "MOST_DENSE_ITEMS", most_dense)
     _, model, prepared, _ = grocer
     queries = prepared.examples("test").spaced(20).queries
     now = queries.as_of[0]

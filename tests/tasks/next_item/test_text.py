@@ -14,7 +14,7 @@ import transformers
 import seqrec
 from helpers import DAY, QUICK, START, save, sequences_of
 from seqrec.errors import InputError
-from seqrec.stages import vector_cache
+from seqrec.stages.inputs import vector_cache
 from seqrec.tables.side_tables.features import FeatureTable, read_feature_table
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.data.item_features import ItemFeatures

@@ -8,11 +8,9 @@ import polars as pl
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError
-from seqrec.stages.live_sources import live_sources, reads_only_live, recorded_exports
-from seqrec.stages.parse_cache import forgotten_rows, make_parts
-from seqrec.stages.results import IngestResult, RowCounts
-from seqrec.stages.run.state import ArtifactSpec, Run
-from seqrec.stages.sources import (
+from seqrec.stages.inputs.live_sources import live_sources, reads_only_live, recorded_exports
+from seqrec.stages.inputs.parse_cache import forgotten_rows, make_parts
+from seqrec.stages.inputs.sources import (
     FoundSources,
     SourceFile,
     drop_copies,
@@ -21,6 +19,8 @@ from seqrec.stages.sources import (
     source_of,
     stored_path,
 )
+from seqrec.stages.results import IngestResult, RowCounts
+from seqrec.stages.run.state import ArtifactSpec, Run
 from seqrec.store.artifacts import Artifact, find_artifact
 from seqrec.store.locations import locate
 from seqrec.store.runs import run_prefix

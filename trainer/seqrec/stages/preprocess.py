@@ -7,11 +7,11 @@ from pathlib import Path
 
 from seqrec.contracts import DAY_REPORT, EncodingTexts, Json
 from seqrec.stages.ingest import open_parts
-from seqrec.stages.parse_cache import forgotten_rows, make_parts
+from seqrec.stages.inputs.parse_cache import forgotten_rows, make_parts
+from seqrec.stages.inputs.sources import drop_copies, find_sources, report_left_out
+from seqrec.stages.inputs.vector_cache import StoredVectors
 from seqrec.stages.run.state import ArtifactSpec, Run
 from seqrec.stages.screening import left_out_inputs, report_file, screen
-from seqrec.stages.sources import drop_copies, find_sources, report_left_out
-from seqrec.stages.vector_cache import StoredVectors
 from seqrec.store.checksums import checksum
 from seqrec.tables.files.opening import open_table
 from seqrec.tables.streams import first_bytes

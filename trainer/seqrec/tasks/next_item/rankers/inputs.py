@@ -14,7 +14,15 @@ from seqrec.tasks.next_item.rankers.history_features import history_features, li
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats, trend_features
 from seqrec.tasks.next_item.rankers.ranker import NETWORK, SEEN
 from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries, Scorer
-from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, at, width_of
+from seqrec.tasks.next_item.ranking.scores import (
+    MOST_DENSE_ITEMS,
+    GlobalScores,
+    Scores,
+    at,
+    summed,
+    union,
+    width_of,
+)
 from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.retrieval.network_scores import NetworkScores
 from seqrec.tasks.next_item.retrieval.sources import SEGMENTS, retrieve, source_of
@@ -25,6 +33,7 @@ NEW_ITEM = "item/new"
 # By the protocol. A list that lasts for days has no use for the last hours.
 _FEATURE_HALF_LIVES = {"window": ("1d", "3d", "7d", "28d"), "next_event": tuple(HALF_LIVES)}
 _TRENDING_HALF_LIVES = {"window": ("3d", "28d"), "next_event": ("1h", "1d")}
+_LEADING = 500
 _SQUASH = 0.3
 
 
@@ -89,17 +98,30 @@ class RankerInputs:
             return {}
         if self.trends.live is None:
             return {name: each.for_queries(len(queries)) for name, each in self._frozen.items()}
-        return dict(self._count_tables(queries.as_of))
+        if len(self.catalogue) <= MOST_DENSE_ITEMS:
+            return dict(self._count_tables(self.trends, queries.as_of))
+        # Only an item with live events can have overtaken those that led the frozen counts.
+        leading = [each.best_first[:_LEADING] for each in self._frozen.values()]
+        items = union(self.trends.live_items(queries.as_of), *leading)
+        segment_ids = np.arange(len(queries)).repeat(len(items))
+        items = np.tile(items, len(queries))
+        half_lives = _TRENDING_HALF_LIVES[self.info.protocol]
+        counts = self.trends.counts_at_each(half_lives, queries.as_of, segment_ids, items)
+        pairs = segment_ids * len(self.catalogue) + items
+        return {
+            name: summed(len(queries), len(self.catalogue), pairs, each)
+            for name, each in zip(self._frozen, counts, strict=True)
+        }
 
     @cached_property
     def _frozen(self) -> dict[str, GlobalScores]:
-        tables = self._count_tables(np.zeros(1))
+        assert self.trends is not None
+        tables = self._count_tables(replace(self.trends, live=None), np.zeros(1))
         return {name: GlobalScores(table[0]) for name, table in tables.items()}
 
-    def _count_tables(self, as_of: Floats) -> dict[str, Tensor]:
-        assert self.trends is not None
+    def _count_tables(self, trends: Trends, as_of: Floats) -> dict[str, Tensor]:
         return {
-            f"trend/{half_life}": torch.from_numpy(self.trends.table(half_life, as_of))
+            f"trend/{half_life}": torch.from_numpy(trends.table(half_life, as_of))
             for half_life in _TRENDING_HALF_LIVES[self.info.protocol]
         }
 

@@ -106,6 +106,11 @@ class Trends:
         """[lists, N] Whether each of N items has had an event by each list's moment."""
         return (self.live or self.frozen).first[items] <= as_of[:, None]
 
+    def live_items(self, as_of: Floats) -> Ints:
+        """The items that have had a live event by the latest of these moments."""
+        last = (self.live or self.frozen).last_at(as_of.max(keepdims=True))
+        return np.flatnonzero(last[0] > self.until)
+
     def _moments(self, as_of: Floats) -> Floats:
         if self.live is None:
             return np.full(len(as_of), self.until)

@@ -92,9 +92,9 @@ def _index(model: FittedModel, events: Sequences) -> ItemIndex | None:
         return None
     users = np.random.default_rng(0).choice(np.flatnonzero(events.lengths), _INDEX_QUERIES)
     histories = events.select(users)
-    queries = Queries(histories, histories.times[histories.offsets[1:] - 1])
+    # Half are asked at once, as in a session, and half at the end of the log, as in a batch.
+    last_times = histories.times[histories.offsets[1:] - 1]
+    queries = Queries(histories, np.where(np.arange(len(users)) % 2, model.until, last_times))
     parts = (queries.select(which) for which in chunks(histories.lengths, 1))
     vectors = torch.cat([model.network_scorer.encode(part).vectors for part in parts])
-    # The chunks are in the order of length, and each half of the sample should be like the other.
-    order = np.random.default_rng(0).permutation(len(vectors))
-    return ItemIndex.build(keys, vectors[order])
+    return ItemIndex.build(keys, vectors)

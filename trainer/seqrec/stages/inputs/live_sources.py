@@ -7,8 +7,8 @@ from seqrec.contracts import Json
 from seqrec.errors import InputError
 from seqrec.serving.live.flushing import flushed_files
 from seqrec.serving.live.reading import flush_events
+from seqrec.stages.inputs.sources import SourceFile, source_of
 from seqrec.stages.run.state import Run
-from seqrec.stages.sources import SourceFile, source_of
 from seqrec.store.housekeeping.lease import await_housekeeping
 from seqrec.store.layout import LIVE
 from seqrec.store.locations import locate

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError, SeqrecError
+from seqrec.stages.inputs.sources import SourceFile
 from seqrec.stages.run.privacy import users_in
 from seqrec.stages.run.state import Run
-from seqrec.stages.sources import SourceFile
 from seqrec.store.artifacts import Artifact, artifact_key, make_artifact
 from seqrec.store.checksums import checksum, fingerprint
 from seqrec.store.housekeeping.forgotten import Forgotten, read_forgotten
