@@ -14,7 +14,7 @@ import stars
 from clicks import clicks_and_purchases, sessions
 from helpers import ROOT, save, walks
 
-SHORT = {"train.epochs": 1, "evaluate.resamples": 50}
+SHORT = {"train.epochs": 1, "model.ranker": "linear", "evaluate.resamples": 50}
 # Their commands start processes or need servers, and the integration tests run their like.
 WITH_SERVERS = {"connectors", "experiments", "operations", "s3", "training"}
 # Each is followed by the tests of its subject, which have the fixtures for it.
@@ -136,7 +136,7 @@ def test_ways_to_train(follow, events, page):
 
 
 def test_the_ranker(follow, events):
-    follow(commands("docs/ranking.md"))
+    follow(commands("docs/ranking.md"), SHORT | {"model.ranker": "auto"})
 
 
 def test_backtests(follow, events):

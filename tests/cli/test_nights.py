@@ -335,10 +335,10 @@ def test_a_collapse_in_coverage_is_held(night):
 def test_a_sabotaged_refit_is_held(night, monkeypatch, value):
     write = train._TrainStage._write
 
-    def sabotage(self, fit, refit, folder):
+    def sabotage(self, fit, refit, *others):
         for parameter in refit.model.parameters():
             parameter.data.normal_(std=3) if value == "random" else parameter.data.fill_(torch.nan)
-        return write(self, fit, refit, folder)
+        return write(self, fit, refit, *others)
 
     monkeypatch.setattr(train._TrainStage, "_write", sabotage)
     assert failed(night(until(81)).json) == {"served_weights"}

@@ -8,13 +8,13 @@ import pytest
 from fastapi.testclient import TestClient
 
 import seqrec
-from helpers import DAY, QUICK, START, baskets, save
+from helpers import DAY, QUICK, RANKED, START, baskets, save
 from processes import SEQREC
 from seqrec.serving.http.app import make_app
 from seqrec.serving.http.metrics import ServerMetrics
 from seqrec.serving.http.schemas import Limits
 
-SETTINGS = QUICK | {"data.holdout": "7d", "train.batch_size": 32, "gate.margin": 1}
+SETTINGS = QUICK | RANKED | {"data.holdout": "7d", "train.batch_size": 32, "gate.margin": 1}
 
 
 @pytest.fixture(scope="session")

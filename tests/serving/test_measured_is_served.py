@@ -10,7 +10,7 @@ import pytest
 
 import seqrec
 from clicks import news, sessions
-from helpers import QUICK, baskets, save
+from helpers import QUICK, RANKED, baskets, save
 
 
 def ndcg(items, targets):
@@ -50,7 +50,9 @@ def a_typed_history_for_each_event(events, cutoff):
 )
 def test_a_servers_answers_have_the_reports_figure(serve, events, protocol, requests):
     # Without a refit, the served weights are the scored ones.
-    settings = QUICK | {"train.refit_epochs": 0, "data.repeats": True, "data.protocol": protocol}
+    settings = (
+        QUICK | RANKED | {"train.refit_epochs": 0, "data.repeats": True, "data.protocol": protocol}
+    )
     result = seqrec.run(data=save(events, Path("log.csv")), name="m", settings=settings, quiet=True)
     cutoff = datetime.fromisoformat(result["split"]["test"]["after"]).timestamp()
     _, client = serve("m@latest")

@@ -28,7 +28,9 @@ from seqrec.tasks.next_item.ranking.ranker import ListRules
 ROOT = Path(__file__).parents[2]
 START = 1_700_000_000
 DAY = 86400
-QUICK = {"train.epochs": 2, "model.width": 16, "evaluate.resamples": 50}
+# Trees would double the time of a tiny run, so only the tests that they concern add `RANKED`.
+QUICK = {"train.epochs": 2, "model.width": 16, "model.ranker": "linear", "evaluate.resamples": 50}
+RANKED = {"model.ranker": "auto"}
 QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
 
 

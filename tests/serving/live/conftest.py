@@ -6,7 +6,7 @@ import pytest
 
 import seqrec
 from clicks import news
-from helpers import QUICK, save
+from helpers import QUICK, RANKED, save
 
 LATER = 200
 
@@ -17,7 +17,9 @@ def newsroom(tmp_path_factory):
     folder = tmp_path_factory.mktemp("newsroom")
     events = news(readers=30, days=12, reads=1200).with_columns(pl.col("time").cast(pl.Float64))
     retired = save(pl.DataFrame({"item": ["article-3", "withdrawn"]}), folder / "retired.csv")
-    settings = QUICK | {"data.protocol": "next_event", "data.repeats": False, "gate.margin": 1}
+    settings = (
+        QUICK | RANKED | {"data.protocol": "next_event", "data.repeats": False, "gate.margin": 1}
+    )
     settings |= {"data.retired": str(retired), "data.quarantine": False}
     for lacking in (LATER, LATER // 2):
         data = save(events[:-lacking], folder / f"{lacking}.csv")

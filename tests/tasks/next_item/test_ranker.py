@@ -10,7 +10,7 @@ import torch
 
 import seqrec
 from clicks import news
-from helpers import DAY, QUICK, START, baskets, prepare, save, sequences_of
+from helpers import DAY, QUICK, RANKED, START, baskets, prepare, save, sequences_of
 from seqrec.store.locations import local_path
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
@@ -33,7 +33,7 @@ from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
 from seqrec.tasks.next_item.training.ranker.linear import fit_linear
 from seqrec.tasks.next_item.training.ranker.trees import fit_count_trees
 
-WEEKLY = QUICK | {"data.holdout": "7d"}
+WEEKLY = QUICK | RANKED | {"data.holdout": "7d"}
 
 
 def replenishing(users=200, items=1500, days=120):
@@ -312,7 +312,7 @@ def test_a_new_item_that_many_have_had_reaches_a_shops_lists(grocer, monkeypatch
 
 
 def test_on_news_one_reader_lifts_nothing_and_several_do(tmp_path):
-    _, model, prepared, _ = trained(tmp_path, news(), QUICK)
+    _, model, prepared, _ = trained(tmp_path, news(), QUICK | RANKED)
     examples = prepared.validation().spaced(20)
     now = model.until + 60
     queries = replace(examples.queries, as_of=np.full(20, now))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import seqrec
 from clicks import news, sessions
-from helpers import DAY, QUICK, START, baskets, lists_of, prepare, save, walks
+from helpers import DAY, QUICK, RANKED, START, baskets, lists_of, prepare, save, walks
 from seqrec.contracts import LiveEvent
 from seqrec.store.locations import local_path
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemModelConfig
@@ -28,7 +28,7 @@ from seqrec.tasks.next_item.state.state import State
 def newspaper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("newspaper")
     data = save(news(), folder / "log.csv")
-    result = seqrec.run(data=data, store=folder / "store", settings=QUICK, quiet=True)
+    result = seqrec.run(data=data, store=folder / "store", settings=QUICK | RANKED, quiet=True)
     model = next(folder.glob("store/models/*/model/*/*/model.json")).parent
     return result, NextItemModelConfig.open(model), FittedModel.open(model, "scored")
 
