@@ -7,13 +7,14 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PositiveFloat,
     PositiveInt,
     field_validator,
     model_validator,
 )
 
 from seqrec import settings
-from seqrec.settings import OPERATIONAL, Fraction, Section, Share, as_text_list
+from seqrec.settings import AUTO, OPERATIONAL, Fraction, Section, Share, as_text_list
 from seqrec.tables.settings import FileSettings
 
 FIELDS = re.compile(r"\{(query|title|score|passage)\}")
@@ -51,6 +52,11 @@ class ModelSettings(Section):
     """What stays of it: its start, or its first sentence and those most like the query."""
     fusion_blocks: NonNegativeInt = 3
     """After each of this many last encoder blocks, a query's candidates attend to each other."""
+    fusion_start: Annotated[Fraction, AUTO] = 0.0
+    """That attention starts as its block's own, with the output times this. With 0 it is random,
+    and adds nothing."""
+    fusion_rate_scale: Annotated[PositiveFloat, AUTO] = 1.0
+    """The rate of the weights that T5 does not have, as a multiple of `train.learning_rate`."""
     evidence: Literal["text", "token", "embedding", "none"] = "text"
     """How the first stage is shown: as a number to 100, or as a bin's token or learned vector."""
     evidence_from: Literal["score", "rank"] = "score"

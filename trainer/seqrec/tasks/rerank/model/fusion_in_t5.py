@@ -5,7 +5,7 @@ candidates' first tokens, their summaries, attend to each other. Shapes: C candi
 D the width.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Self
@@ -18,7 +18,7 @@ from seqrec.errors import InputError
 from seqrec.nn.devices import to_device
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.jagged import Jagged
-from seqrec.nn.t5 import T5, BatchBias, T5Config
+from seqrec.nn.t5 import T5, BatchBias, EncoderBlock, T5Config
 from seqrec.tasks.rerank.config import ModelSettings
 from seqrec.tasks.rerank.model.prompts import Prompts
 
@@ -55,7 +55,7 @@ class CandidateChunk:
 
 
 class GlobalAttention(nn.Module):
-    """FiT5's global attention between the summaries. It has no positions, and starts at zero."""
+    """FiT5's global attention between the summaries. It has no positions. New, it adds nothing."""
 
     def __init__(self, shape: T5Config, dropout: float) -> None:
         super().__init__()
@@ -66,6 +66,19 @@ class GlobalAttention(nn.Module):
         self.out = nn.Linear(inner, shape.width, bias=False)
         self.dropout = Dropout(dropout)
         nn.init.zeros_(self.out.weight)
+
+    @torch.no_grad()
+    def start_as(self, block: EncoderBlock, share: float) -> None:
+        """Take a pretrained block's attention, with this share of its output.
+
+        A trained T5's states are far larger than a random layer's output, which they would drown.
+        """
+        self.norm.weight.copy_(block.norm.weight)
+        self.qkv.weight.copy_(block.qkv.weight)
+        queries = self.qkv.weight.chunk(3)[0]
+        # T5 does not divide its attention's logits by √d, and `forward` does.
+        queries *= (len(queries) // self._heads) ** 0.5
+        self.out.weight.copy_(share * block.out.weight)
 
     def forward(self, summaries: Tensor) -> Tensor:
         """[C, D] to [C, D]."""
@@ -79,6 +92,7 @@ class FusionInT5(nn.Module):
 
     def __init__(self, settings: ModelSettings, shape: T5Config) -> None:
         super().__init__()
+        self._settings = settings
         self.frozen_blocks = settings.frozen_blocks
         blocks = shape.encoder_blocks
         if settings.frozen_blocks + settings.fusion_blocks > blocks:
@@ -113,6 +127,20 @@ class FusionInT5(nn.Module):
                 frozen.requires_grad_(False)
         return self
 
+    def start_fusions(self, loaded: Container[str]) -> None:
+        """Apply `model.fusion_start` to each fusion whose weights are not among those names."""
+        share = self._settings.fusion_start
+        for number, fusion in self.fusions.items():
+            block = self.t5.encoder[int(number)]
+            assert isinstance(fusion, GlobalAttention) and isinstance(block, EncoderBlock)
+            if share and f"fusions.{number}.out.weight" not in loaded:
+                fusion.start_as(block, share)
+
+    def rate_scales(self) -> dict[str, float]:
+        """For `contracts.RateScaled`: the fusions and the evidence's vectors have their own."""
+        new = [name for name, _ in self.named_parameters() if not name.startswith("t5.")]
+        return dict.fromkeys(new, self._settings.fusion_rate_scale)
+
     def train(self, mode: bool = True) -> Self:
         """Frozen blocks have no dropout, so that their outputs can be kept."""
         super().train(mode)
@@ -134,14 +162,16 @@ class FusionInT5(nn.Module):
             chunks.append(CandidateChunk(positions, jagged, x if learns else x.detach(), learns))
         return self._through(range(self.frozen_blocks), chunks)
 
-    def forward_upper(self, chunks: list[CandidateChunk], prompts: Prompts) -> Tensor:
-        """[C] The scores, from the frozen blocks' outputs."""
+    def forward_upper(
+        self, chunks: list[CandidateChunk], prompts: Prompts, fused: bool = True
+    ) -> Tensor:
+        """[C] The scores, from the frozen blocks' outputs. Unless `fused`, each is made alone."""
         if self.evidence is not None:
             bins = torch.from_numpy(prompts.bins).to(self.evidence.device)
             chunks = [
                 chunk.add_to_summaries(self.evidence[bins[chunk.positions]]) for chunk in chunks
             ]
-        chunks = self._through(range(self.frozen_blocks, len(self.t5.encoder)), chunks)
+        chunks = self._through(range(self.frozen_blocks, len(self.t5.encoder)), chunks, fused)
         positions = []
         logits = []
         for learns in (True, False):
@@ -153,7 +183,9 @@ class FusionInT5(nn.Module):
         yes, no = torch.cat(logits)[torch.tensor(positions).argsort()].unbind(1)
         return yes - no
 
-    def _through(self, blocks: range, chunks: list[CandidateChunk]) -> list[CandidateChunk]:
+    def _through(
+        self, blocks: range, chunks: list[CandidateChunk], fused: bool = True
+    ) -> list[CandidateChunk]:
         if not blocks:
             return chunks
         relative = self.t5.positions(max(chunk.jagged.longest for chunk in chunks))
@@ -163,7 +195,7 @@ class FusionInT5(nn.Module):
             chunks = [
                 chunk.through(block, bias) for chunk, bias in zip(chunks, biases, strict=True)
             ]
-            if str(number) in self.fusions:
+            if fused and str(number) in self.fusions:
                 added = self.fusions[str(number)](torch.cat([c.x[c.starts] for c in chunks]))
                 pieces = added.split([len(chunk.positions) for chunk in chunks])
                 chunks = [

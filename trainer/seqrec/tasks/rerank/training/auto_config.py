@@ -5,6 +5,11 @@ import math
 from seqrec.contracts import Json
 from seqrec.tasks.rerank.config import Recipe
 
+_FUSION_START = 0.1
+# The rate that new weights get, unless the pretrained ones' is higher or far lower.
+_FUSION_RATE = 2e-3
+_MOST_RATE_SCALE = 100.0
+
 
 def choose_sizes(queries: int, recipe: Recipe) -> Json:
     """A value for each `auto` key. Where one depends on a key that the recipe sets, it follows."""
@@ -12,6 +17,10 @@ def choose_sizes(queries: int, recipe: Recipe) -> Json:
     train = recipe.choose(sizes).train
     updates = train.epochs * math.ceil(queries / train.batch_size)
     return sizes | {
+        "model.fusion_start": _FUSION_START,
+        "model.fusion_rate_scale": min(
+            max(1.0, _FUSION_RATE / train.learning_rate), _MOST_RATE_SCALE
+        ),
         "train.refit_epochs": 0,
         "train.warm_epochs": 1,
         "train.warmup_updates": updates // 10,

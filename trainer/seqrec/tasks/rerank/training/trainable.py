@@ -1,5 +1,6 @@
 """Fine-tuning as the engine sees it. An example is a query with its candidates."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -7,9 +8,9 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
-from seqrec.contracts import Loss
+from seqrec.contracts import Loss, Metrics
 from seqrec.nn.t5 import T5Config
-from seqrec.tasks.common.arrays import Ints
+from seqrec.tasks.common.arrays import Floats, Ints
 from seqrec.tasks.common.trainable import BaseTrainable
 from seqrec.tasks.rerank import metrics
 from seqrec.tasks.rerank.config import Recipe
@@ -19,6 +20,8 @@ from seqrec.tasks.rerank.model.fusion_in_t5 import CandidateChunk, FusionInT5
 from seqrec.tasks.rerank.model.prompts import Prompter, Prompts
 from seqrec.tasks.rerank.model.saved_model import scoring_precision
 from seqrec.tasks.rerank.training.losses import loss_of
+
+log = logging.getLogger(__name__)
 
 # Roughly, a candidate's tokens outside its passage.
 _OTHER_TOKENS = 48
@@ -65,7 +68,6 @@ class RerankTrainable(BaseTrainable):
     """The `contracts.Trainable` of Fusion-in-T5."""
 
     goal = metrics.GOAL
-    summarize = staticmethod(metrics.summarize)
 
     def __init__(
         self,
@@ -87,24 +89,46 @@ class RerankTrainable(BaseTrainable):
 
     def build(self) -> FusionInT5:
         start = {name: tensor.clone() for name, tensor in self._start.items()}
-        return FusionInT5(self._recipe.model, self._shape).load(start)
+        model = FusionInT5(self._recipe.model, self._shape).load(start)
+        model.start_fusions(loaded=start)
+        return model
 
     def losses(self, model: FusionInT5, batch: list[QueryExample], step: int) -> Iterator[Loss]:
         for example in batch:
-            scores = self._scores(model, example, trains=True)
+            chunks = self._frozen_outputs(model, example, trains=True)
+            scores = model.forward_upper(chunks, example.prompts)
             yield loss_of(self._recipe.loss.kind, scores, example.grades)
 
     def score(self, model: FusionInT5, batch: list[QueryExample]) -> pl.DataFrame:
         rows = []
         for example in batch:
             with scoring_precision(self._recipe.train.precision, model):
-                top = self._scores(model, example, trains=False).cpu().numpy()
+                chunks = self._frozen_outputs(model, example, trains=False)
+                top = model.forward_upper(chunks, example.prompts).cpu().numpy()
+                effect = {}
+                if model.fusions:
+                    alone = model.forward_upper(chunks, example.prompts, fused=False)
+                    effect = _fusion_effect(top, alone.cpu().numpy())
             scores = with_tail(top, len(self._valid.scores(example.index)))
-            rows.append(self._valid.measures(example.index, scores, [10]))
+            rows.append(self._valid.measures(example.index, scores, [10]) | effect)
         return pl.DataFrame(rows)
 
-    def _scores(self, model: FusionInT5, example: QueryExample, trains: bool) -> Tensor:
-        """[C] The frozen blocks' outputs are cached at full precision, so that no bit changes."""
+    def summarize(self, rows: pl.DataFrame) -> Metrics:
+        means = metrics.summarize(rows)
+        if "fusion_shift" in means:
+            log.info(
+                "train: the fusion shifts a query's scores by %.3g, where their spread is %.3g, "
+                "and puts another candidate first for %.0f%% of the validation queries",
+                means["fusion_shift"],
+                means["score_spread"],
+                100 * means["fusion_changes_first"],
+            )
+        return means
+
+    def _frozen_outputs(
+        self, model: FusionInT5, example: QueryExample, trains: bool
+    ) -> list[CandidateChunk]:
+        """They are cached at full precision, so that no bit changes."""
         key = trains, example.index
         device = model.t5.embedding.device
         if key in self._frozen_cache:
@@ -116,4 +140,16 @@ class RerankTrainable(BaseTrainable):
             if model.frozen_blocks and size <= self._cache_room:
                 self._frozen_cache[key] = [replace(chunk, x=chunk.x.cpu()) for chunk in chunks]
                 self._cache_room -= size
-        return model.forward_upper(chunks, example.prompts)
+        return chunks
+
+
+def _fusion_effect(fused: Floats, alone: Floats) -> Metrics:
+    """How one query's [C] scores differ from those that the same weights give without the fusion.
+
+    The shift is a standard deviation, since adding the same to every score changes no list.
+    """
+    return {
+        "fusion_shift": float((fused - alone).std()),
+        "score_spread": float(fused.std()),
+        "fusion_changes_first": float(fused.argmax() != alone.argmax()),
+    }
