@@ -3,17 +3,16 @@
 import sys
 import tempfile
 import time
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 import torch
-from seqrec.stages.run.opening import RunRequest, open_run
 from torch.nn.utils.rnn import pad_sequence
 from transformers import T5ForConditionalGeneration
 
 from harness import measure, public_data, run_seqrec, verdict
 from seqrec.nn.devices import has_bfloat16
+from seqrec.stages.run.context import Request, open_run
 from seqrec.tasks.rerank.config import ModelSettings
 from seqrec.tasks.rerank.model.saved_model import Reranker, RerankModelConfig
 from seqrec.tasks.rerank.preprocess import PreparedQueries
@@ -81,7 +80,7 @@ def speed() -> None:
         for stage in ("ingest", "preprocess"):
             where = ["--data", public_data("scifact"), "--store", store, "--run-id=bench", "--json"]
             measure(sys.executable, "-m", "seqrec", stage, RECIPE, *where)
-        run = open_run(RunRequest(store=Path(store), run_id="bench"), may_start=False)
+        run = open_run(Request(store=store, run_id="bench"), may_start=False)
         prepared, own = (
             PreparedQueries(run.artifact("preprocess").folder, run.recipe.data),
             run.recipe.model,

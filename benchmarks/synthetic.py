@@ -40,6 +40,27 @@ def write_log(path: Path, events: int, items: int, seed: int = 0) -> None:
             ).write_csv(file, include_header=first == 0)
 
 
+def write_ratings(path: Path, ratings: int, seed: int = 0) -> None:
+    """A Parquet file of one to five stars, from biases, eight hidden factors and noise.
+
+    As in MovieLens-10M, a user has about 140 ratings and an item about 1,000.
+    """
+    rng = np.random.default_rng(seed)
+    activity = rng.lognormal(size=max(ratings // 140, 100)).cumsum()
+    catalogue = max(ratings // 1000, 1000)
+    # Half as many again, since a pair that is drawn twice counts once.
+    drawn = ratings * 3 // 2
+    users = np.searchsorted(activity, rng.random(drawn) * activity[-1])
+    pairs = np.unique(users * catalogue + _popular(rng, drawn, catalogue))
+    users, items = np.divmod(rng.permutation(pairs)[:ratings], catalogue)
+    stars = rng.normal(3.5, 0.7, len(users))
+    stars += rng.normal(0, 0.4, len(activity))[users] + rng.normal(0, 0.4, catalogue)[items]
+    for _ in range(8):
+        stars += rng.normal(0, 0.45, len(activity))[users] * rng.normal(0, 0.45, catalogue)[items]
+    columns = {"user": users, "item": items, "rating": stars.round().clip(1, 5).astype(np.int8)}
+    pl.DataFrame(columns).write_parquet(path)
+
+
 def _popular(rng: np.random.Generator, count: int, items: int) -> np.ndarray:
     head = max(items / 1000, 100)
     return (head * ((1 + items / head) ** rng.random(count) - 1)).astype(np.int64) % items

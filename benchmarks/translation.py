@@ -10,9 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from seqrec.stages.run.opening import RunRequest, open_run
-
 from harness import ROOT, Measured, measure, public_data, verdict
+from seqrec.stages.run.context import Request, open_run
 from seqrec.tasks.translate.data.prepared import PreparedCorpus
 
 MAIN = "transformer-multi30k"
@@ -44,7 +43,7 @@ def seqrec(
 
 def write_pieces(store: Path, folder: Path) -> int:
     """The training text as the peer reads it. Returns the tokens that an epoch predicts."""
-    run = open_run(RunRequest(store=str(store), run_id="bench"), may_start=False)
+    run = open_run(Request(store=str(store), run_id="bench"), may_start=False)
     prepared = PreparedCorpus(run.artifact("preprocess").folder)
     pairs, vocabulary = prepared.split("train"), prepared.vocabulary
     for side in ("source", "target"):
