@@ -71,7 +71,7 @@ class GlobalAttention(nn.Module):
     def start_as(self, block: EncoderBlock, share: float) -> None:
         """Take a pretrained block's attention, with this share of its output.
 
-        A trained T5's states are far larger than a random layer's output, which they would drown.
+        A random layer's output would be lost in a trained T5's states, which are far larger.
         """
         self.norm.weight.copy_(block.norm.weight)
         self.qkv.weight.copy_(block.qkv.weight)

@@ -5,7 +5,8 @@ import math
 from seqrec.contracts import Json
 from seqrec.tasks.rerank.config import Recipe
 
-_FUSION_START = 0.1
+# Even the whole of it shifts flan-t5-small's scores by only a few hundredths.
+_FUSION_START = 1.0
 # The rate that new weights get, unless the pretrained ones' is higher or far lower.
 _FUSION_RATE = 2e-3
 _MOST_RATE_SCALE = 100.0

@@ -105,7 +105,7 @@ class RerankTrainable(BaseTrainable):
             with scoring_precision(self._recipe.train.precision, model):
                 chunks = self._frozen_outputs(model, example, trains=False)
                 top = model.forward_upper(chunks, example.prompts).cpu().numpy()
-                effect = {}
+                effect: Metrics = {}
                 if model.fusions:
                     alone = model.forward_upper(chunks, example.prompts, fused=False)
                     effect = _fusion_effect(top, alone.cpu().numpy())
