@@ -23,6 +23,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(PIP_INSTALL) torch
 	$(PIP_INSTALL) --editable ".[all,fbgemm-$$($(TORCH_BUILD))]"
+	[ "$$(uname)" != Linux ] || $(PIP_INSTALL) --no-deps torchrec
 	touch $@
 
 run: setup
@@ -59,6 +60,7 @@ bench: setup
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/shards.py
 	$(BIN)/python benchmarks/ratings.py
 	$(BIN)/python benchmarks/reranking.py
 	$(BIN)/python benchmarks/translation.py

@@ -79,7 +79,7 @@ def test_a_row_past_4_gib_is_the_one_that_moves(tmp_path):
 
 @needs_fbgemm
 def test_the_bits_do_not_depend_on_the_threads():
-    tables, gradients = torch.randn(1, 900, 50).repeat(2, 1, 1), torch.randn(450, 50)
+    tables, gradients = torch.randn(1, 900, 52).repeat(2, 1, 1), torch.randn(450, 52)
     for count, table in zip((1, 3), tables, strict=True):
         with hardware.threads(count):
             fused_step(table, torch.zeros(900), 1e-8)(torch.arange(0, 900, 2), gradients, 0.1)
@@ -90,7 +90,7 @@ def test_the_bits_do_not_depend_on_the_threads():
 @pytest.mark.parametrize("rows", [[-1, 2], [2, 5]])
 def test_a_row_outside_the_table_is_fatal_and_changes_nothing(rows):
     table, squares = torch.zeros(5, 4), torch.zeros(5)
-    with pytest.raises(RuntimeError):
+    with pytest.raises(IndexError):
         fused_step(table, squares, 1e-8)(torch.tensor(rows), torch.ones(2, 4), 0.1)
     assert not table.any() and not squares.any()
 
@@ -106,14 +106,15 @@ def test_gradients_of_another_shape_are_refused():
     "update, words", [(lambda *_: None, "differs"), (lambda *_: torch.ops.fbgemm.gone, "gone")]
 )
 def test_a_faulty_kernel_steps_aside_with_one_warning(update, words, monkeypatch, caplog):
-    monkeypatch.setattr(fbgemm_adagrad, "_update_on_cpu", update)
+    monkeypatch.setattr(fbgemm_adagrad._FusedStep, "__call__", update)
     assert small_step() is None and small_step() is None
     (warning,) = caplog.messages
     assert words in warning
 
 
 @pytest.mark.parametrize(
-    "table", [torch.zeros(5, 4).double(), torch.zeros(4, 5).T, torch.zeros(5, 1028), torch.zeros(5)]
+    "table",
+    [torch.zeros(5, 4).double(), torch.zeros(4, 5).T, *map(torch.zeros, [(5, 1028), (5, 6), 5])],
 )
 def test_an_unsupported_table_does_not_even_import_it(table, machine):
     imported = machine("fbgemm-gpu-cpu", "1.8.0")

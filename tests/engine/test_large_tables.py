@@ -134,7 +134,7 @@ def test_the_recommender_has_the_same_gradient_by_row_and_learns(tmp_path, log, 
 def test_a_large_checkpoint_is_followed_by_a_longer_wait(monkeypatch, rows, seconds):
     clock = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(checkpoints, "time", clock)
-    monkeypatch.setattr(checkpoints, "_USUAL_BYTES", 1000)
+    monkeypatch.setattr(checkpoints, "USUAL_BYTES", 1000)
     saver = checkpoints.Checkpoints(writer=Mock(), seconds=30)
     saver.save("fit", StateDict({"table": torch.zeros(rows)}, {"position": {"step": 1}}), epoch=1)
     clock.monotonic = lambda: seconds - 1

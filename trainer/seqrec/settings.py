@@ -381,6 +381,11 @@ class Recipe(Section):
     evaluate: EvaluateSettings = EvaluateSettings()
     gate: GateSettings = GateSettings()
 
+    @property
+    def shards_tables(self) -> bool:
+        """Whether each worker holds only its own rows of the model's large tables."""
+        return False
+
 
 def by_key(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Pairs as a dictionary. A later value wins, but a second filter must not undo the first."""

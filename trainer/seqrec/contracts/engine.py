@@ -128,6 +128,21 @@ class RateScaled(Protocol):
         """Their multiples of the learning rate, by parameter name."""
 
 
+@runtime_checkable
+class Shardable(Protocol):
+    """A `Trainable` whose large tables, made by `nn.rows.new_table`, can be sharded by row.
+
+    All workers then call `score` together, on the same batch.
+    """
+
+    @property
+    def shards_tables(self) -> bool:
+        """Whether the recipe asks for it."""
+
+    def table_rows(self, batch: Any) -> Tensor:
+        """[n] The rows of those tables that a training batch reads. They may repeat."""
+
+
 Split = Literal["outputs", "inputs"] | int
 
 

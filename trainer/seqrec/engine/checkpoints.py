@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from torch import nn
+
 from seqrec.engine.distributed.group import WorkerGroup
 from seqrec.engine.state import METADATA, TENSORS, StateDict
 from seqrec.settings import TrainSettings
 from seqrec.store.checkpoints import Claim, Label
 
 # A larger checkpoint is followed by a longer wait, so that writing takes the same share of time.
-_USUAL_BYTES = 2**27
+USUAL_BYTES = 2**27
 
 
 class CheckpointWriter:
@@ -76,7 +78,7 @@ class Checkpoints:
         self._seconds = seconds
         self._last_saved = time.monotonic()
         self._slowdown = 1.0
-        self.resumed_from = _updates(self._phases) if start else None
+        self.resumed_from = count_updates(self._phases) if start else None
 
     @classmethod
     def open(
@@ -100,6 +102,9 @@ class Checkpoints:
         """Remove and return the state that a phase resumes from, if it has one."""
         return self._phases.pop(phase, None)
 
+    def track(self, phase: str, model: nn.Module) -> None:
+        """Called with a phase's model before any of its state is saved or kept."""
+
     def due(self) -> bool:
         """Whether it is time for a checkpoint. Raises any error that the writer has met."""
         if self._writer is None:
@@ -113,8 +118,8 @@ class Checkpoints:
             is_kept = state is self._phases.get(phase)
             phases = self._phases | {phase: state if is_kept else state.cpu_copy()}
             whole = StateDict.nest(phases)
-            self._writer.add(Label(phase=phase, update=_updates(phases), **label), whole)
-            self._slowdown = max(1, sum(t.nbytes for t in whole.tensors.values()) / _USUAL_BYTES)
+            self._writer.add(Label(phase=phase, update=count_updates(phases), **label), whole)
+            self._slowdown = max(1, sum(t.nbytes for t in whole.tensors.values()) / USUAL_BYTES)
             self._last_saved = time.monotonic()
 
     def keep(self, phase: str, result: StateDict) -> StateDict:
@@ -139,5 +144,6 @@ class Checkpoints:
         self._phases.clear()
 
 
-def _updates(phases: dict[str, StateDict]) -> int:
+def count_updates(phases: dict[str, StateDict]) -> int:
+    """The updates that all these phases have made."""
     return sum(state.metadata["position"]["step"] for state in phases.values())

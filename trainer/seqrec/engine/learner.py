@@ -15,6 +15,7 @@ from seqrec.engine.optim.schedules import DropoutSchedule, learning_rate
 from seqrec.engine.state import StateDict, prefixed, under
 from seqrec.errors import Diverged
 from seqrec.nn.rows import RowParameter
+from seqrec.nn.sharded_rows import sharded_tables
 from seqrec.settings import TrainSettings
 
 # A loss here is a sum, so its gradient starts thousands of times as large as a mean's.
@@ -54,6 +55,7 @@ class Learner:
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         tables = {name: p for name, p in self._parameters.items() if isinstance(p, RowParameter)}
         dense = {name: p for name, p in self._parameters.items() if name not in tables}
+        self.shards = sharded_tables(model)
         self.gradients = Gradients(dense, tables)
         self._optimizers = build_optimizers(model, dense, settings)
         self._adagrad = RowwiseAdagrad(tables, settings)
@@ -105,7 +107,11 @@ class Learner:
 
     def check_weights(self) -> None:
         """Raise if a weight is not finite. No later loss shows an overflow in the last update."""
-        if not all(torch.linalg.vector_norm(p).isfinite() for p in self._parameters.values()):
+        norms = {name: torch.linalg.vector_norm(p.data) for name, p in self._parameters.items()}
+        for name, shard in self.shards.items():
+            # So that all workers fail together.
+            shard.workers.all_reduce(norms[name])
+        if not all(norm.isfinite() for norm in norms.values()):
             raise self._diverged("size of the weights")
 
     def state(self) -> StateDict:

@@ -1,4 +1,4 @@
-"""The training loop. Every worker runs it, and holds the same state after each update."""
+"""The training loop. Every worker runs it, and holds the same state, or its shard of it."""
 
 import logging
 import math
@@ -14,12 +14,13 @@ from seqrec.engine.distillation import Distillation
 from seqrec.engine.distributed import signals
 from seqrec.engine.distributed.group import WorkerGroup
 from seqrec.engine.distributed.hardware import numerics, seed_torch
+from seqrec.engine.distributed.table_shards import ModelBuilder, outline
 from seqrec.engine.distributed.tensor_parallel import ParallelGroups
 from seqrec.engine.memory import activation_checkpointing, is_out_of_memory
 from seqrec.engine.plan.batching import RandomStream, Seeds
 from seqrec.engine.plan.planner import Operation, Planner
 from seqrec.engine.position import Position, StopReason
-from seqrec.engine.state import StateDict
+from seqrec.engine.state import StateDict, prefixed
 from seqrec.engine.strategy import Strategy
 from seqrec.engine.update import Updater
 from seqrec.engine.validation import KeptWeights, ModelSelector
@@ -32,7 +33,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PhaseResult:
-    """A finished phase: the model with the kept weights, on the CPU, and how it got there."""
+    """A finished phase: the model with the kept weights, on the CPU, and how it got there.
+
+    Tables that were sharded still are.
+    """
 
     model: nn.Module
     position: Position
@@ -55,14 +59,21 @@ def train(
     saved = checkpoints.take(phase)
     with numerics(group.device, settings.tf32):
         try:
+            builder = ModelBuilder(task, group, settings.tables_on_host)
             if saved and "result" in saved.metadata:
+                with group.keep_alive():
+                    result = _load_result(builder.build(), saved)
+                # The model's own tensors, so that those which were loaded can be freed.
+                saved.tensors.update(prefixed("result", result.model.state_dict()))
+                checkpoints.track(phase, result.model)
                 checkpoints.keep(phase, saved)
-                return _load_result(task.build(), saved)
+                return result
             groups = ParallelGroups(group, settings.tensor_parallel)
             with group.keep_alive():
-                loop = _Loop(task, settings, phase, observers, groups, checkpoints)
+                loop = _Loop(task, builder, settings, phase, observers, groups, checkpoints)
                 if saved:
                     loop.restore(saved)
+            del saved
             return loop.run()
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
@@ -86,6 +97,7 @@ class _Loop:
     def __init__(
         self,
         task: Trainable,
+        builder: ModelBuilder,
         settings: TrainSettings,
         phase: str,
         observers: Sequence[Observer],
@@ -103,7 +115,8 @@ class _Loop:
         self.planner = Planner(task, settings, seeds)
         device = groups.world.device
         seed_torch(int(seeds.rng(RandomStream.WEIGHTS).integers(2**63)), device)
-        model = place_model(groups.shard_model(task.build()), device, settings.tables_on_host)
+        model = place_model(groups.shard_model(builder.build()), device, settings.tables_on_host)
+        checkpoints.track(phase, model)
         strategy_class = Distillation if settings.distill.teachers else Strategy
         self.strategy = strategy_class(task, model, settings, self.planner.updates)
         self.updater = Updater(self.strategy, seeds, groups)
@@ -113,8 +126,9 @@ class _Loop:
         position = self.position
         planner = self.planner
         earlier_epochs = len(position.epochs)
+        whole = outline(self.groups.template)
         for observer in self.observers:
-            observer.started(self.groups.template, planner.epochs, planner.updates, position.step)
+            observer.started(whole, planner.epochs, planner.updates, position.step)
         recomputed = self.strategy.learners if self.settings.activation_checkpointing else []
         with signals.deferred(), activation_checkpointing(*(each.model for each in recomputed)):
             try:
@@ -124,7 +138,8 @@ class _Loop:
             except (Stopped, WorkerLost) as error:
                 # State changes only after an update's collectives, so it is consistent here,
                 # unless the lost worker held a shard of the model.
-                if isinstance(error, Stopped) or not self.groups.is_split:
+                has_shards = self.groups.is_split or self.strategy.main.shards
+                if isinstance(error, Stopped) or not has_shards:
                     self._save_before_exit()
                 raise
             return self._finish(earlier_epochs)
@@ -241,7 +256,7 @@ class _Loop:
             self._save(epoch, valid=self.position.current_metrics, best=best, snapshot=snapshot)
 
     def _save(self, epoch: int, **label: object) -> None:
-        """Every worker calls it, to gather any shards. Only the leader writes."""
+        """Every worker calls it, since it may hold a shard."""
         learners = self.strategy.checkpointed(mid_epoch=self.position.index > 0)
         sections = {name: self.groups.gather_state(each.state()) for name, each in learners.items()}
         sections = {"position": self._position_state(), **sections, **self.selector.state()}

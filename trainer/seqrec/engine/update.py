@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec.contracts import Dataset, Update
+from seqrec.contracts import Dataset, Shardable, Update
 from seqrec.engine.distributed.hardware import seed_torch
 from seqrec.engine.distributed.tensor_parallel import ParallelGroups
 from seqrec.engine.learner import Learner
@@ -78,7 +78,8 @@ class Updater:
         """
         began = time.monotonic()
         learner = self._strategy.learners[operation.learner]
-        own = self.accumulate(dataset, operation)
+        accumulate = self._accumulate_sharded if learner.shards else self.accumulate
+        own = accumulate(dataset, operation)
         learner.gradients.all_reduce(self._groups.data)
         counts = {"loss": own.total, "weight": own.weight, "splits": own.splits}
         counts |= {f"task {name}": value for name, value in own.statistics.items()}
@@ -145,6 +146,31 @@ class Updater:
                 self._loader.discard(operation.key)
                 return sums
 
+    def _accumulate_sharded(self, dataset: Dataset, operation: Operation) -> LossSums:
+        """`accumulate` with sharded tables, which all workers look up together, once."""
+        strategy = self._strategy
+        learner = strategy.learners[operation.learner]
+        learner.begin_update()
+        sums = LossSums(dict.fromkeys(strategy.statistics(learner), 0.0), splits=0)
+        began = time.monotonic()
+        microbatches = self._own_microbatches(dataset, operation)
+        batches = [self._loader.take(dataset, ids, key) for ids, key in microbatches]
+        sums.data_seconds = time.monotonic() - began
+        read = [cast(Shardable, strategy.task).table_rows(batch) for _, batch in batches]
+        # A worker may have no microbatch.
+        rows = torch.cat([torch.empty(0, dtype=torch.int64), *read]).unique()
+        # The main learner's loss may also run the others' models.
+        readers = strategy.learners if operation.is_main else [learner]
+        tables = [table for each in readers for table in each.shards.values()]
+        for table in tables:
+            table.prefetch(rows)
+        for seed, batch in batches:
+            seed_torch(seed, self._groups.world.device)
+            self._forward_backward(learner, batch, sums)
+        for table in tables:
+            table.release()
+        return sums
+
     def _own_indices(self, dataset: Dataset, operation: Operation) -> list[int]:
         data = self._groups.data
         return assign_to_workers(operation.microbatches, dataset.costs, data.size)[data.rank]
@@ -195,12 +221,14 @@ class Updater:
         """This worker's share of the gradient's squared norm.
 
         Rounding could differ between machines, so only the first replica counts. Of that replica's
-        shards, the first counts the unsplit parameters.
+        shards, the first counts the unsplit parameters. Each worker counts its own rows of a
+        sharded table.
         """
         groups = self._groups
-        if not groups.data.is_leader:
-            return 0.0
-        norm = learner.gradient_norm(None if groups.tensor.is_leader else groups.shard_axes)
+        if groups.data.is_leader:
+            norm = learner.gradient_norm(None if groups.tensor.is_leader else groups.shard_axes)
+        else:
+            norm = learner.gradient_norm(learner.shards) if learner.shards else 0.0
         return norm * norm
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from seqrec.contracts import Criteria, Dataset, Goal, Metrics, Trainable, Validation
 from seqrec.engine.distributed import signals
 from seqrec.engine.distributed.group import WorkerGroup
+from seqrec.engine.distributed.table_shards import is_sharded
 from seqrec.engine.memory import is_out_of_memory
 from seqrec.engine.plan.batching import Ids, RandomStream, Seeds, assign_to_workers, microbatches
 from seqrec.engine.state import StateDict, prefixed, under
@@ -79,16 +80,30 @@ class Validator:
         costs = self._dataset.costs
         group = self._group
         batches = microbatches(ids, costs, self._settings.microbatch_tokens)
+        if is_sharded(self._task):
+            return self._score_together(model, batches)
         frames = [
             rows.with_columns(pl.lit(number).alias(_ORDER))
             for number in assign_to_workers(batches, costs, group.size)[group.rank]
             if not signals.pending()
             for rows in self._rows(model, batches[number], number)
         ]
-        if group.all_reduce_scalars({"stop": signals.pending()})["stop"]:
-            raise Stopped("Training was told to stop.")
+        self._stop_if_told()
         rows = group.gather(pl.concat(frames) if frames else None)
         return None if rows is None else rows.sort(_ORDER, maintain_order=True).drop(_ORDER)
+
+    def _score_together(self, model: nn.Module, batches: list[Ids]) -> pl.DataFrame | None:
+        """The same with sharded tables: every worker scores each batch against its own rows."""
+        frames = []
+        for number, ids in enumerate(batches):
+            self._stop_if_told()
+            batch = self._dataset.collate(ids, self._seeds.rng(RandomStream.VALIDATION, number))
+            frames.append(self._task.score(model, batch))
+        return pl.concat(frames) if self._group.is_leader else None
+
+    def _stop_if_told(self) -> None:
+        if self._group.all_reduce_scalars({"stop": signals.pending()})["stop"]:
+            raise Stopped("Training was told to stop.")
 
     def _rows(self, model: nn.Module, ids: Ids, number: int) -> Iterator[pl.DataFrame]:
         """One microbatch's scores. It is halved until it fits in memory."""
@@ -180,6 +195,8 @@ class ModelSelector:
             record.best_epoch = epoch
             record.best_step = step
             record.since_best = 0
+            # The former best are freed before the new ones are copied.
+            self._best_weights = {}
             self._best_weights = StateDict(model.state_dict()).cpu_copy().tensors
         elif record.since_best % self._settings.plateau_patience == 0:
             record.plateaus += 1

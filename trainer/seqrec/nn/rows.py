@@ -1,5 +1,8 @@
 """Embedding tables with sparse gradients, which hold only the rows that were looked up."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -7,6 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from seqrec.nn.kernels.cpu import elements, library
+
+# Added to the root of a row's sum of squares in row-wise Adagrad.
+ADAGRAD_EPS = 1e-8
 
 
 class RowParameter(nn.Parameter):
@@ -16,6 +22,33 @@ class RowParameter(nn.Parameter):
     def row_gradients(self) -> list[tuple[Tensor, Tensor]]:
         """Each backward pass's rows [n], which may repeat, and gradients [n, ...]."""
         return []
+
+    def select_rows(self, rows: Tensor) -> Tensor:
+        """[n, ...] The values of the rows [n], which are on the table's device."""
+        return self.index_select(0, rows)
+
+
+# Takes the rows, the width and the standard deviation of the first values, where 0 draws nothing.
+TableFactory = Callable[[int, int, float], nn.Parameter]
+_factory: ContextVar[TableFactory | None] = ContextVar("table_factory", default=None)
+
+
+@contextmanager
+def tables_from(factory: TableFactory) -> Iterator[None]:
+    """Have `new_table` use this factory, so that a model can be built without its whole tables."""
+    token = _factory.set(factory)
+    try:
+        yield
+    finally:
+        _factory.reset(token)
+
+
+def new_table(rows: int, width: int, std: float, sparse: bool) -> nn.Parameter:
+    """A table [rows, width] of normal numbers, or of zeros if `std` is 0."""
+    if factory := _factory.get():
+        return factory(rows, width, std)
+    values = torch.randn(rows, width).mul_(std) if std else torch.zeros(rows, width)
+    return RowParameter(values) if sparse else nn.Parameter(values)
 
 
 def lookup(table: Tensor, rows: Tensor) -> Tensor:
@@ -43,6 +76,8 @@ class _Lookup(torch.autograd.Function):
     def forward(ctx: Any, table: Tensor, rows: Tensor) -> Tensor:
         ctx.table = table
         ctx.rows = rows
+        if isinstance(table, RowParameter):
+            return table.select_rows(rows.to(table.device)).to(rows.device)
         return table.index_select(0, rows.to(table.device)).to(rows.device)
 
     @staticmethod

@@ -1,9 +1,10 @@
 """Train: the fit makes the scored weights, and the refit the served ones."""
 
+import gc
 import json
 import logging
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from textwrap import indent
@@ -15,7 +16,9 @@ from seqrec.engine import loop
 from seqrec.engine.checkpoints import Checkpoints
 from seqrec.engine.distributed.group import WorkerGroup, torchrun_number
 from seqrec.engine.distributed.hardware import native_precision
+from seqrec.engine.distributed.table_shards import assemble, torchrec_ready
 from seqrec.engine.imbalance import last_epoch_losses
+from seqrec.engine.sharded_checkpoints import ShardedCheckpoints
 from seqrec.errors import InputError
 from seqrec.recipes.loader import format_recipe
 from seqrec.recipes.resolution import choose_auto, resolve
@@ -27,7 +30,7 @@ from seqrec.stages.run.profiling import traced
 from seqrec.stages.run.resources import Resources
 from seqrec.stages.run.state import ArtifactSpec, Run
 from seqrec.store.artifacts import Artifact
-from seqrec.store.checkpoints import Claim
+from seqrec.store.checkpoints import CheckpointFolder, Claim
 from seqrec.store.registry import Registry
 from seqrec.store.runs import run_prefix
 from seqrec.telemetry.progress import ProgressObserver
@@ -76,6 +79,9 @@ def train(run: Run, group: WorkerGroup, resources: Resources) -> Json:
     with ExitStack() as stack:
         if resources.metrics_port is not None and torchrun_number("LOCAL_RANK") == 0:
             stack.enter_context(metrics.served(resources.metrics_port))
+        if run.recipe.shards_tables:
+            with group.keep_alive():
+                stack.enter_context(torchrec_ready(group))
         stage = _TrainStage(run, group, metrics, resources.profile)
         stack.callback(stage.checkpoints.wait)
         output = stage.train()
@@ -125,9 +131,15 @@ class _TrainStage:
                 metrics.leading(group.size, restarts=self.claim.generation - 1)
         choices, checkpointed = group.broadcast_json([choices, self.claim and self.claim.choices])
         self.recipe = resolve(run.recipe, choices, checkpointed)
-        self.checkpoints = Checkpoints.open(
-            group, self.claim, self.recipe.train, metrics.committed_checkpoint
-        )
+        self.checkpoints = self._open_checkpoints()
+
+    def _open_checkpoints(self) -> Checkpoints:
+        settings = self.recipe.train
+        committed = self.metrics.committed_checkpoint
+        if not self.recipe.shards_tables:
+            return Checkpoints.open(self.group, self.claim, settings, committed)
+        open_folder = partial(CheckpointFolder, self.run.storage, self.run.id)
+        return ShardedCheckpoints(self.group, self.claim, open_folder, settings, committed)
 
     def train(self) -> Json:
         recipe = self.recipe
@@ -145,10 +157,22 @@ class _TrainStage:
             resumed_from=self.checkpoints.resumed_from,
             workers=self.group.size,
         )
-        write = partial(self._write, fit, refit, losses)
-        return self.group.run_on_leader(
-            lambda: _output(self.run.produce(artifact_spec(self.run), write), work)
-        )
+        with ExitStack() as scratch:
+            if recipe.shards_tables:
+                self.checkpoints.close()
+                fit = self._assembled(fit, scratch)
+                refit = refit and self._assembled(refit, scratch)
+                # TorchRec's modules, which hold the shards, are in reference cycles.
+                gc.collect()
+            write = partial(self._write, fit, refit, losses)
+            return self.group.run_on_leader(
+                lambda: _output(self.run.produce(artifact_spec(self.run), write), work)
+            )
+
+    def _assembled(self, result: loop.PhaseResult, scratch: ExitStack) -> loop.PhaseResult:
+        """The result without its shards. The leader's has whole tables, in scratch files."""
+        folder = scratch.enter_context(self.run.storage.scratch())
+        return replace(result, model=assemble(result.model, self.group, folder))
 
     def _fit(self, settings: TrainSettings) -> tuple[loop.PhaseResult, list[float]]:
         """The fit, and the losses that `train.distill.imbalance_parts` asks for."""
@@ -156,7 +180,9 @@ class _TrainStage:
         fit = self._phase("fit", task, settings)
         if not settings.distill.imbalance_parts:
             return fit, []
-        losses = self.group.run_on_leader(lambda: last_epoch_losses(task, settings, "fit", fit))
+        measure = partial(last_epoch_losses, task, settings, "fit", fit)
+        # All workers have to look up a sharded table together.
+        losses = measure() if self.recipe.shards_tables else self.group.run_on_leader(measure)
         shown = " ".join(f"{loss:.4f}" for loss in losses)
         log.info("fit: the loss on each part of the last epoch, the oldest first, is %s", shown)
         return fit, losses
@@ -196,6 +222,8 @@ class _TrainStage:
             if self.group.is_leader and self.profile and phase == "fit":
                 observers.append(stack.enter_context(traced(self.run, self.group.device)))
             result = loop.train(task, settings, phase, observers, self.group, self.checkpoints)
+            if self.recipe.shards_tables:
+                gc.collect()
             # The last events may have to wait for the store.
             with self.group.keep_alive():
                 stack.close()

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from seqrec.contracts import Json, Metrics
-from seqrec.errors import SeqrecError
+from seqrec.errors import Damaged, SeqrecError
 from seqrec.store.backends.storage import Storage, delete_own
 from seqrec.store.checksums import checksum
 from seqrec.store.documents import Document, now
@@ -78,6 +78,31 @@ def keep_only_snapshots(storage: Storage, run_id: str) -> None:
     CheckpointIndex.change(storage, _key(run_id), CheckpointIndex(), unlist)
 
 
+class CheckpointFolder:
+    """The files of one checkpoint. Any worker may add to them until the checkpoint is listed."""
+
+    def __init__(self, storage: Storage, run_id: str, name: str) -> None:
+        self._storage = storage
+        self._prefix = f"{checkpoint_prefix(run_id)}/{name}"
+
+    def put(self, write: Callable[[Path], None]) -> dict[str, str]:
+        """Store the files that `write` makes in a local folder, and return their checksums."""
+        with self._storage.scratch() as folder:
+            write(folder)
+            checksums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
+            for file in checksums:
+                self._storage.put_file(folder / file, f"{self._prefix}/{file}")
+        return checksums
+
+    def read(self, file: str, sha256: str) -> bytes:
+        """A file's bytes. Raises `Damaged` unless they have this checksum."""
+        key = f"{self._prefix}/{file}"
+        data = self._storage.read(key) or b""
+        if checksum(data) != sha256:
+            raise Damaged(f"{self._storage.uri(key)} is not as it was written.")
+        return data
+
+
 class Claim:
     """The right to write a run's checkpoints, until another trainer claims it."""
 
@@ -99,37 +124,44 @@ class Claim:
         index = CheckpointIndex.change(storage, _key(run_id), CheckpointIndex(), claim)
         self.generation = index.generation
         self.choices = choices | index.choices
-        self._found = index.checkpoints
+        self.found = index.checkpoints
+        """The checkpoints that the run had when it was claimed, the oldest first."""
         self._damaged: set[str] = set()
 
     def load(self) -> dict[str, bytes] | None:
         """The files of the newest checkpoint that is whole."""
-        for entry in reversed(self._found):
-            folder = f"{self._prefix}/{entry.name}"
-            files = {
-                name: self._storage.read(f"{folder}/{name}") or b"" for name in entry.checksums
-            }
-            if {name: checksum(data) for name, data in files.items()} == entry.checksums:
-                return files
-            self._damaged.add(entry.name)
-            log.warning(
-                "The checkpoint %s is torn or corrupt, so %s.",
-                self._storage.uri(folder),
-                "training starts again" if entry is self._found[0] else "the one before is used",
-            )
+        for entry in reversed(self.found):
+            folder = CheckpointFolder(self._storage, self._run_id, entry.name)
+            try:
+                return {name: folder.read(name, sha256) for name, sha256 in entry.checksums.items()}
+            except Damaged:
+                self.reject(entry)
         return None
 
+    def reject(self, entry: CheckpointEntry) -> None:
+        """Say that one of the `found` checkpoints is damaged. The next commit unlists it."""
+        self._damaged.add(entry.name)
+        log.warning(
+            "The checkpoint %s is torn or corrupt, so %s.",
+            self._storage.uri(f"{self._prefix}/{entry.name}"),
+            "training starts again" if entry is self.found[0] else "the one before is used",
+        )
+
+    def new_name(self, label: Label) -> str:
+        """A name for the folder of a checkpoint that is about to be written."""
+        return f"{label.update:08d}-g{self.generation}-{uuid.uuid4().hex[:8]}"
+
     def commit(self, label: Label, write: Callable[[Path], None], keep: int) -> None:
-        """Add a checkpoint of the files that `write` makes in a folder.
+        """Add a checkpoint of the files that `write` makes in a folder, as `publish` does."""
+        name = self.new_name(label)
+        checksums = CheckpointFolder(self._storage, self._run_id, name).put(write)
+        self.publish(label, name, checksums, keep)
+
+    def publish(self, label: Label, name: str, checksums: dict[str, str], keep: int) -> None:
+        """List a checkpoint whose files are all stored.
 
         Then prune all but the last `keep` checkpoints, the best and the snapshots.
         """
-        name = f"{label.update:08d}-g{self.generation}-{uuid.uuid4().hex[:8]}"
-        with self._storage.scratch() as folder:
-            write(folder)
-            checksums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
-            for file in checksums:
-                self._storage.put_file(folder / file, f"{self._prefix}/{name}/{file}")
         entry = CheckpointEntry(**label.model_dump(), name=name, created=now(), checksums=checksums)
 
         def add(index: CheckpointIndex) -> set[str]:

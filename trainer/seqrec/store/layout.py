@@ -21,6 +21,8 @@ TOMBSTONE = ".artifact-deleted"
 ARTIFACT_KEY = re.compile(r"(?:artifacts/[^/]+|models/[^/]+/(?:model|users))/[0-9a-f]{24}")
 ATTEMPT_NAME = re.compile(r"[0-9a-f]{12}")
 CHECKPOINT_NAME = re.compile(r"\d{8,}-g(?P<generation>\d+)-[0-9a-f]{8}")
+# In a checkpoint, the rows from `start` up to `stop` of a sharded tensor.
+ROWS_FILE = re.compile(r"(?P<tensor>[\w.-]+)\.rows-(?P<start>\d+)-(?P<stop>\d+)\.safetensors")
 _FLUSHED = r"(\d{16}-[0-9a-f]{12}|day-\d{4}-\d\d-\d\d)\.parquet"
 FLUSHED_EVENTS = re.compile(rf"{LIVE}/[^/]+/events/{_FLUSHED}")
 
@@ -28,7 +30,8 @@ _IN_RUN = (
     r"(run|status|reserved|tuning)\.json",
     r"dropped\.csv",
     r"checkpoints/index\.json",
-    rf"checkpoints/{CHECKPOINT_NAME.pattern}/(state\.json|tensors\.safetensors)",
+    rf"checkpoints/{CHECKPOINT_NAME.pattern}/"
+    rf"(state\.json|tensors\.safetensors|{ROWS_FILE.pattern})",
     r"logs/\d{8}T[0-9a-f]{16}\.[^./]+\.(launcher|\d+)\.log",
     r"profile/(trace\.json|updates\.json|table\.txt)",
     r"tensorboard/.+/events\.out\.tfevents\.[^/]+",

@@ -47,11 +47,11 @@ class WorkerGroup:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     timeout: float = 0.0
     process_group: dist.ProcessGroup | None = None
-    """None is all workers. A subgroup can only `all_reduce` and `all_gather`."""
+    """None is all workers. Another can only `all_reduce`, `all_gather` and `all_to_all`."""
 
     @property
     def is_leader(self) -> bool:
-        """Rank 0 is the leader: it makes the decisions, and is the only one that writes."""
+        """Rank 0 is the leader: it makes the decisions, and writes all but shards."""
         return self.rank == 0
 
     def subgroups(self, width: int) -> tuple["WorkerGroup", "WorkerGroup"]:
@@ -67,6 +67,12 @@ class WorkerGroup:
                 )
             groups.append(replace(self, rank=group.rank(), size=group.size(), process_group=group))
         return groups[0], groups[1]
+
+    def duplicate(self) -> "WorkerGroup":
+        """The same workers in a new group, whose collectives may overlap with this one's."""
+        timeout = timedelta(seconds=self.timeout) if self.timeout else None
+        with self.detect_lost_workers():
+            return replace(self, process_group=dist.new_group(timeout=timeout))
 
     @contextmanager
     def detect_lost_workers(self) -> Iterator[None]:
@@ -95,6 +101,19 @@ class WorkerGroup:
         buffers[self.rank][: len(own)] = own
         self._collective(lambda: dist.all_gather(buffers, buffers[self.rank], self.process_group))
         return [buffer[:length] for buffer, length in zip(buffers, lengths, strict=True)]
+
+    def all_to_all(self, pieces: list[Tensor]) -> list[Tensor]:
+        """Send each worker its piece, and return the piece that each has sent."""
+        if self.size == 1:
+            return pieces
+        sent = [len(piece) for piece in pieces]
+        coming = [int(each[self.rank]) for each in self.all_gather(torch.tensor(sent))]
+        own = torch.cat(pieces)
+        received = own.new_empty(sum(coming), *own.shape[1:])
+        self._collective(
+            lambda: dist.all_to_all_single(received, own, coming, sent, self.process_group)
+        )
+        return list(received.split(coming))
 
     def broadcast_bytes(self, data: bytes) -> bytes:
         """The leader's bytes, on every worker."""

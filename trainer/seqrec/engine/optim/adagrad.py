@@ -5,12 +5,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from seqrec.engine.optim.fbgemm_adagrad import fused_step
+from seqrec.engine.optim.fbgemm_adagrad import RowUpdate, fused_step
 from seqrec.engine.optim.gradients import RowGradients
-from seqrec.nn.rows import RowParameter, add_rows
+from seqrec.nn.rows import ADAGRAD_EPS, RowParameter, add_rows
+from seqrec.nn.sharded_rows import ShardedParameter
 from seqrec.settings import TrainSettings
-
-_EPS = 1e-8
 
 
 class RowwiseAdagrad:
@@ -19,13 +18,10 @@ class RowwiseAdagrad:
     def __init__(self, tables: dict[str, RowParameter], settings: TrainSettings) -> None:
         self._tables = tables
         self._settings = settings
-        self.state = {
-            f"{name}/squares": table.new_zeros(len(table)) for name, table in tables.items()
-        }
-        self._steps = {
-            name: fused_step(table.data, squares, _EPS) or partial(plain_step, table.data, squares)
-            for (name, table), squares in zip(tables.items(), self.state.values(), strict=True)
-        }
+        self.state: dict[str, Tensor] = {}
+        self._steps: dict[str, RowUpdate] = {}
+        for name, table in tables.items():
+            self.state[f"{name}/squares"], self._steps[name] = _state_and_step(table)
 
     @torch.no_grad()
     def step(self, gradients: dict[str, RowGradients], rate: float) -> None:
@@ -38,6 +34,14 @@ class RowwiseAdagrad:
             self._steps[name](rows, values, rate * self._settings.row_rate_scale)
 
 
+def _state_and_step(table: RowParameter) -> tuple[Tensor, RowUpdate]:
+    if isinstance(table, ShardedParameter):
+        return table.squares, table.step
+    squares = table.new_zeros(len(table))
+    fused = fused_step(table.data, squares, ADAGRAD_EPS)
+    return squares, fused or partial(plain_step, table.data, squares)
+
+
 def plain_step(
     table: Tensor, squares: Tensor, rows: Tensor, gradients: Tensor, rate: float
 ) -> None:
@@ -46,4 +50,4 @@ def plain_step(
     gradients = gradients.view(len(rows), table.shape[1])
     sums = squares[rows] + torch.linalg.vector_norm(gradients, dim=1).square() / table.shape[1]
     squares[rows] = sums
-    add_rows(table, rows, gradients * (-rate / (sums.sqrt() + _EPS))[:, None])
+    add_rows(table, rows, gradients * (-rate / (sums.sqrt() + ADAGRAD_EPS))[:, None])

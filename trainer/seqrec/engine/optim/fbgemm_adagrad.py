@@ -1,11 +1,9 @@
-"""Row-wise Adagrad on fbgemm's table-batched embedding operators, in the table's own storage.
-
-fbgemm's module would allocate a table of its own and need a forward pass, so it is not used.
-"""
+"""Row-wise Adagrad by fbgemm's table-batched embedding module, in the table's own storage."""
 
 import logging
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,14 +15,10 @@ log = logging.getLogger(__name__)
 # Takes distinct sorted rows [n], their gradients [n, D] and the rate.
 RowUpdate = Callable[[Tensor, Tensor, float], None]
 
-# fbgemm's BoundsCheckMode, EmbeddingLocation and PoolingMode.
-_FATAL = 0
-_ON_DEVICE = 0
-_ON_HOST = 3
-_SUM = 0
 _MAX_WIDTH = 1024
 # The CPU kernel counts bytes in 32 bits: past 4 GiB it silently updates other rows.
-_SLICE_BYTES = 2**30
+# A module also allocates a table of its own for a moment, which this keeps small.
+_SLICE_BYTES = 2**28
 
 
 def fused_step(table: Tensor, squares: Tensor, eps: float) -> RowUpdate | None:
@@ -33,7 +27,7 @@ def fused_step(table: Tensor, squares: Tensor, eps: float) -> RowUpdate | None:
         return None
     if not _passes_self_check(table.device, table.shape[1]):
         return None
-    return partial(_step, table, squares, eps)
+    return _FusedStep(table, squares, eps)
 
 
 def _is_supported(table: Tensor) -> bool:
@@ -41,100 +35,81 @@ def _is_supported(table: Tensor) -> bool:
         return False
     if table.dtype != torch.float32 or not table.is_contiguous():
         return False
-    # The CUDA kernel loads four numbers at a time.
-    return table.is_cpu or (table.is_cuda and table.shape[1] % 4 == 0 and _is_aligned(table))
+    # The kernels load four numbers at a time.
+    return table.shape[1] % 4 == 0 and (table.is_cpu or (table.is_cuda and _is_aligned(table)))
 
 
 def _is_aligned(tensor: Tensor) -> bool:
     return tensor.data_ptr() % 16 == 0
 
 
-def _step(
-    table: Tensor, squares: Tensor, eps: float, rows: Tensor, gradients: Tensor, rate: float
-) -> None:
-    if gradients.shape != (len(rows), table.shape[1]):
-        raise ValueError(f"{len(rows)} rows cannot have gradients of {list(gradients.shape)}.")
-    if not len(rows):
-        return
-    rows = rows.contiguous()
-    gradients = gradients.contiguous()
-    # The check would let -1 pass, as the mark of a pruned row.
-    checked = rows.where(rows >= 0, len(table))
-    torch.ops.fbgemm.bounds_check_indices(
-        rows.new_full((1,), len(table)), checked, _singleton_bags(rows), _FATAL, rows.new_zeros(1)
+class _FusedStep:
+    """A `RowUpdate` with a module for each slice of the table, made when it is first needed."""
+
+    def __init__(self, table: Tensor, squares: Tensor, eps: float) -> None:
+        self._table = table.detach()
+        self._squares = squares
+        self._eps = eps
+        # A multiple of 4, so that each slice of the squares is aligned too.
+        self._slice_rows = _SLICE_BYTES // (table.shape[1] * table.element_size()) // 4 * 4
+        self._modules: dict[int, Any] = {}
+
+    @torch.enable_grad()
+    def __call__(self, rows: Tensor, gradients: Tensor, rate: float) -> None:
+        total, width = self._table.shape
+        if gradients.shape != (len(rows), width):
+            raise ValueError(f"{len(rows)} rows cannot have gradients of {list(gradients.shape)}.")
+        size = self._slice_rows
+        firsts = range(0, total, size)
+        cuts = torch.searchsorted(rows.contiguous(), rows.new_tensor([*firsts, total])).tolist()
+        if cuts[0] != 0 or cuts[-1] != len(rows):
+            raise IndexError(f"A row is outside the table, which has {total}.")
+        for first, start, stop in zip(firsts, cuts, cuts[1:], strict=False):
+            if start == stop:
+                continue
+            if first not in self._modules:
+                piece = slice(first, first + size)
+                self._modules[first] = _module(self._table[piece], self._squares[piece], self._eps)
+            module = self._modules[first]
+            module.set_learning_rate(rate)
+            # Each row is a bag by itself: only the kernel for pooled bags has vector code.
+            offsets = torch.arange(stop - start + 1, device=rows.device)
+            bags = module(rows[start:stop] - first, offsets)
+            # The module steps inside `backward`.
+            bags.backward(gradients[start:stop].contiguous())
+
+
+def _module(table: Tensor, squares: Tensor, eps: float) -> Any:
+    """fbgemm's module, with these tensors as its weights and its optimiser's state."""
+    from fbgemm_gpu.split_embedding_configs import EmbOptimType
+    from fbgemm_gpu.split_table_batched_embeddings_ops_common import EmbeddingLocation
+    from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
+        ComputeDevice,
+        SplitTableBatchedEmbeddingBagsCodegen,
     )
-    update = _update_on_cuda if table.is_cuda else _update_on_cpu
-    update(table.detach(), squares, eps, rows, gradients, torch.tensor(rate, dtype=torch.float32))
 
-
-def _singleton_bags(rows: Tensor) -> Tensor:
-    """The offsets that put each row in a bag by itself."""
-    return torch.arange(len(rows) + 1, device=rows.device)
-
-
-def _update_on_cpu(
-    table: Tensor, squares: Tensor, eps: float, rows: Tensor, gradients: Tensor, rate: Tensor
-) -> None:
-    width = table.shape[1]
-    size = _SLICE_BYTES // (width * table.element_size())
-    placement = torch.tensor([_ON_HOST], dtype=torch.int32)
-    origin = rows.new_zeros(1)
-    for first in range(0, len(table), size):
-        start, end = torch.searchsorted(rows, torch.tensor([first, first + size])).tolist()
-        if start == end:
-            continue
-        piece = table[first : first + size]
-        indices = rows[start:end] - first
-        # Only the operator for pooled bags has vector code. The one without bags is far slower.
-        torch.ops.fbgemm.split_embedding_backward_codegen_rowwise_adagrad_cpu(
-            grad_output=gradients[start:end],
-            host_weights=piece.view(-1),
-            weights_placements=placement,
-            weights_offsets=origin,
-            D_offsets=torch.tensor([0, width], dtype=torch.int32),
-            max_D=width,
-            hash_size_cumsum=torch.tensor([0, len(piece)]),
-            total_hash_size_bits=len(piece).bit_length(),
-            indices=indices,
-            offsets=_singleton_bags(indices),
-            pooling_mode=_SUM,
-            indice_weights=table.new_ones(len(indices)),
-            stochastic_rounding=False,
-            momentum1_host=squares[first : first + size],
-            momentum1_placements=placement,
-            momentum1_offsets=origin,
-            learning_rate_tensor=rate,
+    if table.is_cuda:
+        place = EmbeddingLocation.DEVICE, ComputeDevice.CUDA
+    else:
+        place = EmbeddingLocation.HOST, ComputeDevice.CPU
+    # It draws weights of its own, which must not advance the caller's generator.
+    with torch.random.fork_rng([table.device] if table.is_cuda else []):
+        module = SplitTableBatchedEmbeddingBagsCodegen(
+            [(*table.shape, *place)],
+            optimizer=EmbOptimType.EXACT_ROWWISE_ADAGRAD,
             eps=eps,
+            stochastic_rounding=False,
+            device=table.device,
         )
-
-
-def _update_on_cuda(
-    table: Tensor, squares: Tensor, eps: float, rows: Tensor, gradients: Tensor, rate: Tensor
-) -> None:
-    placement = rows.new_full((1,), _ON_DEVICE, dtype=torch.int32)
-    origin = rows.new_zeros(1)
-    torch.ops.fbgemm.split_embedding_rowwise_adagrad_update(
-        dev_weights=table.view(-1),
-        uvm_weights=table.new_empty(0),
-        lxu_cache_weights=table.new_empty(0, 0),
-        grad_dev_weights=gradients if _is_aligned(gradients) else gradients.clone(),
-        grad_dev_indices=rows,
-        weights_placement=placement,
-        weights_offsets=origin,
-        max_D=table.shape[1],
-        stochastic_rounding=False,
-        momentum1_dev=squares,
-        momentum1_uvm=table.new_empty(0),
-        momentum1_placements=placement,
-        momentum1_offsets=origin,
-        learning_rate_tensor=rate,
-        eps=eps,
-    )
+    memory = "dev" if table.is_cuda else "host"
+    ours = {f"weights_{memory}": table.view(-1), f"momentum1_{memory}": squares}
+    module.load_state_dict(module.state_dict() | ours, assign=True)
+    return module
 
 
 @cache
 def _passes_self_check(device: torch.device, width: int) -> bool:
-    """Try one step, since these operators are fbgemm's internals and vary by device and width."""
+    """Try one step, since fbgemm's kernels vary by device and width."""
     numbers = torch.arange(11 * width, dtype=torch.float32, device=device).sin().view(11, width)
     table = numbers[:7].clone()
     gradients = numbers[7:].clone()
@@ -146,11 +121,11 @@ def _passes_self_check(device: torch.device, width: int) -> bool:
     moves = rate * gradients / (new_squares[rows].sqrt() + eps)[:, None]
     new_table = table.index_add(0, rows, -moves)
     try:
-        _step(table, squares, eps, rows, gradients, rate)
+        _FusedStep(table, squares, eps)(rows, gradients, rate)
         if table.allclose(new_table, atol=1e-5) and squares.allclose(new_squares, atol=1e-5):
             return True
         fault = "differs from the formula"
-    except (RuntimeError, AttributeError) as error:
+    except (RuntimeError, AssertionError, AttributeError, ImportError) as error:
         fault = f"fails ({str(error).strip().splitlines()[0]})"
     log.warning("fbgemm's Adagrad %s on %s, so plain PyTorch takes over.", fault, device)
     return False

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from seqrec.engine.distributed.group import WorkerGroup
 from seqrec.nn.rows import RowParameter, add_rows
+from seqrec.nn.sharded_rows import ShardedParameter, shard_size
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,10 @@ class RowGradients:
 
 
 class Gradients:
-    """A model's gradients. After `all_reduce`, `sparse` holds those of the large tables."""
+    """A model's gradients. After `all_reduce`, `sparse` holds those of the large tables.
+
+    Of a sharded table it holds this worker's rows, counted from the shard's first.
+    """
 
     def __init__(self, dense: dict[str, nn.Parameter], tables: dict[str, RowParameter]) -> None:
         self._dense = dense
@@ -46,7 +50,9 @@ class Gradients:
             no_gradients = self._flat.new_empty(0, *table.shape[1:])
             summed = _coalesced([(no_rows, no_gradients), *table.row_gradients])
             table.row_gradients.clear()
-            if group.size > 1:
+            if isinstance(table, ShardedParameter):
+                summed = _sent_to_owners(table, summed)
+            elif group.size > 1:
                 rows = group.all_gather(summed.rows)
                 gradients = group.all_gather(summed.gradients)
                 summed = _coalesced(list(zip(rows, gradients, strict=True)))
@@ -62,6 +68,17 @@ class Gradients:
         self._flat.mul_(factor)
         for each in self.sparse.values():
             each.gradients.mul_(factor)
+
+
+def _sent_to_owners(table: ShardedParameter, own: RowGradients) -> RowGradients:
+    """Send each row's gradient to the worker that holds it, and sum those of this shard."""
+    workers = table.workers
+    owners = own.rows // shard_size(table.total, workers.size)
+    counts = owners.bincount(minlength=workers.size).tolist()
+    rows = workers.all_to_all(list(own.rows.split(counts)))
+    gradients = workers.all_to_all(list(own.gradients.split(counts)))
+    summed = _coalesced(list(zip(rows, gradients, strict=True)))
+    return RowGradients(summed.rows - table.own.start, summed.gradients)
 
 
 def _coalesced(pieces: list[tuple[Tensor, Tensor]]) -> RowGradients:

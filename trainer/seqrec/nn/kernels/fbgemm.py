@@ -25,6 +25,14 @@ def operators() -> Any | None:
     return torch.ops.fbgemm
 
 
+def obstacle() -> str | None:
+    """Why fbgemm cannot be imported, as the end of a sentence. None if it has been."""
+    if not (installed := _installed()):
+        return "it is not installed. Install seqrec's extra fbgemm-cpu or fbgemm-cuda."
+    cause = _mismatch(*installed) or _failure_to_import()
+    return cause and f"{' '.join(installed)} {cause}. {_advice()}"
+
+
 def describe() -> str:
     """One sentence on what updates large tables, and why."""
     if _turned_off():
@@ -56,13 +64,14 @@ def _load() -> str | None:
     cause = _mismatch(*installed) or _failure_to_import()
     if cause is None:
         return None
-    right = _CUDA_BUILD if torch.cuda.is_available() else _CPU_BUILD
-    message = (
-        f"{' '.join(installed)} {cause}, so plain PyTorch takes over. "
-        f"Uninstall it, and install '{right}=={_right_release()}.*'."
-    )
+    message = f"{' '.join(installed)} {cause}, so plain PyTorch takes over. {_advice()}"
     log.warning("%s", message)
     return message
+
+
+def _advice() -> str:
+    right = _CUDA_BUILD if torch.cuda.is_available() else _CPU_BUILD
+    return f"Uninstall it, and install '{right}=={_right_release()}.*'."
 
 
 def _right_release() -> str:

@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from seqrec.contracts import WeightsName
+from seqrec.nn.rows import tables_from
+from seqrec.nn.sharded_rows import StoredParameter
 from seqrec.store.files import usual_permissions
 
 NetworkT = TypeVar("NetworkT", bound=nn.Module)
@@ -56,6 +58,23 @@ def load_network(
         network = build()
     network.load_state_dict(load_weights(folder, name))
     return network.to(device).eval()
+
+
+def load_without_tables(build: Callable[[], NetworkT], folder: Path, name: WeightsName) -> NetworkT:
+    """The same network with its large tables left in their file, for shards to copy rows from."""
+
+    def shape_only(rows: int, width: int, std: float) -> nn.Parameter:
+        return nn.Parameter(torch.empty(rows, width, device="meta"))
+
+    with torch.random.fork_rng(devices=[]), tables_from(shape_only):
+        network = build()
+    # The file is memory-mapped, so a tensor that is not used is not read.
+    weights = load_weights(folder, name)
+    for key, table in network.named_parameters():
+        if table.is_meta:
+            weights[key] = StoredParameter.of(folder / f"{name}.safetensors", key, table.shape)
+    network.load_state_dict(weights, assign=True)
+    return network.eval()
 
 
 def weights_fault(tensors: Iterable[Tensor]) -> str | None:

@@ -7,6 +7,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from seqrec.nn.sharded_rows import ShardedParameter, StoredParameter
 from seqrec.tasks.common.arrays import UNKNOWN, rows_in
 
 _LEAST_KNOWN_SHARE = 0.5
@@ -48,7 +49,12 @@ def copy_weights(
     since a vocabulary changes from night to night. A new id keeps its freshly initialised row.
     """
     for name, tensor in target.items():
-        if name in target_ids:
+        if isinstance(tensor, ShardedParameter):
+            own_ids = target_ids[name].slice(tensor.own.start, len(tensor))
+            table = source[name]
+            assert isinstance(table, ShardedParameter | StoredParameter)
+            tensor.copy_rows_(table, torch.from_numpy(rows_in(source_ids[name], own_ids)))
+        elif name in target_ids:
             rows = torch.from_numpy(rows_in(source_ids[name], target_ids[name]))
             known = rows != UNKNOWN
             tensor[known] = source[name][rows[known]]

@@ -224,6 +224,8 @@ class ModelSettings(Section):
     """Logits are dot products over this."""
     sparse_items: Annotated[bool, AUTO] = False
     """Whether an update changes only the items that it reads, by row-wise Adagrad."""
+    shard_items: bool = False
+    """Whether each worker holds only its own rows of the item tables. It needs TorchRec."""
     blend: Annotated[bool, AUTO] = False
     """Whether to blend the network with the baselines, unless that is worse on validation."""
     ranker: Literal["auto", "trees", "linear"] = "auto"
@@ -268,6 +270,23 @@ class Recipe(settings.Recipe):
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     loss: LossSettings = LossSettings()
+
+    @property
+    def shards_tables(self) -> bool:
+        return self.model.shard_items
+
+    @model_validator(mode="after")
+    def _can_be_sharded(self) -> Self:
+        model = self.model
+        if not model.shard_items:
+            return self
+        if self.loss.kind == "full_softmax":
+            raise ValueError("model.shard_items needs a loss.kind that samples its negatives")
+        if not (model.is_auto("sparse_items") or model.sparse_items):
+            raise ValueError("model.shard_items needs model.sparse_items, so set it to true")
+        if not model.is_auto("width") and model.width % 4:
+            raise ValueError("model.shard_items needs a model.width that is a multiple of 4")
+        return self
 
     @model_validator(mode="after")
     def _encoder_exists(self) -> Self:

@@ -1,7 +1,7 @@
 """A fitted next-item model, and its files."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +12,12 @@ import polars as pl
 import torch
 
 from seqrec.contracts import Json, WeightsName
-from seqrec.tasks.common.saved_model import ModelConfig, load_network, save_weights
+from seqrec.tasks.common.saved_model import (
+    ModelConfig,
+    load_network,
+    load_without_tables,
+    save_weights,
+)
 from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.data.item_features import ItemFeatures
@@ -150,11 +155,7 @@ class FittedModel:
         config = NextItemModelConfig.open(folder)
         strategy = strategy_for(config.data)
         catalogue, vocabulary = read_vocabulary(folder, name)
-        features = None
-        if config.data.item_features:
-            features = ItemFeatures.open(_part(folder, name, "features"))
-        build = partial(strategy.new_networks, config.model, config.data, catalogue, features)
-        network = load_network(build, folder, name, device)
+        network = load_network(_builder(config, catalogue, folder, name), folder, name, device)
         scorers, counts, stats, index = (
             _part(folder, name, kind) for kind in ("blend", "counts", "stats", "index")
         )
@@ -172,6 +173,24 @@ class FittedModel:
             None if keys is None else ItemIndex.open(index, keys),
             Rankers.open(folder),
         )
+
+    @classmethod
+    def open_without_tables(cls, folder: Path, name: WeightsName) -> Self:
+        """The network alone, with its item tables left on disk. It can only start a sharded one."""
+        config = NextItemModelConfig.open(folder)
+        catalogue, vocabulary = read_vocabulary(folder, name)
+        network = load_without_tables(_builder(config, catalogue, folder, name), folder, name)
+        return cls(config.data, network, catalogue, vocabulary["until"])
+
+
+def _builder(
+    config: NextItemModelConfig, catalogue: Catalogue, folder: Path, name: WeightsName
+) -> Callable[[], Networks]:
+    features = None
+    if config.data.item_features:
+        features = ItemFeatures.open(_part(folder, name, "features"))
+    new_networks = strategy_for(config.data).new_networks
+    return partial(new_networks, config.model, config.data, catalogue, features)
 
 
 def _part(folder: Path, name: WeightsName, kind: str) -> Path:

@@ -24,7 +24,6 @@ from seqrec.tasks.next_item.model.network import (
     SequenceNetwork,
     SideInputs,
     attributes_of,
-    item_parameter,
 )
 
 # The baskets before a window that still count towards repeat features.
@@ -132,7 +131,9 @@ class BasketNetwork(SequenceNetwork):
         # The encoder's own biases know the order, and this table would drown small baskets.
         nn.init.zeros_(self.positions)
         self.trend_weights = nn.Parameter(torch.full([len(TREND_HALF_LIVES)], 0.2))
-        self.repeat_bias = item_parameter(torch.zeros(items), settings)
+        # One number for each item, so it is never sharded.
+        bias_type = RowParameter if settings.sparse_items else nn.Parameter
+        self.repeat_bias = bias_type(torch.zeros(items))
         output = nn.Linear(_REPEAT_WIDTH, 1)
         nn.init.constant_(output.bias, 2)
         self.habit = nn.Sequential(nn.Linear(REPEAT_FEATURES + 1, _REPEAT_WIDTH), nn.SiLU(), output)

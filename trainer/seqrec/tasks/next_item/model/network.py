@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.hstu import Hstu
 from seqrec.nn.jagged import Jagged
-from seqrec.nn.rows import RowParameter, lookup
+from seqrec.nn.rows import RowParameter, lookup, new_table
+from seqrec.nn.sharded_rows import MappedParameter, ShardedParameter, row_blocks
 from seqrec.tasks.common.arrays import Floats
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.data.event_attributes import AttributeLevels
@@ -85,7 +86,7 @@ class SequenceNetwork(nn.Module):
         super().__init__()
         width = settings.width
         self.window = settings.window
-        self.items = item_parameter(torch.randn(items, width).mul_(0.02), settings)
+        self.items = new_table(items, width, std=0.02, sparse=settings.sparse_items)
         self.positions = nn.Parameter(torch.randn(settings.window, width) / math.sqrt(width))
         self.dropout = Dropout(settings.dropout)
         self.encoder = new_encoder(settings)
@@ -101,7 +102,7 @@ class SequenceNetwork(nn.Module):
         # With one table, "b follows a" and "a follows b" pull on the same two rows.
         self.as_input: nn.Parameter | None = None
         if settings.input_table:
-            self.as_input = item_parameter(torch.zeros(items, width), settings)
+            self.as_input = new_table(items, width, std=0, sparse=settings.sparse_items)
         # Added to the first event of each session.
         self.session_start = nn.Parameter(torch.zeros(width)) if side_inputs.sessions else None
 
@@ -146,17 +147,38 @@ class SequenceNetwork(nn.Module):
         return self.features(id_embeddings, items) if self.features else id_embeddings
 
     def keys(self, items: Tensor | None = None) -> Tensor:
-        """The same embeddings, as the head scores them."""
+        """The same embeddings, as the head scores them. The catalogue is that of `own_items`."""
+        if items is None and isinstance(self.items, ShardedParameter | MappedParameter):
+            return self._keys_by_block()
         return self.head.keys(self.embeddings(items))
+
+    @property
+    def own_items(self) -> range:
+        """The items whose rows this process holds: all, unless the table is sharded."""
+        table = self.items
+        return table.own if isinstance(table, ShardedParameter) else range(len(table))
+
+    @torch.no_grad()
+    def _keys_by_block(self) -> Tensor:
+        """The keys of a table so large that no temporary may have its size."""
+        table = self.items
+        own = self.own_items
+        width = self.head.keys(self.positions[:1]).shape[1]
+        if isinstance(table, MappedParameter):
+            keys = table.new_mapped(width)
+        else:
+            keys = table.new_empty(len(own), width)
+        for block in row_blocks(range(len(own))):
+            embeddings = table[block.start : block.stop].to(self.device)
+            if self.features:
+                rows = torch.arange(block.start, block.stop, device=self.device) + own.start
+                embeddings = self.features(embeddings, rows)
+            keys[block.start : block.stop] = self.head.keys(embeddings)
+        return keys
 
     def trained_keys(self) -> Tensor:
         """The keys without the cold items'. As negatives, those would teach it to shun features."""
         return self.keys()[: self.features.trained] if self.features else self.keys()
-
-
-def item_parameter(values: Tensor, settings: ModelSettings) -> nn.Parameter:
-    """A parameter with a row for each item, whose gradient is sparse if the recipe says so."""
-    return RowParameter(values) if settings.sparse_items else nn.Parameter(values)
 
 
 class Ensemble(nn.Module):

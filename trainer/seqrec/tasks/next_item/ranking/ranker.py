@@ -266,12 +266,12 @@ class Ranker:
             wanted = np.split(target_rows[positions], lengths.cumsum()[:-1])
             for number, scores in enumerate(all_scores):
                 if not self.rules.repeats:
-                    scores = _leave_out(scores, chunk.histories)
-                tops[number, which] = top_k(scores, k)[0]
-                ranks[number, positions] = target_ranks(scores, wanted)
+                    scores = self._without_seen(scores, chunk.histories)
+                tops[number, which] = self._top_items(scores, k)
+                ranks[number, positions] = self._ranks(scores, wanted)
                 if self.rules.repeats:
-                    scores = _leave_out(scores, chunk.histories)
-                    ranks_among_new[number, positions] = target_ranks(scores, wanted)
+                    scores = self._without_seen(scores, chunk.histories)
+                    ranks_among_new[number, positions] = self._ranks(scores, wanted)
                 del scores
         frames = [
             metric_rows(each, targets.lengths, top, len(self.catalogue))
@@ -285,6 +285,16 @@ class Ranker:
             frame.with_columns(**new_item_columns(each[is_new], new_counts))
             for frame, each in zip(frames, ranks_among_new, strict=True)
         ]
+
+    # `ShardRanker` overrides these three.
+    def _without_seen(self, scores: Scores, histories: Sequences) -> Scores:
+        return _leave_out(scores, histories)
+
+    def _top_items(self, scores: Scores, k: int) -> Ints:
+        return top_k(scores, k)[0]
+
+    def _ranks(self, scores: Scores, targets: Sequence[Ints]) -> Floats:
+        return target_ranks(scores, targets)
 
     def _explained(self, chunk: Queries, items: Ints) -> list[list[Explanation]]:
         chunk = self.rules.for_scoring(chunk)

@@ -46,6 +46,13 @@ def target_ranks(scores: Scores, targets: Sequence[Ints]) -> Floats:
     )
 
 
+def count_at_least(row: Floats, values: Floats) -> Ints:
+    """For each of the values, how many of the row's scores are at least as high."""
+    if len(values) > _MOST_PASSES:
+        return _at_least(np.sort(row), values)
+    return np.array([np.count_nonzero(row >= value) for value in values], np.int64)
+
+
 def _top_of_table(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Top-k in two steps: the k best items lie in the k groups with the largest maxima."""
     groups = table.shape[1] // _GROUP

@@ -30,7 +30,7 @@ class EncodedQueries:
     vectors: Tensor
     """[queries, width] What to search an index of the scorer's `index_keys` with."""
     score_catalogue: Callable[[], Tensor]
-    """Gives [queries, items], a new table each time."""
+    """Gives [queries, items], a new table each time. A sharded network gives its own items'."""
     score_items: Callable[[Ints], Tensor]
     """From each query's own rows [queries, C] to their scores, which are -inf for UNKNOWN."""
 
@@ -135,9 +135,13 @@ class BasketScorer(NetworkScorer):
     @torch.no_grad()
     def _score_catalogue(self, vectors: Tensor, seen: RepeatFeatures) -> Tensor:
         table = self._network.head.logits(vectors, self._keys).float().cpu()
-        repeats = self._repeat_terms(seen, table[seen.queries, seen.items])
-        table += self._trend
-        table[seen.queries, seen.items] += repeats
+        own = self._network.own_items
+        is_own = (own.start <= seen.items) & (seen.items < own.stop)
+        seen = RepeatFeatures(seen.queries[is_own], seen.items[is_own], seen.features[is_own])
+        columns = seen.items - own.start
+        repeats = self._repeat_terms(seen, table[seen.queries, columns])
+        table += self._trend[own.start : own.stop]
+        table[seen.queries, columns] += repeats
         return table
 
     @torch.no_grad()

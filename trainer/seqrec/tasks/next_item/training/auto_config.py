@@ -57,6 +57,7 @@ def choose_sizes(prepared: PreparedLog, recipe: Recipe) -> Json:
     """A value for each `auto` key. Where one depends on a key that the recipe sets, it follows."""
     info = prepared.info
     is_sampled = recipe.loss.kind != "full_softmax"
+    is_large = len(prepared.catalogue) > _MOST_DENSE_ITEMS
     sizes: Json = {
         "data.split": info.split,
         "data.repeats": info.repeats,
@@ -66,7 +67,7 @@ def choose_sizes(prepared: PreparedLog, recipe: Recipe) -> Json:
         "model.blend": True,
         # Under `next_event` the ranker learns what a fading count is worth.
         "model.surges": info.split == "time" and info.protocol == "window",
-        "model.sparse_items": is_sampled and len(prepared.catalogue) > _MOST_DENSE_ITEMS,
+        "model.sparse_items": is_sampled and (is_large or recipe.model.shard_items),
         "loss.skip_seen": is_sampled and not (info.repeats or info.target_types),
     }
     return _RULES[prepared.strategy](prepared, recipe, sizes)

@@ -18,6 +18,7 @@ from seqrec.nn.kernels.cpu import sampled_softmax as fused
 from seqrec.nn.kernels.gpu.checks import Kernel, usable
 from seqrec.nn.rows import lookup
 from seqrec.nn.sampled_softmax import binary_cross_entropy, sampled_softmax
+from seqrec.nn.sharded_rows import ShardedParameter
 from seqrec.tasks.next_item.config import LossSettings
 from seqrec.tasks.next_item.model.basket_network import BasketNetwork
 from seqrec.tasks.next_item.model.network import SequenceNetwork
@@ -42,7 +43,7 @@ def batch_loss(network: SequenceNetwork, batch: EventBatch, settings: LossSettin
         table: Tensor = network.items
         own = targets.items
         others = negatives.items
-        if network.features:
+        if network.features or isinstance(table, ShardedParameter):
             rows, own, others = _gathered(own, others)
             table = network.embeddings(rows)
         sampled = fused.SampledTargets(

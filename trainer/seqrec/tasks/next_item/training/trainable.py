@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 import torch
+from torch import Tensor
 
 from seqrec.contracts import Dataset, Loss, Metrics, Trainable
+from seqrec.nn.sharded_rows import ShardedParameter
 from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.common.warm_start import copy_weights
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
@@ -20,6 +22,7 @@ from seqrec.tasks.next_item.model.network import Networks, SequenceNetwork, memb
 from seqrec.tasks.next_item.ranking import metrics
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
 from seqrec.tasks.next_item.ranking.ranker import Catalogue, Ranker
+from seqrec.tasks.next_item.ranking.shard_ranker import ShardRanker
 from seqrec.tasks.next_item.strategy import BASKETS, EVENTS, ModelStrategy
 from seqrec.tasks.next_item.training.basket_dataset import BasketBatch, BasketWindows
 from seqrec.tasks.next_item.training.dataset import EventBatch, EventWindows
@@ -64,6 +67,10 @@ class NextItemTrainable(Trainable):
         has_cold_items = self.prepared.info.item_features
         self.negative_items = self.catalogue.trained if has_cold_items else len(self.catalogue)
 
+    @property
+    def shards_tables(self) -> bool:
+        return self.recipe.shards_tables
+
     def build(self) -> Networks:
         prepared = self.prepared
         table = prepared.item_table
@@ -95,7 +102,11 @@ class NextItemTrainable(Trainable):
     def score(self, model: Networks, batch: RankingExamples) -> pl.DataFrame:
         scorer = self.prepared.strategy.scorer(model)
         rules = self.prepared.rules
-        return batch.rows(Ranker(self.catalogue, scorer, rules, self.prepared.for_visitors))
+        for_visitors = self.prepared.for_visitors
+        table = members_of(model)[0].items
+        if not isinstance(table, ShardedParameter):
+            return batch.rows(Ranker(self.catalogue, scorer, rules, for_visitors))
+        return batch.rows(ShardRanker(self.catalogue, scorer, rules, for_visitors, table.workers))
 
     def summarize(self, rows: pl.DataFrame) -> Metrics:
         return metrics.summarize(rows)
@@ -112,6 +123,13 @@ class EventTrainable(NextItemTrainable):
 
     def training_set(self, rng: np.random.Generator) -> Dataset:
         return EventWindows(self._sequences, self.recipe.model.window, self._sampler, rng)
+
+    def table_rows(self, batch: EventBatch) -> Tensor:
+        assert batch.negatives is not None
+        # The last group of targets is padded with row 0.
+        padding = batch.targets.items.new_zeros(1)
+        negatives = batch.negatives.items.flatten()
+        return torch.cat([batch.events.items, batch.targets.items, negatives, padding])
 
     def losses(self, model: Networks, batch: EventBatch, step: int) -> Iterator[Loss]:
         return (batch_loss(member, batch, self.recipe.loss) for member in members_of(model))
@@ -138,6 +156,10 @@ class BasketTrainable(NextItemTrainable):
         return BasketWindows(
             self._baskets, self._trend, self._horizon, self.recipe, rng, self.negative_items
         )
+
+    def table_rows(self, batch: BasketBatch) -> Tensor:
+        assert batch.candidates.items is not None
+        return torch.cat([batch.inputs.contents.rows, batch.candidates.items])
 
     def losses(self, model: Networks, batch: BasketBatch, step: int) -> Iterator[Loss]:
         return (basket_loss(member, batch) for member in members_of(model))

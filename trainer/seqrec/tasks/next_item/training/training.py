@@ -23,7 +23,7 @@ from seqrec.tasks.next_item.training.trainable import TRAINABLES
 # These `auto` keys move a little with each night's data, which is no reason to start cold.
 _INHERITED = ("window", "heads", "members", "temperature", "time_gaps", "input_table")
 _NOT_ARCHITECTURE = {
-    *("dropout", "block_dropout", "id_dropout", "sparse_items"),
+    *("dropout", "block_dropout", "id_dropout", "sparse_items", "shard_items"),
     *("blend", "ranker", "surges"),
 }
 # The fields of `DataInfo` that shape the network, as a message names them.
@@ -53,7 +53,9 @@ class NextItemTraining:
             return obstacle
         if self._would_leak(TrainedOn(parent)):
             return leakage_obstacle("events")
-        start = FittedModel.open(parent.folder, "scored")
+        is_sharded = self._recipe.shards_tables
+        open_start = FittedModel.open_without_tables if is_sharded else FittedModel.open
+        start = open_start(parent.folder, "scored")
         counts = self._prepared.catalogue.counts
         known = rows_in(start.catalogue.ids, self._prepared.catalogue.ids) != UNKNOWN
         if obstacle := unknown_items_obstacle(counts[known].sum(), counts.sum(), "events"):
