@@ -56,8 +56,8 @@ def fusion(trial: Trial) -> None:
     """On SciFact, and then the same models on TREC DL19, of which they have seen nothing."""
     recipe = Arm("fit5-scifact", public_data("scifact"))
     starts = [
-        (),
-        ("model.fusion_start=0.1",),
+        ("model.fusion_start=auto", "model.fusion_rate_scale=auto"),
+        ("model.fusion_start=0.1", "model.fusion_rate_scale=auto"),
         ("model.fusion_start=0", "model.fusion_rate_scale=20"),
     ]
     fused = trial.run_seeds(trial.choose(recipe.plus("model.fusion_blocks=3"), starts))

@@ -10,6 +10,9 @@ model:
   passage_tokens: 128
   passage_cut: sentences
   fusion_blocks: 3
+  # As they were measured. `benchmarks/trials.py fusion` sets them beside the defaults.
+  fusion_start: 0
+  fusion_rate_scale: 1
   frozen_blocks: 5
   evidence: none
 

@@ -20,6 +20,7 @@ from seqrec.tasks.rerank import predictor as rerank_predictor
 from seqrec.tasks.rerank import reader as rerank_reader
 from seqrec.tasks.rerank import task as rerank_task
 from seqrec.tasks.rerank.evaluation import RerankEvaluation
+from seqrec.tasks.rerank.model.fusion_in_t5 import FusionInT5
 from seqrec.tasks.translate import predictor as translate_predictor
 from seqrec.tasks.translate import reader as translate_reader
 from seqrec.tasks.translate import task as translate_task
@@ -40,6 +41,8 @@ _conforms(translate_reader, translate_task, translate_predictor)
 CRITERIA: list[type[contracts.Criteria]] = [EventTrainable, RatingTrainable, TranslationTrainable]
 SPLITTABLE: list[type[contracts.Splittable]] = [Transformer, DecoderOnly]
 JOINT_SCORING: list[type[contracts.JointScoring]] = [NextItemEvaluation]
+RATE_SCALED: list[type[contracts.RateScaled]] = [FusionInT5]
+TWO_STAGE: list[type[contracts.TwoStage]] = [NextItemEvaluation]
 PLOTTING: list[type[contracts.Plotting]] = [RatingEvaluation]
 EXPORTING: list[type[contracts.Exporting]] = [RerankEvaluation]
 FINE_TUNING: list[type[contracts.FineTuning]] = [RerankEvaluation]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim._adafactor import adafactor
 from torch.optim.adamw import adamw
 
-from seqrec.contracts.engine import RateScaled
+from seqrec.contracts import RateScaled
 from seqrec.engine.memory import find_blocks
 from seqrec.settings import TrainSettings
 
