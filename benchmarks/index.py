@@ -18,7 +18,7 @@ from seqrec.contracts import Ask, Registered
 from seqrec.tasks.next_item import predictor
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
 from seqrec.tasks.next_item.data.histories import UserHistories
-from seqrec.tasks.next_item.ranking.ranker import ListRules, Queries
+from seqrec.tasks.next_item.ranking.lists import ListRules, Queries
 from synthetic import write_log
 
 # A tenth of the log is held out, and a million items are left.

@@ -12,8 +12,8 @@ from seqrec.tasks.next_item.data.splits import period_between
 from seqrec.tasks.next_item.rankers.inputs import RankerInputs
 from seqrec.tasks.next_item.rankers.ranker import LinearWeights, RankerModel
 from seqrec.tasks.next_item.rankers.two_stage import TwoStageScorer
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker, ListRules
 from seqrec.tasks.next_item.ranking.protocols import make_examples
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Ranker
 from seqrec.tasks.next_item.scorers.item_knn import ItemKnn
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import Replay, later_events
@@ -44,7 +44,7 @@ def replay_seconds(events: int, users: int) -> float:
     inputs = RankerInputs(info, Catalogue.of(training), None, {"item_to_item": model}, trends)
     ones = dict.fromkeys(["item_to_item", "trend/share 1h"], 1.0)
     ranker = RankerModel(linear=LinearWeights(had=ones, new=ones, had_bias=0))
-    lists = Ranker(inputs.catalogue, TwoStageScorer(inputs, ranker), ListRules.of(info))
+    lists = ListMaker(inputs.catalogue, TwoStageScorer(inputs, ranker), ListRules.of(info))
     make_examples(log, period, info).examples.rows(lists)
     return time.process_time() - began
 

@@ -16,14 +16,14 @@ from seqrec.tables.events.parts import write_part
 from seqrec.tables.events.settings import SourceSettings
 from seqrec.tables.reader import FileContext
 from seqrec.tasks.common.arrays import offsets_of
-from seqrec.tasks.next_item.artifacts.baselines import baseline_ranker
+from seqrec.tasks.next_item.artifacts.baselines import baseline_maker
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.preprocess import preprocess
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
-from seqrec.tasks.next_item.ranking.ranker import ListRules
+from seqrec.tasks.next_item.ranking.lists import ListRules
 
 ROOT = Path(__file__).parents[2]
 START = 1_700_000_000
@@ -116,7 +116,7 @@ def baseline_of(catalogue, scorer, repeats):
         rules=ListRules(repeats),
         for_visitors=None,
     )
-    return baseline_ranker(prepared, scorer)
+    return baseline_maker(prepared, scorer)
 
 
 def lists_of(sequences):

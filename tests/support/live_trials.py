@@ -23,9 +23,9 @@ from seqrec.store.registry import Registry
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemModelConfig
 from seqrec.tasks.next_item.data.histories import UserHistories, session_hashes
 from seqrec.tasks.next_item.data.splits import period_between
+from seqrec.tasks.next_item.ranking.lists import ListRules
 from seqrec.tasks.next_item.ranking.protocols import make_examples
-from seqrec.tasks.next_item.ranking.ranker import ListRules
-from seqrec.tasks.next_item.scorers.fading_count import live_count_ranker
+from seqrec.tasks.next_item.scorers.fading_count import live_count_maker
 from seqrec.tasks.next_item.state.replay import Replay, later_events
 from services import wait_for
 
@@ -83,8 +83,8 @@ def replay_scores(store, later, *flags):
     examples = make_examples(users, period, config.data).examples
     counts = Replay(model.counts, later_events(users.histories, model.until))
     rules = ListRules.of(config.data)
-    ranker = model.ranker(live=counts)
-    count = live_count_ranker(model.trends(counts), model.catalogue, rules, "1h")
+    maker = model.list_maker(live=counts)
+    count = live_count_maker(model.trends(counts), model.catalogue, rules, "1h")
     targets = examples.targets.vocabulary[examples.targets.items]
     ends = later["time"].search_sorted(pl.Series(examples.as_of), "right")
     gains = []
@@ -101,7 +101,7 @@ def replay_scores(store, later, *flags):
     return {
         "reads": len(gains),
         "served": float(np.mean(gains)),
-        "replay": examples.rows(ranker)["ndcg@10"].mean(),
+        "replay": examples.rows(maker)["ndcg@10"].mean(),
         "count": examples.rows(count)["ndcg@10"].mean(),
     }
 

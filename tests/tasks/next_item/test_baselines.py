@@ -7,7 +7,7 @@ import torch
 
 from helpers import DAY, baseline_of, baskets, prepare, sequences_of
 from seqrec.tasks.next_item.artifacts import baselines
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries
+from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
 from seqrec.tasks.next_item.scorers.ease import Ease
 from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS, ItemKnn
 from seqrec.tasks.next_item.scorers.popularity import Favourites, RecentlyPopular
@@ -21,9 +21,9 @@ FITS = {
 
 
 def baseline_list(name, training, history, as_of):
-    ranker = baseline_of(Catalogue.of(training), FITS[name](training), repeats=False)
+    maker = baseline_of(Catalogue.of(training), FITS[name](training), repeats=False)
     queries = Queries(sequences_of([history], len(training.vocabulary)), np.array([as_of], float))
-    lists = ranker.top(queries, 10)
+    lists = maker.top(queries, 10)
     listed = lists.items[0] >= 0
     assert len(set(lists.scores[0][listed])) == listed.sum(), "a baseline breaks its own ties"
     return lists.items[0][listed].tolist()

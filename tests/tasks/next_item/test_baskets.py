@@ -10,7 +10,7 @@ from seqrec.settings import TrainSettings
 from seqrec.store.locations import local_path
 from seqrec.tasks.next_item.data.baskets import Baskets
 from seqrec.tasks.next_item.model.basket_features import PopularityTrend, repeat_features
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.strategy import BASKETS
 from seqrec.tasks.next_item.training.training import NextItemTraining
 

@@ -8,7 +8,7 @@ from helpers import QUICK, assert_served_as_evaluated, baskets, prepare, recipe_
 from seqrec.engine.loop import train
 from seqrec.recipes.loader import check_recipe
 from seqrec.tasks.next_item.model.network import members_of
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.strategy import EVENTS
 from seqrec.tasks.next_item.training.training import NextItemTraining
 

@@ -14,7 +14,7 @@ from seqrec.tasks.next_item.model.basket_features import repeat_features
 from seqrec.tasks.next_item.model.basket_network import BasketInputs, BasketNetwork, CandidateItems
 from seqrec.tasks.next_item.model.network import NO_SIDE_INPUTS, SequenceNetwork
 from seqrec.tasks.next_item.ranking.index import ItemIndex
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries
+from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
 from seqrec.tasks.next_item.ranking.scores import dense
 from seqrec.tasks.next_item.retrieval.network_scores import NetworkSource
 from seqrec.tasks.next_item.scorers.network import BasketScorer, EventScorer, MeanScorer

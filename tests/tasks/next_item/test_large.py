@@ -22,8 +22,8 @@ from seqrec.tasks.next_item.evaluation.evaluation import NextItemEvaluation
 from seqrec.tasks.next_item.model.network import EventInputs, SequenceNetwork
 from seqrec.tasks.next_item.rankers.ranker import LinearWeights, RankerModel
 from seqrec.tasks.next_item.ranking import scores, topk
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker, Queries
 from seqrec.tasks.next_item.ranking.metrics import metric_rows
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries, Ranker
 from seqrec.tasks.next_item.scorers import item_knn as neighbours
 from seqrec.tasks.next_item.scorers import network as network_scorers
 from seqrec.tasks.next_item.scorers.item_knn import ItemKnn
@@ -73,9 +73,9 @@ def test_a_sparse_baseline_ranks_as_its_full_rows_do(monkeypatch, name, repeats)
     masks = [np.arange(ITEMS) % 100 == 0 if n == 5 else None for n in range(len(examples))]
 
     def results():
-        ranker = baseline_of(catalogue, scorers[name], repeats)
-        lists = [ranker.top(examples.queries, k, allowed=masks) for k in (7, ITEMS)]
-        rows = ranker.rows(examples.queries, examples.targets)
+        maker = baseline_of(catalogue, scorers[name], repeats)
+        lists = [maker.top(examples.queries, k, allowed=masks) for k in (7, ITEMS)]
+        rows = maker.rows(examples.queries, examples.targets)
         return rows.rows(), [(each.items.tolist(), each.scores.tolist()) for each in lists]
 
     full = results()
@@ -100,10 +100,10 @@ def test_rankers_share_one_pass_of_the_network_and_give_their_own_rows_in_any_or
     model.save(tmp_path, "scored")
     NextItemModelConfig(model=settings, data=prepared.info, usual_gap=1).save(tmp_path)
     evaluation, cpu = NextItemEvaluation(prepared), torch.device("cpu")
-    rankers = {"model": evaluation.model(tmp_path, cpu), **evaluation.variants(tmp_path, cpu)}
-    rankers |= evaluation.baselines()
+    makers = {"model": evaluation.model(tmp_path, cpu), **evaluation.variants(tmp_path, cpu)}
+    makers |= evaluation.baselines()
     ids = np.arange(evaluation.count("test"))
-    alone = {name: evaluation.rows(ranker, "test", ids) for name, ranker in rankers.items()}
+    alone = {name: evaluation.rows(maker, "test", ids) for name, maker in makers.items()}
     assert not alone["model"].equals(alone["network_alone"])
     scored, score = [], EventScorer.__call__
 
@@ -112,9 +112,9 @@ def test_rankers_share_one_pass_of_the_network_and_give_their_own_rows_in_any_or
         return score(self, queries)
 
     monkeypatch.setattr(EventScorer, "__call__", counted)
-    for names in (list(rankers), list(reversed(rankers))):
+    for names in (list(makers), list(reversed(makers))):
         scored.clear()
-        together = evaluation.rows_of_each({name: rankers[name] for name in names}, "test", ids)
+        together = evaluation.rows_of_each({name: makers[name] for name in names}, "test", ids)
         assert list(together) == names and sum(scored) == len(ids)
         assert all(together[name].equals(alone[name]) for name in names)
 
@@ -227,13 +227,13 @@ def test_a_long_history_that_is_asked_for_often_is_not_held_as_often(tmp_path, m
     ).save(tmp_path, "served")
     client = predictor.load(tmp_path, prepared.users_folder)
     asks = [Ask("person-1"), Ask("nobody"), Ask("person-2"), Ask(history=["i3"])] * 5
-    expected, held, top = [each.items for each in client.answer(asks)], [], Ranker.top
+    expected, held, top = [each.items for each in client.answer(asks)], [], ListMaker.top
 
     def watched(self, queries, *others, **named):
         held.append(len(queries.histories.items))
         return top(self, queries, *others, **named)
 
-    monkeypatch.setattr(Ranker, "top", watched)
+    monkeypatch.setattr(ListMaker, "top", watched)
     monkeypatch.setattr(predictor, "_EVENTS_AT_ONCE", 20)
     assert [each.items for each in client.answer(asks)] == expected
     assert max(held) <= 40 < sum(held)

@@ -5,21 +5,21 @@ import pytrec_eval
 import torch
 
 from helpers import sequences_of
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker, ListRules, Queries
 from seqrec.tasks.next_item.ranking.metrics import summarize
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker
 
 
 def rank(scores, histories, targets, repeats=False, unknown=0):
     """Each query's `as_of` is its row of `scores`. Items past the catalogue are unknown."""
     items = scores.shape[1]
     catalogue = Catalogue(pl.Series([f"i{row}" for row in range(items)]), np.arange(items))
-    ranker = Ranker(
+    maker = ListMaker(
         catalogue,
         lambda queries: torch.tensor(scores[queries.as_of.astype(int)]),
         ListRules(repeats),
     )
     queries = Queries(sequences_of(histories, items + unknown), np.arange(len(scores), dtype=float))
-    return ranker.rows(queries, sequences_of(targets, items + unknown))
+    return maker.rows(queries, sequences_of(targets, items + unknown))
 
 
 @pytest.mark.parametrize("most_targets", [1, 30])

@@ -21,7 +21,7 @@ from seqrec.tasks.next_item.rankers.history_features import history_features
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats
 from seqrec.tasks.next_item.rankers.ranker import SEEN
 from seqrec.tasks.next_item.ranking import scores
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.retrieval import network_scores
 from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.state.counts import ItemCounts
@@ -203,7 +203,7 @@ def test_the_trees_learn_when_a_staple_is_due_and_the_report_says_so(grocer):
 def test_the_metrics_are_those_of_the_lists_also_among_new_items(grocer):
     _, model, prepared, _ = grocer
     examples = prepared.examples("test").spaced(40)
-    ranker = model.ranker()
+    ranker = model.list_maker()
     rows = examples.rows(ranker)
     targets = np.split(examples.targets.items, examples.targets.offsets[1:-1])
     had = np.split(examples.queries.histories.items, examples.queries.histories.offsets[1:-1])
@@ -221,9 +221,9 @@ def test_a_narrow_filter_fills_the_list_and_changes_no_items_score(grocer, allow
     queries = prepared.examples("test").spaced(5).queries
     size = len(model.catalogue)
     mask = np.random.default_rng(0).permutation(size) < allowed
-    everything = model.ranker().top(queries, size)
+    everything = model.list_maker().top(queries, size)
     assert (np.sort(everything.items) == np.arange(size)).all()
-    narrow = model.ranker().top(queries, 100, allowed=[mask] * 5)
+    narrow = model.list_maker().top(queries, 100, allowed=[mask] * 5)
     for query in range(5):
         listed = narrow.items[query][narrow.items[query] >= 0]
         assert len(listed) == min(100, allowed) and mask[listed].all()
@@ -237,9 +237,9 @@ def test_a_narrow_filter_fills_the_list_and_changes_no_items_score(grocer, allow
 def test_sparse_scorers_give_the_lists_of_dense_ones(grocer, monkeypatch):
     _, model, prepared, _ = grocer
     queries = prepared.examples("test").spaced(20).queries
-    full = model.ranker().top(queries, 10)
+    full = model.list_maker().top(queries, 10)
     monkeypatch.setattr(scores, "MOST_DENSE_ITEMS", 0)
-    np.testing.assert_allclose(model.ranker().top(queries, 10).scores, full.scores, atol=1e-4)
+    np.testing.assert_allclose(model.list_maker().top(queries, 10).scores, full.scores, atol=1e-4)
 
 
 def test_the_terms_of_an_explanation_add_up_to_the_scores(grocer):
@@ -272,8 +272,10 @@ def test_a_large_catalogue_is_served_through_an_index(grocer, tmp_path, monkeypa
     size = len(model.catalogue)
     mask = np.arange(size) % 100 == 0
     for variant in ("model", "network_alone"):
-        assert (np.sort(model.ranker(variant).top(queries, size).items) == np.arange(size)).all()
-        narrow = model.ranker(variant).top(queries, 10, allowed=[mask] * 3).items
+        assert (
+            np.sort(model.list_maker(variant).top(queries, size).items) == np.arange(size)
+        ).all()
+        narrow = model.list_maker(variant).top(queries, 10, allowed=[mask] * 3).items
         assert (narrow >= 0).all() and mask[narrow].all()
     assert len(seqrec.load("m@latest", store=store).recommend("u1").items) == 10
 
@@ -307,7 +309,7 @@ def test_a_new_item_that_many_have_had_reaches_a_shops_lists(grocer, monkeypatch
     live = model.counts.with_items(pl.Series(["launch", "pushed"]))
     size = len(model.catalogue)
     live.add(np.array([size] * 150 + [size + 1]), np.full(151, now - 60))
-    lists = model.ranker(live=live).top(queries, 20, np.ones(20, bool)).items
+    lists = model.list_maker(live=live).top(queries, 20, np.ones(20, bool)).items
     assert (lists == size).any(1).mean() > 0.9 and not (lists[:, :3] == size + 1).any()
 
 
@@ -321,7 +323,7 @@ def test_on_news_one_reader_lifts_nothing_and_several_do(tmp_path):
     live = model.counts.with_items(pl.Series(["launch"]))
 
     def shares_listed():
-        lists = [model.ranker(live=live).top(each, 5).items for each in (queries, visitor)]
+        lists = [model.list_maker(live=live).top(each, 5).items for each in (queries, visitor)]
         return [(each == size).any(1).mean() for each in lists]
 
     live.add(np.array([size]), np.array([now - 30]))

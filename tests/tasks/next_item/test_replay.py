@@ -18,8 +18,8 @@ from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.data.sequences import joined
 from seqrec.tasks.next_item.data.splits import period_between
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.ranking.protocols import make_examples
-from seqrec.tasks.next_item.ranking.ranker import Queries
 from seqrec.tasks.next_item.state.replay import Replay, later_events
 from seqrec.tasks.next_item.state.state import State
 
@@ -41,8 +41,8 @@ def with_a_newcomers_binge():
     return events.vstack(pl.DataFrame(binge, events.schema, orient="row"))
 
 
-def listed(ranker, queries):
-    return [ranker.catalogue.ids[row[row >= 0]].to_list() for row in ranker.top(queries, 5).items]
+def listed(maker, queries):
+    return [maker.catalogue.ids[row[row >= 0]].to_list() for row in maker.top(queries, 5).items]
 
 
 def replayed_lists(config, model, events):
@@ -51,8 +51,8 @@ def replayed_lists(config, model, events):
     period = period_between(users.histories, model.until, np.inf)
     examples = make_examples(users, period, config.data).examples
     replay = Replay(model.counts, later_events(users.histories, model.until))
-    rankers = model.ranker(), model.ranker(live=replay)
-    lists = zip(*(listed(ranker, examples.queries) for ranker in rankers), strict=True)
+    makers = model.list_maker(), model.list_maker(live=replay)
+    lists = zip(*(listed(maker, examples.queries) for maker in makers), strict=True)
     return dict(zip(zip(examples.users, examples.as_of, strict=True), lists, strict=True))
 
 
@@ -149,7 +149,7 @@ def test_a_state_that_is_fed_event_by_event_gives_the_replays_live_lists(newspap
         state.advance([event for event in later if state.newest_event < event.time <= as_of])
         own = [event for event in later if event.user == user]
         queries = Queries(joined([state.history(user, as_of, own)]), np.array([as_of]))
-        assert listed(model.ranker(live=state.counts), queries) == [live]
+        assert listed(model.list_maker(live=state.counts), queries) == [live]
 
 
 def test_on_news_the_report_says_that_live_counts_are_far_ahead(newspaper):

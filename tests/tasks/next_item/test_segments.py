@@ -24,7 +24,7 @@ from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.segments import category_codes, column_code, number_codes
 from seqrec.tasks.next_item.data.sequences import joined
 from seqrec.tasks.next_item.data.user_table import UserTable
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.ranking.scores import MOST_DENSE_ITEMS, SparseScores, dense
 from seqrec.tasks.next_item.scorers.segments import UserTableLift, fit_segment_scorers
 

@@ -12,7 +12,7 @@ import seqrec
 from clicks import sessions
 from helpers import DAY, QUICK, START, lists_of, prepare, public_data, save, sequences_of
 from seqrec.tasks.next_item.artifacts.baselines import baselines
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.scorers.item_knn import SequentialRules
 from seqrec.tasks.next_item.scorers.session_knn import SessionKnn
 

@@ -22,7 +22,7 @@ from seqrec.tasks.next_item.data.item_table import KINDS, ItemTable
 from seqrec.tasks.next_item.data.text_model import TextModel, text_model_sides
 from seqrec.tasks.next_item.model.network import SequenceNetwork, SideInputs
 from seqrec.tasks.next_item.model.similarity import similarity_vectors
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.ranking.scores import SparseScores, dense
 from seqrec.tasks.next_item.scorers import content_knn
 from seqrec.tasks.next_item.scorers.content_knn import ContentKnn

@@ -23,8 +23,8 @@ from seqrec.contracts.engine import Logits as Logits
 from seqrec.contracts.engine import Loss as Loss
 from seqrec.contracts.engine import Metrics as Metrics
 from seqrec.contracts.engine import Observer as Observer
-from seqrec.contracts.engine import Shardable as Shardable
 from seqrec.contracts.engine import RateScaled as RateScaled
+from seqrec.contracts.engine import Shardable as Shardable
 from seqrec.contracts.engine import Split as Split
 from seqrec.contracts.engine import Splittable as Splittable
 from seqrec.contracts.engine import Trainable as Trainable

@@ -227,7 +227,7 @@ class ModelSettings(Section):
     shard_items: bool = False
     """Whether each worker holds only its own rows of the item tables. It needs TorchRec."""
     blend: Annotated[bool, AUTO] = False
-    """Whether to blend the network with the baselines, unless that is worse on validation."""
+    """Whether a ranker blends the network with other scorers and counts, unless that is worse."""
     ranker: Literal["auto", "trees", "linear"] = "auto"
     """With `model.blend`, what orders the retrieved candidates. `auto` lets validation choose
     between LightGBM's trees, a linear model and the network alone."""

@@ -14,7 +14,7 @@ from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel, NextItemModelConfig
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.model.network import members_of
-from seqrec.tasks.next_item.ranking.ranker import CHUNK_QUERIES, ListRules, Queries
+from seqrec.tasks.next_item.ranking.lists import CHUNK_QUERIES, ListRules, Queries
 
 _CHUNK_USERS = 2**16
 

@@ -22,13 +22,13 @@ from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences, joined
 from seqrec.tasks.next_item.model.similarity import similarity_vectors
 from seqrec.tasks.next_item.rankers.two_stage import VisitorScorer
-from seqrec.tasks.next_item.ranking.ranker import ListRules, Queries, Ranker
+from seqrec.tasks.next_item.ranking.lists import ListMaker, ListRules, Queries
 from seqrec.tasks.next_item.ranking.topk import top_k
 from seqrec.tasks.next_item.scorers.fading_count import (
     FADING_COUNT,
     FadingCount,
     HalfLives,
-    live_count_ranker,
+    live_count_maker,
 )
 from seqrec.tasks.next_item.scorers.popularity import AllTimeCount
 from seqrec.tasks.next_item.state.counts import HALF_LIVES, ItemCounts
@@ -50,9 +50,9 @@ class NextItemPredictor:
         self._config = NextItemModelConfig.open(model)
         self._model = FittedModel.open(model, name)
         self._rules = ListRules.of(self._config.data)
-        self._rankers = self._frozen_rankers()
+        self._makers = self._frozen_makers()
         """The model's under None, and each baseline's under its name."""
-        self.baselines = tuple(filter(None, self._rankers))
+        self.baselines = tuple(filter(None, self._makers))
         self.items = self._model.catalogue.ids
         self._ids: list[str] = self.items.to_list()
         self._rows = {item: row for row, item in enumerate(self._ids)}
@@ -105,27 +105,27 @@ class NextItemPredictor:
         new = counts.items[len(self._ids) :].to_list()
         self._rows.update({item: row for row, item in enumerate(new, len(self._ids))})
         self._ids += new
-        self._rankers = self._live_rankers(counts)
+        self._makers = self._live_makers(counts)
         self.items = counts.items
 
-    def _frozen_rankers(self) -> dict[str | None, Ranker]:
+    def _frozen_makers(self) -> dict[str | None, ListMaker]:
         model = self._model
-        rankers: dict[str | None, Ranker] = {None: model.ranker()}
+        makers: dict[str | None, ListMaker] = {None: model.list_maker()}
         if model.counts and model.half_lives:
             count = FadingCount(model.counts, model.half_lives.frozen, model.catalogue)
-            rankers[FADING_COUNT] = Ranker(model.catalogue, count, self._rules, count)
-        most_popular = Ranker(model.catalogue, AllTimeCount(model.catalogue), self._rules)
-        return rankers | {_MOST_POPULAR: most_popular}
+            makers[FADING_COUNT] = ListMaker(model.catalogue, count, self._rules, count)
+        most_popular = ListMaker(model.catalogue, AllTimeCount(model.catalogue), self._rules)
+        return makers | {_MOST_POPULAR: most_popular}
 
-    def _live_rankers(self, counts: ItemCounts) -> dict[str | None, Ranker]:
+    def _live_makers(self, counts: ItemCounts) -> dict[str | None, ListMaker]:
         """They read the counts as those change, but list only the items that they have now."""
         model = self._model
-        rankers = self._rankers | {None: model.ranker(live=counts)}
+        makers = self._makers | {None: model.list_maker(live=counts)}
         if model.half_lives and (trends := model.trends(counts)):
             half_life = model.half_lives.live or model.half_lives.frozen
-            count = live_count_ranker(trends, model.catalogue, self._rules, half_life)
-            rankers[FADING_COUNT] = count
-        return rankers
+            count = live_count_maker(trends, model.catalogue, self._rules, half_life)
+            makers[FADING_COUNT] = count
+        return makers
 
     def answer(self, asks: Sequence[Ask]) -> list[Answer]:
         # In groups of bounded size, since one very long history may be asked for many times.
@@ -135,21 +135,21 @@ class NextItemPredictor:
             groups[asks[index].baseline, span].append(index)
         answers: dict[int, Answer] = {}
         for (baseline, _), indices in groups.items():
-            made = self._answer([asks[index] for index in indices], self._rankers[baseline])
+            made = self._answer([asks[index] for index in indices], self._makers[baseline])
             answers.update(zip(indices, made, strict=True))
         return [answers[index] for index in range(len(asks))]
 
     @torch.inference_mode()
-    def _answer(self, asks: Sequence[Ask], ranker: Ranker) -> list[Answer]:
+    def _answer(self, asks: Sequence[Ask], maker: ListMaker) -> list[Answer]:
         as_of = [self._as_of(ask) for ask in asks]
         given = joined(list(map(self._history, asks, as_of)))
-        # The state's items begin with the ranker's.
-        size = len(ranker.catalogue)
+        # The state's items begin with the list maker's.
+        size = len(maker.catalogue)
         known = given.where((given.items != UNKNOWN) & (given.items < size))
-        known = replace(known, vocabulary=ranker.catalogue.ids)
+        known = replace(known, vocabulary=maker.catalogue.ids)
         by_default = not self._rules.repeats
         queries = Queries(known, np.array(as_of), self._segments(asks, as_of))
-        lists = ranker.top(
+        lists = maker.top(
             queries,
             max(ask.k for ask in asks),
             np.array([by_default if ask.new_only is None else ask.new_only for ask in asks]),
@@ -158,8 +158,8 @@ class NextItemPredictor:
         )
         explanations = lists.explanations or []
         is_personal = known.lengths > 0
-        if isinstance(ranker.for_visitors, VisitorScorer):
-            is_personal |= ranker.for_visitors.is_personal(queries)
+        if isinstance(maker.for_visitors, VisitorScorer):
+            is_personal |= maker.for_visitors.is_personal(queries)
         skipped = (given.lengths - known.lengths).tolist()
         return [
             Answer(

@@ -22,7 +22,7 @@ from seqrec.tasks.next_item.model.network import (
     SideInputs,
     members_of,
 )
-from seqrec.tasks.next_item.ranking.ranker import Catalogue
+from seqrec.tasks.next_item.ranking.lists import Catalogue
 from seqrec.tasks.next_item.scorers.network import (
     BasketScorer,
     EventScorer,

@@ -15,8 +15,8 @@ from torch import Tensor
 from seqrec.tasks.common.arrays import Floats
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
+from seqrec.tasks.next_item.ranking.lists import ListMaker, Queries, Scorer
 from seqrec.tasks.next_item.ranking.metrics import GOAL
-from seqrec.tasks.next_item.ranking.ranker import Queries, Ranker, Scorer
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores
 from seqrec.tasks.next_item.scorers.content_knn import ContentKnn
 from seqrec.tasks.next_item.scorers.ease import MOST_EASE_ITEMS, Ease
@@ -24,7 +24,7 @@ from seqrec.tasks.next_item.scorers.fading_count import (
     FADING_COUNT,
     FadingCount,
     HalfLives,
-    live_count_ranker,
+    live_count_maker,
 )
 from seqrec.tasks.next_item.scorers.item_knn import ItemKnn, SequentialRules
 from seqrec.tasks.next_item.scorers.popularity import (
@@ -62,7 +62,7 @@ def fit_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
 
     def best(candidates: Iterable[StoredScorer]) -> StoredScorer:
         return max(
-            candidates, key=lambda each: _goals(validation, baseline_ranker(prepared, each)).mean()
+            candidates, key=lambda each: _goals(validation, baseline_maker(prepared, each)).mean()
         )
 
     scorers: dict[str, StoredScorer] = {
@@ -106,12 +106,12 @@ def choose_half_lives(prepared: PreparedLog) -> HalfLives:
     examples = prepared.validation().spaced(most)
     visitors = prepared.visitors("valid").spaced(most)
 
-    def frozen(half_life: str) -> Ranker:
+    def frozen(half_life: str) -> ListMaker:
         scorer = FadingCount(counts, half_life, catalogue)
-        return Ranker(catalogue, scorer, prepared.rules, for_visitors=scorer)
+        return ListMaker(catalogue, scorer, prepared.rules, for_visitors=scorer)
 
-    def goals(examples: RankingExamples, ranker: Callable[[str], Ranker]) -> dict[str, Floats]:
-        return {half_life: _goals(examples, ranker(half_life)) for half_life in HALF_LIVES}
+    def goals(examples: RankingExamples, maker: Callable[[str], ListMaker]) -> dict[str, Floats]:
+        return {half_life: _goals(examples, maker(half_life)) for half_life in HALF_LIVES}
 
     of_frozen = goals(examples, frozen)
     of_visitors = goals(visitors, frozen) if len(visitors) >= _FEWEST_VISITORS else dict(of_frozen)
@@ -122,7 +122,7 @@ def choose_half_lives(prepared: PreparedLog) -> HalfLives:
     if prepared.info.protocol == "next_event":
         replay = prepared.replay(until=examples.as_of.max())
         trends = Trends(counts, prepared.info.trained_until, replay)
-        live = partial(live_count_ranker, trends, catalogue, prepared.rules)
+        live = partial(live_count_maker, trends, catalogue, prepared.rules)
         chosen.live = _best(goals(examples, live))
     return chosen
 
@@ -132,24 +132,24 @@ def fitted_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
     return prepared.baselines() or fit_baselines(prepared)
 
 
-def baselines(prepared: PreparedLog) -> dict[str, Ranker]:
-    """A ranker for each baseline whose counts are frozen, as a model's are."""
+def baselines(prepared: PreparedLog) -> dict[str, ListMaker]:
+    """A list maker for each baseline whose counts are frozen, as a model's are."""
     impersonal: dict[str, Scorer] = {
         "most_popular": lambda queries: prepared.popularity.for_queries(len(queries)),
         "recently_popular": RecentlyPopular(prepared.scored),
     }
-    rankers = {name: baseline_ranker(prepared, each, True) for name, each in impersonal.items()}
+    makers = {name: baseline_maker(prepared, each, True) for name, each in impersonal.items()}
     if prepared.item_counts and prepared.half_lives:
         count = FadingCount(prepared.item_counts, prepared.half_lives.frozen, prepared.catalogue)
-        rankers[FADING_COUNT] = Ranker(prepared.catalogue, count, prepared.rules, count)
+        makers[FADING_COUNT] = ListMaker(prepared.catalogue, count, prepared.rules, count)
     for name, scorer in fitted_baselines(prepared).items():
-        if name not in rankers:
-            rankers[name] = baseline_ranker(prepared, scorer)
-    return rankers
+        if name not in makers:
+            makers[name] = baseline_maker(prepared, scorer)
+    return makers
 
 
-def baseline_ranker(prepared: PreparedLog, scorer: Scorer, impersonal: bool = False) -> Ranker:
-    """A ranker that breaks the scorer's ties by popularity.
+def baseline_maker(prepared: PreparedLog, scorer: Scorer, impersonal: bool = False) -> ListMaker:
+    """A list maker that breaks the scorer's ties by popularity.
 
     Evaluation counts a tie against the scorer, and a weak baseline would flatter the model. For the
     same reason new visitors get the model's list, unless the scorer is `impersonal` and has one.
@@ -168,11 +168,11 @@ def baseline_ranker(prepared: PreparedLog, scorer: Scorer, impersonal: bool = Fa
         return replace(scores, global_scores=with_tie_break(scores.global_scores), values=values)
 
     for_visitors = score if impersonal else prepared.for_visitors
-    return Ranker(prepared.catalogue, score, prepared.rules, for_visitors)
+    return ListMaker(prepared.catalogue, score, prepared.rules, for_visitors)
 
 
-def _goals(examples: RankingExamples, ranker: Ranker) -> Floats:
-    return examples.rows(ranker)[GOAL.metric].to_numpy()
+def _goals(examples: RankingExamples, maker: ListMaker) -> Floats:
+    return examples.rows(maker)[GOAL.metric].to_numpy()
 
 
 def _best(goals: dict[str, Floats]) -> str:

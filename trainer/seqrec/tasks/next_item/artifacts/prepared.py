@@ -13,8 +13,8 @@ from seqrec.tasks.next_item.data.item_table import ItemTable
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListRules, Scorer
 from seqrec.tasks.next_item.ranking.protocols import PeriodCounts
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Scorer
 from seqrec.tasks.next_item.ranking.scores import GlobalScores
 from seqrec.tasks.next_item.scorers.fading_count import FadingCount, HalfLives
 from seqrec.tasks.next_item.scorers.registry import StoredScorer, load_scorers

@@ -27,7 +27,7 @@ from seqrec.tasks.next_item.rankers.inputs import RankerInputs
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats
 from seqrec.tasks.next_item.rankers.two_stage import TwoStageScorer, VisitorScorer
 from seqrec.tasks.next_item.ranking.index import ItemIndex
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Ranker, Scorer
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker, ListRules, Scorer
 from seqrec.tasks.next_item.retrieval.network_scores import NetworkSource
 from seqrec.tasks.next_item.scorers.fading_count import (
     FADING_COUNT,
@@ -83,14 +83,16 @@ class FittedModel:
         """Made only once, because its keys are as large as the item table."""
         return strategy_for(self.info).scorer(self.network)
 
-    def ranker(self, variant: Variant = "model", live: LiveCounts | None = None) -> Ranker:
+    def list_maker(self, variant: Variant = "model", live: LiveCounts | None = None) -> ListMaker:
         """The one way from a model to its lists, for evaluation and for serving.
 
         With `live` counts it reads them as they change, and also lists the items that they add.
         """
         inputs = self.inputs(live)
         scorer = self.scorer(inputs, variant)
-        return Ranker(inputs.catalogue, scorer, ListRules.of(self.info), self._for_visitors(inputs))
+        return ListMaker(
+            inputs.catalogue, scorer, ListRules.of(self.info), self._for_visitors(inputs)
+        )
 
     def scorer(self, inputs: RankerInputs, variant: Variant = "model") -> TwoStageScorer:
         rankers = self.rankers

@@ -23,11 +23,11 @@ from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.histories import UserHistories, is_timed
 from seqrec.tasks.next_item.data.splits import period_between
 from seqrec.tasks.next_item.evaluation.explanations import LIVE_MODEL, measured
-from seqrec.tasks.next_item.evaluation.model_cache import ModelCache, ModelRef, SavedRanker
+from seqrec.tasks.next_item.evaluation.model_cache import ModelCache, ModelRef, SavedListMaker
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker
 from seqrec.tasks.next_item.ranking.metrics import GOAL
 from seqrec.tasks.next_item.ranking.protocols import make_examples
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Ranker
-from seqrec.tasks.next_item.scorers.fading_count import live_count_ranker
+from seqrec.tasks.next_item.scorers.fading_count import live_count_maker
 from seqrec.tasks.next_item.scorers.registry import StoredScorer
 from seqrec.tasks.next_item.screening.quarantine import outside_quarantine
 from seqrec.tasks.next_item.state.counts import ItemCounts
@@ -115,7 +115,7 @@ class NextItemTimeline:
             tested = replace(tested, notes=[*tested.notes, f"The figures are for {sample}."])
 
         cache = ModelCache()
-        rankers = {name: _served(cache, folder, device) for name, folder in models.items()}
+        makers = {name: _served(cache, folder, device) for name, folder in models.items()}
         variants = {}
         rivals = baselines(night)
         if night.item_counts and night.half_lives and (half_life := night.half_lives.live):
@@ -124,18 +124,18 @@ class NextItemTimeline:
                 events = events.filter(rows_in(retired, events["item"]) == UNKNOWN)
             replay = Replay(night.item_counts, events)
             trends = Trends(night.item_counts, until, replay)
-            rivals[LIVE_COUNT] = live_count_ranker(trends, night.catalogue, night.rules, half_life)
+            rivals[LIVE_COUNT] = live_count_maker(trends, night.catalogue, night.rules, half_life)
             if Rankers.open(fresh_folder).live:
                 variants[LIVE_MODEL] = _served(cache, fresh_folder, device, replay)
 
-        def rows(predictors: Mapping[str, Ranker]) -> dict[str, pl.DataFrame]:
+        def rows(predictors: Mapping[str, ListMaker]) -> dict[str, pl.DataFrame]:
             if not len(examples):
                 return {}
             return {name: examples.rows(each).select(_METRICS) for name, each in predictors.items()}
 
         protocol = _PROTOCOLS[info.protocol]
         return PeriodRows(
-            examples.users, rows(rankers), rows(variants), rows(rivals), tested, protocol
+            examples.users, rows(makers), rows(variants), rows(rivals), tested, protocol
         )
 
     def _events(self, context: ContextColumns | None = None) -> pl.LazyFrame:
@@ -161,5 +161,5 @@ class NextItemTimeline:
 
 def _served(
     cache: ModelCache, folder: Path, device: torch.device, live: Replay | None = None
-) -> Ranker:
-    return SavedRanker(cache, ModelRef(folder, "served", device), live=live)
+) -> ListMaker:
+    return SavedListMaker(cache, ModelRef(folder, "served", device), live=live)

@@ -41,14 +41,14 @@ from seqrec.tasks.next_item.evaluation.explanations import (
 from seqrec.tasks.next_item.evaluation.model_cache import (
     ModelCache,
     ModelRef,
-    SavedRanker,
+    SavedListMaker,
     rows_of_variants,
 )
 from seqrec.tasks.next_item.predictor import load
 from seqrec.tasks.next_item.ranking import metrics
 from seqrec.tasks.next_item.ranking.examples import RankingExamples, describe_sample
-from seqrec.tasks.next_item.ranking.ranker import Ranker
-from seqrec.tasks.next_item.scorers.fading_count import live_count_ranker
+from seqrec.tasks.next_item.ranking.lists import ListMaker
+from seqrec.tasks.next_item.scorers.fading_count import live_count_maker
 from seqrec.tasks.next_item.state.replay import Replay
 from seqrec.tasks.next_item.state.trends import Trends
 from seqrec.tasks.next_item.training import leakage
@@ -83,24 +83,24 @@ class NextItemScoring(BaseScoring[RankingExamples]):
         """A registered model is scored with the rows that it serves, whatever tonight's are."""
         self._user_tables[model.folder] = UserTable.open(model.users())
 
-    def model(self, folder: Path, device: torch.device) -> Ranker:
-        return SavedRanker(self._models, ModelRef(folder, "scored", device))
+    def model(self, folder: Path, device: torch.device) -> ListMaker:
+        return SavedListMaker(self._models, ModelRef(folder, "scored", device))
 
-    def rows(self, predictor: Ranker, split: str, ids: Ints) -> pl.DataFrame:
+    def rows(self, predictor: ListMaker, split: str, ids: Ints) -> pl.DataFrame:
         return self.rows_of_each({"only": predictor}, split, ids)["only"]
 
     def rows_of_each(
-        self, predictors: Mapping[str, Ranker], split: str, ids: Ints
+        self, predictors: Mapping[str, ListMaker], split: str, ids: Ints
     ) -> dict[str, pl.DataFrame]:
-        """`rows` for several rankers. Those with the same network share its forward pass."""
+        """`rows` for several list makers. Those with the same network share its forward pass."""
         examples = self.sets[split].select(ids)
         sharing: dict[ModelRef, dict[str, Variant]] = defaultdict(dict)
         rows = {}
-        for name, ranker in predictors.items():
-            if isinstance(ranker, SavedRanker) and ranker.live is None:
-                sharing[ranker.ref][name] = ranker.variant
+        for name, maker in predictors.items():
+            if isinstance(maker, SavedListMaker) and maker.live is None:
+                sharing[maker.ref][name] = maker.variant
             else:
-                rows[name] = examples.rows(ranker)
+                rows[name] = examples.rows(maker)
         for ref, variants in sharing.items():
             own = examples
             if ref.folder in self._user_tables:
@@ -114,7 +114,7 @@ class NextItemScoring(BaseScoring[RankingExamples]):
     def summarize(self, rows: pl.DataFrame) -> Metrics:
         return metrics.summarize(rows)
 
-    def for_keeping(self, predictor: Ranker, split: str, rows: pl.DataFrame) -> pl.DataFrame:
+    def for_keeping(self, predictor: ListMaker, split: str, rows: pl.DataFrame) -> pl.DataFrame:
         top = rows["top"].explode()
         items = predictor.catalogue.ids.gather(top.set(top < 0, None)).reshape((len(rows), -1))
         figures = rows.drop("top", "catalogue", CLUSTER, strict=False)
@@ -150,16 +150,16 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
     def _replay(self) -> Replay:
         return self._prepared.replay()
 
-    def variants(self, folder: Path, device: torch.device) -> dict[str, Ranker]:
+    def variants(self, folder: Path, device: torch.device) -> dict[str, ListMaker]:
         fitted = Rankers.open(folder)
         ref = ModelRef(folder, "scored", device)
-        rankers: dict[str, Ranker] = {}
+        makers: dict[str, ListMaker] = {}
         if fitted.without_network:
             parts: list[Variant] = ["network_alone", "blend_without_network"]
-            rankers |= {part: SavedRanker(self._models, ref, part) for part in parts}
+            makers |= {part: SavedListMaker(self._models, ref, part) for part in parts}
         if fitted.live:
-            rankers[LIVE_MODEL] = SavedRanker(self._models, ref, live=self._replay)
-        return rankers
+            makers[LIVE_MODEL] = SavedListMaker(self._models, ref, live=self._replay)
+        return makers
 
     def ranker_report(self, folder: Path) -> RankerReport | None:
         return Rankers.open(folder).report
@@ -191,13 +191,13 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
             text += "The figures named new are among the items that the user has never had."
         return text
 
-    def served(self, folder: Path) -> dict[str, Ranker]:
+    def served(self, folder: Path) -> dict[str, ListMaker]:
         ref = ModelRef(folder, "served", _CPU)
-        rankers: dict[str, Ranker] = {"model": SavedRanker(self._models, ref)}
+        makers: dict[str, ListMaker] = {"model": SavedListMaker(self._models, ref)}
         if Rankers.open(folder).model:
             # The ranker's other features could hide a ruined network.
-            rankers["network_alone"] = SavedRanker(self._models, ref, "network_alone")
-        return rankers
+            makers["network_alone"] = SavedListMaker(self._models, ref, "network_alone")
+        return makers
 
     def serving_fault(self, folder: Path) -> str | None:
         ref = ModelRef(folder, "served", _CPU)
@@ -211,15 +211,15 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
             return "The served weights give every user an empty list."
         return None
 
-    def baselines(self) -> dict[str, Ranker]:
+    def baselines(self) -> dict[str, ListMaker]:
         prepared = self._prepared
-        rankers = baselines(prepared)
+        makers = baselines(prepared)
         if prepared.item_counts and prepared.half_lives and prepared.half_lives.live:
             trends = Trends(prepared.item_counts, self._info.trained_until, self._replay)
-            rankers[LIVE_COUNT] = live_count_ranker(
+            makers[LIVE_COUNT] = live_count_maker(
                 trends, prepared.catalogue, prepared.rules, prepared.half_lives.live
             )
-        return rankers
+        return makers
 
     def unseen_by(self, model: Registered, split: str) -> str:
         self.add_user_table(model)
@@ -248,7 +248,7 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
             ),
         ]
 
-    def examples(self, predictor: Ranker, split: str) -> list[Example]:
+    def examples(self, predictor: ListMaker, split: str) -> list[Example]:
         examples = self.sets[split].spaced(_EXAMPLES_SHOWN)
         lists = predictor.top(examples.queries, _ITEMS_SHOWN).items
         predicted = [predictor.catalogue.ids.gather(row[row != UNKNOWN]).to_list() for row in lists]

@@ -16,7 +16,7 @@ from seqrec.tasks.next_item.artifacts.saved_model import (
     read_vocabulary,
 )
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker, ListRules, Queries
 from seqrec.tasks.next_item.ranking.scores import Scores
 from seqrec.tasks.next_item.state.trends import LiveCounts
 
@@ -37,7 +37,7 @@ class ModelCache:
 
     def __init__(self) -> None:
         self._loaded: dict[ModelRef, FittedModel] = {}
-        self._rankers: dict[SavedRanker, Ranker] = {}
+        self._makers: dict[SavedListMaker, ListMaker] = {}
         self._catalogues: dict[ModelRef, Catalogue] = {}
 
     def model(self, ref: ModelRef) -> FittedModel:
@@ -46,11 +46,11 @@ class ModelCache:
             self._loaded[ref] = FittedModel.open(ref.folder, ref.weights, ref.device)
         return self._loaded[ref]
 
-    def ranker(self, saved: "SavedRanker") -> Ranker:
-        if saved not in self._rankers:
-            ranker = self.model(saved.ref).ranker(saved.variant, saved.live)
-            self._rankers[saved] = ranker
-        return self._rankers[saved]
+    def list_maker(self, saved: "SavedListMaker") -> ListMaker:
+        if saved not in self._makers:
+            maker = self.model(saved.ref).list_maker(saved.variant, saved.live)
+            self._makers[saved] = maker
+        return self._makers[saved]
 
     def catalogue(self, ref: ModelRef) -> Catalogue:
         """The model's catalogue, without loading its weights."""
@@ -60,11 +60,11 @@ class ModelCache:
 
     def clear(self) -> None:
         self._loaded.clear()
-        self._rankers.clear()
+        self._makers.clear()
 
 
-class SavedRanker(Ranker):
-    """A variant of a saved model, as a ranker. It takes the weights from the cache on each use."""
+class SavedListMaker(ListMaker):
+    """The lists of a saved model's variant. It takes the weights from the cache on each use."""
 
     def __init__(
         self,
@@ -76,9 +76,9 @@ class SavedRanker(Ranker):
         catalogue = cache.catalogue(ref)
         super().__init__(
             catalogue if live is None else catalogue.extended(live.items),
-            lambda queries: cache.ranker(self).scorer(queries),
+            lambda queries: cache.list_maker(self).scorer(queries),
             ListRules.of(NextItemModelConfig.open(ref.folder).data),
-            lambda queries: cache.ranker(self).for_visitors(queries),
+            lambda queries: cache.list_maker(self).for_visitors(queries),
         )
         self.ref = ref
         self.variant = variant
@@ -101,9 +101,9 @@ def rows_of_variants(
     def score_each(queries: Queries) -> Iterator[Scores]:
         return (scorer(queries) for scorer in scorers)
 
-    ranker = model.ranker()
+    maker = model.list_maker()
     by_batch = [
-        ranker.rows_of_each(batch.queries, batch.targets, score_each, len(variants))
+        maker.rows_of_each(batch.queries, batch.targets, score_each, len(variants))
         for batch in examples.batches()
     ]
     return [pl.concat(frames) for frames in zip(*by_batch, strict=True)]

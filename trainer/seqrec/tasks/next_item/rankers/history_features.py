@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from seqrec.tasks.common.arrays import Floats, Ints, sums_by
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.data.sequences import Sequences, is_first
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.state.counts import DAY
 

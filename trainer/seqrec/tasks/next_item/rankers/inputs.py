@@ -13,7 +13,7 @@ from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.rankers.history_features import history_features, likeness_features
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats, trend_features
 from seqrec.tasks.next_item.rankers.ranker import NETWORK, SEEN
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries, Scorer
+from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries, Scorer
 from seqrec.tasks.next_item.ranking.scores import (
     MOST_DENSE_ITEMS,
     GlobalScores,

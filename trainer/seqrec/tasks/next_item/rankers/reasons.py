@@ -7,7 +7,7 @@ import numpy as np
 
 from seqrec.tasks.common.arrays import Matrix
 from seqrec.tasks.next_item.rankers.ranker import NETWORK
-from seqrec.tasks.next_item.ranking.ranker import TRENDING
+from seqrec.tasks.next_item.ranking.lists import TRENDING
 from seqrec.tasks.next_item.retrieval import sources
 
 USER_GROUP = "user's habits"

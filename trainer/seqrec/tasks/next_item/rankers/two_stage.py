@@ -12,7 +12,7 @@ from seqrec.tasks.common.arrays import UNKNOWN, Ints, Matrix
 from seqrec.tasks.next_item.rankers.inputs import CandidateBatch, RankerInputs
 from seqrec.tasks.next_item.rankers.ranker import NETWORK, RankerModel
 from seqrec.tasks.next_item.rankers.reasons import REASONS, by_reason, strongest
-from seqrec.tasks.next_item.ranking.ranker import TRENDING, Catalogue, Queries, Scorer
+from seqrec.tasks.next_item.ranking.lists import TRENDING, Catalogue, Queries, Scorer
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, at, put, width_of
 from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.retrieval.network_scores import far_below

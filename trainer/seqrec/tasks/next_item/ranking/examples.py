@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, stable_hashes
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.ranking.ranker import Queries, Ranker
+from seqrec.tasks.next_item.ranking.lists import ListMaker, Queries
 
 # Without `data.max_examples`, a set has as many examples as make about this many scores.
 _MOST_SCORES = 5_000_000_000
@@ -29,7 +29,7 @@ class RankingExamples:
     """A set of evaluation examples: for each, a user's history so far and the targets after it.
 
     A history is a range of `log`, since under `next_event` one user's examples overlap. The targets
-    have the log's own vocabulary object, so that a ranker translates it once.
+    have the log's own vocabulary object, so that a list maker translates it once.
     """
 
     log: UserHistories
@@ -82,9 +82,9 @@ class RankingExamples:
         cuts = [0, *(np.flatnonzero(np.diff(numbers)) + 1), len(self)]
         return (self.select(np.arange(start, end)) for start, end in pairwise(cuts))
 
-    def rows(self, ranker: Ranker) -> pl.DataFrame:
-        """The ranker's metrics on each example."""
-        return pl.concat(ranker.rows(batch.queries, batch.targets) for batch in self.batches())
+    def rows(self, maker: ListMaker) -> pl.DataFrame:
+        """The list maker's metrics on each example."""
+        return pl.concat(maker.rows(batch.queries, batch.targets) for batch in self.batches())
 
     def select(self, which: Ints) -> "RankingExamples":
         return RankingExamples(

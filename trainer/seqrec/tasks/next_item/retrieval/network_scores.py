@@ -10,7 +10,7 @@ from torch import Tensor
 
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
 from seqrec.tasks.next_item.ranking.index import ItemIndex
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries
+from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
 from seqrec.tasks.next_item.ranking.scores import (
     GlobalScores,
     Scores,

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from seqrec.tasks.common.arrays import Ints, sums_by
-from seqrec.tasks.next_item.ranking.ranker import TRENDING, Queries
+from seqrec.tasks.next_item.ranking.lists import TRENDING, Queries
 from seqrec.tasks.next_item.ranking.scores import Scores, among, union, width_of
 from seqrec.tasks.next_item.retrieval.candidates import Candidates, best_pairs, is_allowed, largest
 from seqrec.tasks.next_item.retrieval.network_scores import NetworkScores

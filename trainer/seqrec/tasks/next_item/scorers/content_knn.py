@@ -15,7 +15,7 @@ from seqrec.tasks.common.arrays import UNKNOWN, Ints, Matrix, rows_in, stable_ha
 from seqrec.tasks.next_item.data.item_table import ItemTable
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.index import ItemIndex
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.ranking.scores import Scores, summed
 
 # An event, or a basket, counts this much less than the one after it.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.scorers.popularity import recency_weights
 
 # EASE inverts a matrix with a row and a column for each item.

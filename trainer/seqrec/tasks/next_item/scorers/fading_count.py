@@ -7,7 +7,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker, ListRules, Queries
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores
 from seqrec.tasks.next_item.state.counts import ItemCounts, shares
 from seqrec.tasks.next_item.state.trends import Trends
@@ -67,14 +67,14 @@ class LiveFadingCount:
         return table.div_(table.sum(1, keepdim=True)).nan_to_num_(nan=0)
 
 
-def live_count_ranker(
+def live_count_maker(
     trends: Trends, fitted: Catalogue, rules: ListRules, half_life: str
-) -> Ranker:
+) -> ListMaker:
     """The baseline that lists for everyone what a plain live count has at its top."""
     assert trends.live is not None
     catalogue = fitted.extended(trends.live.items)
     scorer = LiveFadingCount(replace(trends, waits_for_second=False), half_life, catalogue)
-    return Ranker(catalogue, scorer, rules, for_visitors=scorer)
+    return ListMaker(catalogue, scorer, rules, for_visitors=scorer)
 
 
 def _untied(chosen: Tensor, slowest: Tensor, popularity: Tensor) -> Tensor:

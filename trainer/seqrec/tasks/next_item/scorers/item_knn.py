@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, offsets_of
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges, stable_order
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.ranking.scores import Scores, summed
 
 _NEIGHBOURS = 200

@@ -16,7 +16,7 @@ from seqrec.tasks.next_item.data.baskets import Baskets
 from seqrec.tasks.next_item.model.basket_features import RepeatFeatures, repeat_features
 from seqrec.tasks.next_item.model.basket_network import REPEAT_LOOKBACK, BasketInputs, BasketNetwork
 from seqrec.tasks.next_item.model.network import EventInputs, SequenceNetwork
-from seqrec.tasks.next_item.ranking.ranker import CHUNK_QUERIES, Queries
+from seqrec.tasks.next_item.ranking.lists import CHUNK_QUERIES, Queries
 from seqrec.tasks.next_item.ranking.scores import empty_table
 
 # The keys whose logits are made at once on a CPU, so that they stay in its cache.

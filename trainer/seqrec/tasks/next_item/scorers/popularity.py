@@ -9,7 +9,7 @@ import torch
 
 from seqrec.tasks.common.arrays import Floats, Ints
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries
+from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, empty_table, summed
 
 _RECENT_SECONDS = 7 * 86400

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from seqrec.store.files import usual_permissions
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.ranking.ranker import Scorer
+from seqrec.tasks.next_item.ranking.lists import Scorer
 from seqrec.tasks.next_item.scorers.content_knn import ContentKnn
 from seqrec.tasks.next_item.scorers.ease import Ease
 from seqrec.tasks.next_item.scorers.item_knn import (

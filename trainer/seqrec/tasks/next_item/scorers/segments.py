@@ -10,7 +10,7 @@ from seqrec.contracts import Mask
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, offsets_of
 from seqrec.tasks.next_item.data.segments import CodeRanges, SegmentSource, segmented_columns
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges
-from seqrec.tasks.next_item.ranking.ranker import Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.ranking.scores import Scores, summed
 
 # The newest so many events are read, and a segment keeps so many items.

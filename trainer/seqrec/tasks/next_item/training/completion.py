@@ -13,7 +13,7 @@ from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.model.network import Networks
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats
 from seqrec.tasks.next_item.ranking.index import ItemIndex
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Queries, chunks
+from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries, chunks
 from seqrec.tasks.next_item.retrieval import network_scores
 from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS, WideItemKnn
 from seqrec.tasks.next_item.scorers.popularity import RecentlySeen

@@ -21,8 +21,8 @@ from seqrec.tasks.next_item.model.basket_features import PopularityTrend
 from seqrec.tasks.next_item.model.network import Networks, SequenceNetwork, members_of
 from seqrec.tasks.next_item.ranking import metrics
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, Ranker
-from seqrec.tasks.next_item.ranking.shard_ranker import ShardRanker
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker
+from seqrec.tasks.next_item.ranking.shard_lists import ShardListMaker
 from seqrec.tasks.next_item.strategy import BASKETS, EVENTS, ModelStrategy
 from seqrec.tasks.next_item.training.basket_dataset import BasketBatch, BasketWindows
 from seqrec.tasks.next_item.training.dataset import EventBatch, EventWindows
@@ -95,7 +95,7 @@ class NextItemTrainable(Trainable):
             return None
         lengths = self.validation.ends
         # Low costs make large microbatches. Each computes the catalogue's keys anew, and the
-        # ranker bounds the memory by its own chunks.
+        # list maker bounds the memory by its own chunks.
         costs = 1 + np.minimum(lengths, self.recipe.model.window) // 32
         return _ValidationSet(self.validation, costs)
 
@@ -105,8 +105,10 @@ class NextItemTrainable(Trainable):
         for_visitors = self.prepared.for_visitors
         table = members_of(model)[0].items
         if not isinstance(table, ShardedParameter):
-            return batch.rows(Ranker(self.catalogue, scorer, rules, for_visitors))
-        return batch.rows(ShardRanker(self.catalogue, scorer, rules, for_visitors, table.workers))
+            return batch.rows(ListMaker(self.catalogue, scorer, rules, for_visitors))
+        return batch.rows(
+            ShardListMaker(self.catalogue, scorer, rules, for_visitors, table.workers)
+        )
 
     def summarize(self, rows: pl.DataFrame) -> Metrics:
         return metrics.summarize(rows)

@@ -17,8 +17,8 @@ from seqrec.tasks.next_item.data.splits import period_between
 from seqrec.tasks.next_item.rankers.inputs import RankerInputs
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
+from seqrec.tasks.next_item.ranking.lists import Catalogue
 from seqrec.tasks.next_item.ranking.protocols import make_examples
-from seqrec.tasks.next_item.ranking.ranker import Catalogue
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import Replay, later_events
 from seqrec.tasks.next_item.state.trends import Trends

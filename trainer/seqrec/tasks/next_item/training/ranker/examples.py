@@ -12,8 +12,8 @@ from seqrec.tasks.common.arrays import Floats, Ints, Matrix, offsets_of, segment
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.rankers.inputs import CandidateBatch, RankerInputs
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
+from seqrec.tasks.next_item.ranking.lists import ListRules, Queries, chunks
 from seqrec.tasks.next_item.ranking.metrics import ideal_gain
-from seqrec.tasks.next_item.ranking.ranker import ListRules, Queries, chunks
 
 ALL_SOURCES = "all sources"
 _CUTOFF = 10

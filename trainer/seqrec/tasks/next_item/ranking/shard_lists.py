@@ -9,13 +9,13 @@ from torch import Tensor
 from seqrec.nn.sharded_rows import Collectives, shard_range
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.ranking.ranker import Catalogue, ListRules, Queries, Ranker, Scorer
+from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker, ListRules, Queries, Scorer
 from seqrec.tasks.next_item.ranking.scores import Scores, dense
 from seqrec.tasks.next_item.ranking.topk import count_at_least, top_k
 
 
-class ShardRanker(Ranker):
-    """A ranker for `rows` whose scorer gives the scores of this worker's items, [queries, own].
+class ShardListMaker(ListMaker):
+    """A list maker for `rows` whose scorer gives the scores of this worker's items, [queries, own].
 
     All workers have to ask for the same rows together. They exchange targets' scores, counts and
     each shard's best few items, and never a row of scores.

@@ -1,4 +1,4 @@
-"""The ranker: the one way from a scorer to lists and metrics, for models and baselines alike."""
+"""The one way from a scorer to lists and metrics, for models and baselines alike."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -195,7 +195,7 @@ class TopK:
     explanations: list[list[Explanation]] | None = None
 
 
-class Ranker:
+class ListMaker:
     """Turns a scorer's scores into lists and metrics, by rules that are the same for all scorers.
 
     Unknown items in a history are skipped. An empty history goes to the scorer `for_visitors`, and
@@ -252,7 +252,7 @@ class Ranker:
     def rows_of_each(
         self, queries: Queries, targets: Sequences, score_each: JointScorer, count: int
     ) -> list[pl.DataFrame]:
-        """`rows` under this ranker's rules, for `count` scorers that share work on each chunk."""
+        """`rows` under the same rules, for `count` scorers that share work on each chunk."""
         k = min(COVERAGE_CUTOFF, len(self.catalogue))
         target_rows = self.catalogue.rows_of(targets.vocabulary)[targets.items]
         tops = np.empty((count, len(queries), k), np.int64)
@@ -286,7 +286,7 @@ class Ranker:
             for frame, each in zip(frames, ranks_among_new, strict=True)
         ]
 
-    # `ShardRanker` overrides these three.
+    # `ShardListMaker` overrides these three.
     def _without_seen(self, scores: Scores, histories: Sequences) -> Scores:
         return _leave_out(scores, histories)
 
