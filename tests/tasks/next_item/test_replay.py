@@ -41,6 +41,13 @@ def with_a_newcomers_binge():
     return events.vstack(pl.DataFrame(binge, events.schema, orient="row"))
 
 
+def news_with_old_favourites():
+    """Three reads in five are of ten articles that have always been there."""
+    index = pl.int_range(pl.len())
+    old = pl.format("old-{}", index // 5 % 10)
+    return news(reads=6000).with_columns(item=pl.when(index % 5 < 3).then(old).otherwise("item"))
+
+
 def listed(maker, queries):
     return [maker.catalogue.ids[row[row >= 0]].to_list() for row in maker.top(queries, 5).items]
 
@@ -64,6 +71,7 @@ def replayed_lists(config, model, events):
         (with_a_newcomers_binge(), "window", False),
         (sessions().rename({"session_id": "user"}), "next_event", True),
         (news(), "next_event", False),
+        (news_with_old_favourites(), "next_event", False),
     ],
 )
 def test_the_protocol_follows_from_the_training_events(tmp_path, events, protocol, anonymous):

@@ -17,6 +17,10 @@ log = logging.getLogger(__name__)
 _HORIZONS_IN_A_LOG = 26
 _ON_OFF = {True: "on", False: "off"}
 _MOST = 0.5
+# News is near a half in a quiet week, and must not change its protocol from night to night. A shop
+# stays far below this share. A small period passes it by chance.
+_MANY_NEW_ITEMS = 1 / 3
+_ENOUGH_EVENTS = 200
 # Most of the training events have to come before the period whose turnover is measured.
 _LONGEST_TRIAL_PERIOD = 0.25
 
@@ -85,7 +89,8 @@ def _protocol(
         f"a list made before the newest training events would not have known "
         f"{turnover.new_users:.0%} of their users and {turnover.new_items:.0%} of their items"
     )
-    protocol: EvaluationProtocol = "next_event" if turnover.either > _MOST else "window"
+    is_news = turnover.new_items > _MANY_NEW_ITEMS and turnover.events >= _ENOUGH_EVENTS
+    protocol: EvaluationProtocol = "next_event" if is_news or turnover.either > _MOST else "window"
     return protocol, f"{protocol}, because {evidence}"
 
 

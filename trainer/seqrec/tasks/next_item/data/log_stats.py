@@ -59,6 +59,8 @@ class Turnover(NamedTuple):
     hundreds of films at once do not make a log of sessions."""
     new_items: float
     """Of its target events."""
+    events: int = 0
+    """The number of those."""
 
     @property
     def either(self) -> float:
@@ -76,7 +78,7 @@ def turnover(training: Sequences, share: float) -> Turnover:
     is_new_user = period.before == 0
     new_users = min(is_new_user[events.lengths > 0].mean(), is_new_user[events.segment_ids].mean())
     is_new_item = training.first(period.before).item_counts() == 0
-    return Turnover(float(new_users), float(is_new_item[events.items].mean()))
+    return Turnover(float(new_users), float(is_new_item[events.items].mean()), len(events.items))
 
 
 def has_sessions(training: Sequences) -> bool:
