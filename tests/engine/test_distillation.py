@@ -193,6 +193,8 @@ def test_the_recommenders_logits_give_its_own_loss(tmp_path, log, values):
 @pytest.mark.parametrize("recipe", ["hstu", "gcmc"])
 def test_a_run_with_teachers_registers_a_model_of_the_usual_size(cli, tmp_path, recipe):
     data, flags = walks(), [*QUICK_FLAGS, "--set=model.sparse_items=true"]
+    # A ranker would find every next step of these walks, whatever the network had learnt.
+    flags.append("--set=model.blend=false")
     if recipe == "gcmc":
         settings = stars.SETTINGS | {"train.epochs": 2, "train.batch_size": 400}
         data, flags = stars.ratings(), [f"--set={key}={value}" for key, value in settings.items()]

@@ -18,6 +18,8 @@ FROZEN = {1: "be2020f35861578ce34d684d79800c69b6f914c9ad47379ec8ae632e55be8d29"}
 MODELS = ("steps", "features", "shop", "films", "claims", "numbers")
 # Their networks are as recorded, but a new run fits another ranker than format 1 had.
 RANKED = ("steps", "shop")
+# The changelog's upgrade steps for training as before.
+FORMER_DEFAULTS = {"claims": {"model.fusion_start": 0, "model.fusion_rate_scale": 1}}
 
 
 @pytest.fixture(params=FROZEN)
@@ -80,7 +82,7 @@ def test_training_from_scratch_repeats_the_recorded_losses_and_answers(recorded,
     """Only a deliberate change to a formula or to the sampling may move these."""
     model = recorded[name]
     data = f"first-{model['data']}"
-    settings = model["settings"]
+    settings = model["settings"] | FORMER_DEFAULTS.get(name, {})
     seqrec.run(model["recipe"], data, name="again", run_id="again", settings=settings, quiet=True)
     assert loss_curve("again") == pytest.approx(model["losses"], rel=2e-3)
     found = answers("again", model["inputs"]).to_dicts()

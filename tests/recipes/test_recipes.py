@@ -39,6 +39,7 @@ def test_the_paper_recipes_have_the_published_settings(name, encoder, blocks, he
     assert (train.epochs, train.batch_size, train.learning_rate) == (101, 128, 0.001)
     left_open = {key for key, value in recipe.spelled().items() if value == "auto"}
     assert left_open == {
+        "model.ranker",  # They have none.
         "data.layout",
         "data.date_order",
         "data.protocol",
