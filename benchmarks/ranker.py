@@ -93,7 +93,7 @@ LOGS = {
         ("favourites", "target_favourites"),
         1.15,
     ),
-    "long-sessions": Log(long_sessions, (), (None,), ("session_knn", "sequential_rules")),
+    "long-sessions": Log(long_sessions, (), (None,), ("session_knn", "item_to_item")),
     "small-range": Log(small_range_grocer, ("data.holdout=7d",), ("2017-12-03",), ("favourites",)),
 }
 
