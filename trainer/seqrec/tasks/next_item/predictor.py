@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -264,11 +264,6 @@ def _resized(allowed: Mask | None, size: int) -> Mask | None:
     if allowed is None or len(allowed) == size:
         return allowed
     return np.pad(allowed[:size], (0, max(0, size - len(allowed))))
-
-
-def target_test(model: Path) -> Callable[[str | None], bool]:
-    """`NextItemPredictor.is_target` of a model's folder, without loading its weights."""
-    return partial(is_target, target_types=NextItemModelConfig.open(model).data.target_types)
 
 
 def load(

@@ -157,15 +157,3 @@ def among(pairs: Ints, ordered: Ints) -> Mask:
     if not len(ordered):
         return np.zeros(pairs.shape, bool)
     return np.asarray(ordered.take(ordered.searchsorted(pairs), mode="clip") == pairs)
-
-
-def add_to_table(table: Tensor, scores: Scores, weight: float) -> None:
-    """`table += weight * scores`, without a dense copy of the scores where that can be avoided."""
-    if isinstance(scores, SparseScores) and scores.global_scores.is_zero:
-        _put_in_table(
-            table, scores.pairs, at(table, scores.pairs).add_(scores.values, alpha=weight)
-        )
-    elif isinstance(scores, SparseScores) and not len(scores.pairs):
-        table.add_(scores.global_scores.values, alpha=weight)
-    else:
-        table.add_(dense(scores), alpha=weight)
