@@ -9,7 +9,7 @@ from typing import Literal, get_args, get_origin
 from seqrec.settings import AUTO, Section
 from seqrec.tasks import DEFAULT_TASK, TASKS, recipe_type
 
-PAGE = Path(__file__).with_name("recipes.md")
+PAGE = Path(__file__).parent / "reference/recipes.md"
 HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
 COMMON = ("`train.", "`evaluate.", "`gate.")
 

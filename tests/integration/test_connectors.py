@@ -192,7 +192,7 @@ def test_the_guides_commands(postgres, cli, monkeypatch):
     for _ in range(13):
         write_deltalake("lake/events", log.head(20), mode="append")
     catalogue(monkeypatch).create_table("shop.events", log.to_arrow().schema).append(log.to_arrow())
-    text = (ROOT / "docs" / "connectors.md").read_text()
+    text = (ROOT / "docs/reference/data/connectors.md").read_text()
     lines = re.findall(r"^seqrec (?:run|doctor) .*", text, re.MULTILINE)
     assert len(lines) > 5
     with cloud_mock() as cloud:

@@ -36,7 +36,7 @@ def test_parameters_are_strings_and_stages_are_retried_and_never_cached():
     assert all(task["retryPolicy"]["maxRetryCount"] == 2 for task in stages.values())
     assert "enableCache" not in PIPELINE.read_text() and "pip install" not in PIPELINE.read_text()
     Pipeline(str(PIPELINE)).check({})
-    documented = (ROOT / "docs" / "operations.md").read_text()
+    documented = (ROOT / "docs/reference/operations/kubernetes.md").read_text()
     assert all(f"`{name}`" in documented for name in declared)
 
 

@@ -249,7 +249,9 @@ def test_bad_flags_stop_a_live_server_and_no_password_is_shown(own_store, serve_
 
 @pytest.mark.integration
 def test_the_page_on_experiments(own_store, serve, cli):
-    block = re.search("```sh\n(.*?)```", (ROOT / "docs/experiments.md").read_text(), re.DOTALL)[1]
+    block = re.search(
+        "```sh\n(.*?)```", (ROOT / "docs/reference/serving/experiments.md").read_text(), re.DOTALL
+    )[1]
     lines = block.replace("shop", "m").splitlines()
     promote, start, report = (shlex.split(line)[1:] for line in lines)
     assert cli(*promote).code == 0

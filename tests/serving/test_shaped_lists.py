@@ -149,7 +149,7 @@ def test_explanations_reach_the_screen_json_files_python_and_http(grocer, model,
 
 def test_the_guide(grocer, cli):
     def blocks(language):
-        text = (ROOT / "docs/shaping.md").read_text().replace("85123A", "i1")
+        text = (ROOT / "docs/reference/serving/lists.md").read_text().replace("85123A", "i1")
         text = text.replace("17850", "person-3").replace("shop", "m")
         return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 

@@ -136,8 +136,8 @@ def test_the_manuals_page(cli):
     events = walks().with_columns(pl.col("item").replace("i2", "71053"))
     save(events, Path("events.csv"))
     names = {}
-    exec(*blocks("docs/notebooks.md", "python"), names)
+    exec(*blocks("docs/reference/python.md", "python"), names)
     assert len(names["lists"]) == 120 * 3 and "71053" not in names["lists"]["item"]
-    for line in commands("docs/notebooks.md"):
+    for line in commands("docs/reference/python.md"):
         assert cli(*line.split()[1:]).code == 0
     assert len(pl.read_parquet("users.parquet")) == 120

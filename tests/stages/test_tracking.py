@@ -208,8 +208,10 @@ def test_the_last_releases_models_are_mirrored(client, in_process, cli, name):
 def test_the_manuals_page(client, in_process, cli):
     shutil.rmtree("seqrec-store")
     walks().with_columns(pl.col("user").replace("person-1", "17850")).write_csv("events.csv")
-    training, syncing = (line.split()[1:] for line in commands("docs/mlflow.md"))
+    training, syncing = (
+        line.split()[1:] for line in commands("docs/reference/operations/mlflow.md")
+    )
     assert cli(*training, *QUICK_FLAGS).code == cli(*syncing).code == 0
     names = {}
-    exec(*blocks("docs/mlflow.md", "python"), names)
+    exec(*blocks("docs/reference/operations/mlflow.md", "python"), names)
     assert names["lists"]["item"].to_list() == seqrec.load("shop").recommend("17850", k=3).items

@@ -212,7 +212,9 @@ def test_the_loop_closes(desk, newsroom, cli):
     save(events[:-50].rename({"user": "Reader"}), Path("events.csv"))
     live = desk()
     live.send(*events[200:].with_columns(pl.col("time") + 0.25).to_dicts())
-    manual = re.findall("^seqrec (run .*data.live.*)", (ROOT / "docs/live.md").read_text(), re.M)
+    manual = re.findall(
+        "^seqrec (run .*data.live.*)", (ROOT / "docs/reference/serving/live.md").read_text(), re.M
+    )
     alone, beside = (line.replace("shop", "m").split() for line in manual)
     flags = ["--json", "--set=data.columns.user=Reader", "--set=data.protocol=next_event"]
     for same in (alone, ["run", "--name=other", "--data=seqrec-store/live/m/events"]):

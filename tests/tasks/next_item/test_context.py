@@ -157,7 +157,9 @@ def test_the_page(cli):
     save(EVENTS.with_columns(pl.col("user").replace("person-1", "17850")), Path("events.csv"))
     save(PEOPLE, Path("users.csv"))
     Path("requests.csv").write_text(f"user,device\n17850,phone\n{NEWCOMER},\n")
-    run, *others = re.findall("^seqrec (.*)", (ROOT / "docs/context.md").read_text(), re.MULTILINE)
+    run, *others = re.findall(
+        "^seqrec (.*)", (ROOT / "docs/reference/data/context.md").read_text(), re.MULTILINE
+    )
     # Two epochs need not pass the gate.
     for line in (f"{run} {shlex.join(QUICK_FLAGS)}", "models promote shop@latest", *others):
         assert cli(*shlex.split(line)).code == 0, line
