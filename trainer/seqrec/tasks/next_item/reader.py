@@ -1,6 +1,7 @@
 """Reading the event log of the next-item task. This module is a `tables.reader.Reader`."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
@@ -17,8 +18,15 @@ from seqrec.tables.reader import FileContext, FileReport, Tally
 from seqrec.tasks.next_item.config import DataSettings, Recipe
 from seqrec.tasks.next_item.data.context import ContextColumns, ContextKind, context_kind
 from seqrec.tasks.next_item.data.event_attributes import require_types, with_attributes
-from seqrec.tasks.next_item.data.histories import SESSION, UserHistories, session_hashes
+from seqrec.tasks.next_item.data.histories import (
+    EVENT_COLUMNS,
+    SESSION,
+    UserHistories,
+    is_timed,
+    session_hashes,
+)
 from seqrec.tasks.next_item.demo import write_demo
+from seqrec.tasks.next_item.screening.quarantine import outside_quarantine
 
 __all__ = [
     "OWN_NAMES",
@@ -30,6 +38,7 @@ __all__ = [
     "events",
     "read_file",
     "write_demo",
+    "write_users",
 ]
 
 OWN_NAMES = None
@@ -43,6 +52,41 @@ def read_file(source: Path, recipe: Recipe, context: FileContext, folder: Path) 
 
 def count(parts: list[Path], recipe: Recipe) -> Tally:
     return _event_log(parts, recipe.data, _logged_context(parts, recipe.data)).tally()
+
+
+@dataclass(frozen=True)
+class WrittenLog:
+    """What `write_users` has found in a log."""
+
+    timed: bool
+    context: ContextColumns
+    events: int
+
+
+def write_users(
+    parts: list[Path],
+    recipe: Recipe,
+    folder: Path,
+    day_report: Path | None = None,
+    context: ContextColumns | None = None,
+    without: pl.LazyFrame | None = None,
+) -> WrittenLog:
+    """Writes the selected events into a new folder, as `UserHistories.open` reads them.
+
+    `day_report` has the quarantine. A further log is read with the main log's `context`, and
+    `without` the rows of user, item and time that are given. If none is left, nothing is written.
+    """
+    if context is None:
+        check_targets(parts, recipe)
+        context = context_columns(parts, recipe)
+    rows = outside_quarantine(events(parts, recipe, context), day_report, recipe.data.timezone)
+    timed = is_timed(rows)
+    if without is not None:
+        rows = rows.with_columns(pl.col("time").fill_null(0))
+        rows = rows.join(without, on=EVENT_COLUMNS, how="anti", maintain_order="left")
+    if count := rows.select(pl.len()).collect().item():
+        UserHistories.from_events(rows).save(folder)
+    return WrittenLog(timed, context, count)
 
 
 def events(
