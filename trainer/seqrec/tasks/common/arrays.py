@@ -1,6 +1,7 @@
 """Array types, and helpers for ids and for jagged arrays (segments laid end to end)."""
 
 import hashlib
+import mmap
 from collections.abc import Iterable
 
 import numpy as np
@@ -42,3 +43,15 @@ def stable_hashes(texts: Iterable[str], prefix: str = "") -> NDArray[np.uint64]:
     """A 64-bit hash of each text that is safe to store. Polars' own changes with its version."""
     digests = (hashlib.blake2b(f"{prefix}{t}".encode(), digest_size=8).digest() for t in texts)
     return np.frombuffer(b"".join(digests), "<u8").copy()
+
+
+def release_pages(array: NDArray[np.generic] | None) -> None:
+    """If this is a view of a file mapped for reading, drops the file's pages from this process.
+
+    A page that has been read counts as the process's memory until then. The array stays valid.
+    """
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
+        owner.madvise(mmap.MADV_DONTNEED)

@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, offsets_of
+from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, offsets_of, release_pages
 
 TargetTypes = tuple[float, ...]
 """The hashes of `data.target_events`. With none, every event is a target."""
 
-_ARRAYS = ("offsets", "items", "times", "attributes", "sessions", "context", "user_codes")
+ARRAYS = ("offsets", "items", "times", "attributes", "sessions", "context", "user_codes")
+VOCABULARY = "vocabulary.parquet"
 # Work on a whole log goes a block at a time, which bounds its memory and keeps it in the cache.
 _BLOCK_EVENTS = 2**16
 
@@ -112,7 +113,7 @@ class Sequences:
         for span in others._block_spans():
             ours, theirs = (
                 pl.DataFrame({"pair": block.pairs(), "time": block.times}).with_row_index()
-                for block in (self._block(*span), others._block(*span))
+                for block in (self.span(span), others.span(span))
             )
             found = np.zeros(len(ours), bool)
             found[ours.join(theirs, on=keys, how="semi")["index"]] = True
@@ -156,15 +157,26 @@ class Sequences:
 
     def blocks(self) -> Iterator["Sequences"]:
         """Views of consecutive whole sequences, with about `_BLOCK_EVENTS` events each."""
-        return (self._block(first, end) for first, end in self._block_spans())
+        return map(self.span, self._block_spans())
 
-    def _block_spans(self) -> Iterator[tuple[int, int]]:
+    def _block_spans(self) -> list[slice]:
         cuts = np.searchsorted(self.offsets, range(_BLOCK_EVENTS, len(self.items), _BLOCK_EVENTS))
-        return pairwise(sorted({0, *cuts.tolist(), len(self)}))
+        return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(self)}))]
 
-    def _block(self, first: int, end: int) -> "Sequences":
-        offsets = self.offsets[first : end + 1]
-        return self.of_events(slice(offsets[0], offsets[-1]), offsets - offsets[0])
+    def span(self, rows: slice) -> "Sequences":
+        """A view of these consecutive sequences."""
+        offsets = self.offsets[rows.start : rows.stop + 1]
+        events = self.of_events(slice(offsets[0], offsets[-1]), offsets - offsets[0])
+        return self._with_user_codes(events, rows)
+
+    def release(self) -> None:
+        """Gives back the memory of what has been read from saved sequences. They stay usable."""
+        for name in ARRAYS:
+            release_pages(getattr(self, name))
+
+    def without_vocabulary(self) -> "Sequences":
+        """To send to another process that has the vocabulary already."""
+        return replace(self, vocabulary=self.vocabulary.clear())
 
     def of_events(self, events: Ints | slice, offsets: Ints) -> "Sequences":
         """New sequences that hold these events, divided at `offsets`."""
@@ -209,7 +221,7 @@ class Sequences:
         kept = np.flatnonzero(keep)
         return self._with_user_codes(self.of_events(kept, np.searchsorted(kept, self.offsets)))
 
-    def _with_user_codes(self, part: "Sequences", which: Ints | None = None) -> "Sequences":
+    def _with_user_codes(self, part: "Sequences", which: Ints | slice | None = None) -> "Sequences":
         """`part` holds events of these sequences, or of those at `which`."""
         # Once divided at other offsets, the sequences are no longer the users'.
         if self.user_codes is None or len(self.user_codes) != len(self):
@@ -229,8 +241,8 @@ class Sequences:
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
-        self.vocabulary.rename("item").to_frame().write_parquet(folder / "vocabulary.parquet")
-        for name in _ARRAYS:
+        self.vocabulary.rename("item").to_frame().write_parquet(folder / VOCABULARY)
+        for name in ARRAYS:
             if (array := getattr(self, name)) is not None:
                 np.save(folder / f"{name}.npy", array)
 
@@ -239,10 +251,10 @@ class Sequences:
         """Opens saved sequences memory-mapped, so that only the events in use are read."""
         arrays = {
             name: np.asarray(np.load(path, mmap_mode="r"))
-            for name in _ARRAYS
+            for name in ARRAYS
             if (path := folder / f"{name}.npy").exists()
         }
-        vocabulary = pl.read_parquet(folder / "vocabulary.parquet", glob=False)["item"]
+        vocabulary = pl.read_parquet(folder / VOCABULARY, glob=False)["item"]
         return cls(vocabulary, **arrays, target_types=target_types)
 
 
