@@ -77,7 +77,9 @@ def loaded(recommender, table=None, shaping=None, where=None, **lists):
         shaping=Shaping.of(shaping or {}),
     )
     item_filter = ItemFilter(ServedItems(recommender), standing)
-    return LoadedModel(ResolvedModel("m", 1, "", 1, ""), "test", recommender, standing, item_filter)
+    return LoadedModel(
+        ResolvedModel("m", 1, "", 1, ""), "test", recommender, standing, item_filter, None
+    )
 
 
 def table_of(rows, columns=("item", "brand", "colour")):

@@ -46,6 +46,7 @@ from seqrec.contracts.serving import PredictorLoader as PredictorLoader
 from seqrec.contracts.serving import Recommender as Recommender
 from seqrec.contracts.serving import RowPredictor as RowPredictor
 from seqrec.contracts.serving import Speller as Speller
+from seqrec.contracts.serving import SplitsUsers as SplitsUsers
 from seqrec.contracts.serving import TakesContext as TakesContext
 from seqrec.contracts.serving import WeightsName as WeightsName
 from seqrec.contracts.task import CLUSTER as CLUSTER

@@ -127,6 +127,17 @@ class TakesContext(Protocol):
 
 
 @runtime_checkable
+class SplitsUsers(Protocol):
+    """A `Recommender` that can answer from a few users' data, so that a cluster needs no more."""
+
+    def data_of(self, users: pl.Series) -> Any:
+        """What `answer` reads of these users, as something that can be pickled."""
+
+    def with_data(self, data: Any) -> Recommender:
+        """The same model, which knows only those users and gives them the same lists."""
+
+
+@runtime_checkable
 class LiveRecommender(Recommender, Protocol):
     """A `Recommender` that can follow live events, behind `seqrec serve --live`."""
 

@@ -1,7 +1,7 @@
 """A registered model in memory: what the command line, Python and HTTP all answer from."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -53,6 +53,15 @@ def resolve_model(storage: Storage, reference: str, newest_histories: bool) -> R
 
 
 @dataclass(frozen=True)
+class ModelFiles:
+    """The local files from which a predictor is loaded."""
+
+    folder: Path
+    fetch_users: Callable[[], Path]
+    weights: WeightsName
+
+
+@dataclass(frozen=True)
 class LoadedModel:
     """A version's predictor, with the standing rules applied to its catalogue."""
 
@@ -62,6 +71,7 @@ class LoadedModel:
     standing: StandingRules
     item_filter: ItemFilter | None
     """None if the model makes no lists."""
+    files: ModelFiles
 
     @classmethod
     def open(
@@ -78,15 +88,21 @@ class LoadedModel:
             return open_artifact(storage, target.users_key).folder
 
         model = open_artifact(storage, target.model_key)
-        task = model.summary["task"]
-        predictor = tasks.load_predictor(task, model.folder, fetch_users, weights)
-        item_filter = None
-        if isinstance(predictor, Recommender):
-            item_filter = ItemFilter(ServedItems(predictor), standing)
-        loaded = cls(target, task, predictor, standing, item_filter)
+        files = ModelFiles(model.folder, fetch_users, weights)
+        loaded = cls.of_files(target, model.summary["task"], files, standing)
         if strict and loaded.ban_error:
             raise loaded.ban_error
         return loaded
+
+    @classmethod
+    def of_files(
+        cls, target: ResolvedModel, task: str, files: ModelFiles, standing: StandingRules
+    ) -> Self:
+        predictor = tasks.load_predictor(task, files.folder, files.fetch_users, files.weights)
+        item_filter = None
+        if isinstance(predictor, Recommender):
+            item_filter = ItemFilter(ServedItems(predictor), standing)
+        return cls(target, task, predictor, standing, item_filter, files)
 
     def with_rules(self, standing: StandingRules) -> Self:
         """The same model under other standing rules."""

@@ -52,3 +52,4 @@ SPELLERS: list[type[contracts.Speller]] = [
     rerank_predictor.RerankPredictor,
     translate_predictor.TranslationPredictor,
 ]
+SPLITS_USERS: list[type[contracts.SplitsUsers]] = [next_item_predictor.NextItemPredictor]

@@ -62,6 +62,9 @@ class NextItemPredictor:
     @cached_property
     def _state(self) -> State:
         users = UserHistories.open(self._fetch_users(), self._config.data.target_types)
+        return self._state_of(users)
+
+    def _state_of(self, users: UserHistories) -> State:
         counts = self._model.counts or _all_time_counts(self._model)
         return State(users, counts, self._config.data.attributes, self._config.data.context)
 
@@ -81,6 +84,16 @@ class NextItemPredictor:
 
     def check_context(self, context: Mapping[str, object]) -> None:
         self._config.data.context.of_request(context, None)
+
+    def data_of(self, users: pl.Series) -> tuple[UserHistories, float]:
+        return self._state.stored_of(users), self._state.newest_event
+
+    def with_data(self, data: tuple[UserHistories, float]) -> Self:
+        users, newest_event = data
+        part = copy.copy(self)
+        part._state = self._state_of(users)
+        part._state.newest_event = newest_event
+        return part
 
     def live_copy(self) -> Self:
         live = copy.copy(self)

@@ -70,6 +70,20 @@ class State:
         table = self._stored.table
         return user in self._indices or (table is not None and table.has(user))
 
+    def stored_of(self, users: pl.Series) -> UserHistories:
+        """The stored histories and rows of these users alone, with only the items that they had."""
+        stored = self._stored
+        indices = {self._indices[user] for user in users if user in self._indices}
+        rows = np.array(sorted(indices), np.int64)
+        histories = stored.histories.select(rows)
+        used, items = np.unique(histories.items, return_inverse=True)
+        histories = replace(histories, vocabulary=histories.vocabulary[used], items=items)
+        table = stored.table
+        if table is not None:
+            described = np.setdiff1d(table.rows_of(users), [UNKNOWN])
+            table = replace(table, ids=table.ids[described], codes=table.codes[described])
+        return UserHistories(stored.ids[rows], histories, table)
+
     def user_codes(self, users: Sequence[str | None]) -> Ints:
         """[users, slots] Their rows in the user table, as in `Queries.segments`."""
         if self._stored.table is None:
