@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -30,6 +31,7 @@ import services
 STORE = "s3://benchmark"
 PROMOTIONS = 10
 OUTAGE_SECONDS = 15
+WARM_UP_SECONDS = 2
 WRK_SCRIPT = """
 function request()
   local body = '{"user": "' .. math.random(6040) .. '"}'
@@ -42,6 +44,23 @@ function done(summary, latency)
     latency:percentile(50) / 1e3, latency:percentile(99) / 1e3))
 end
 """
+
+
+@dataclass(frozen=True)
+class Load:
+    """What wrk measured."""
+
+    requests_a_second: float
+    p50_ms: float
+    p99_ms: float
+    requests: int
+    lost: int
+
+    @classmethod
+    def of(cls, wrk: subprocess.Popen[str]) -> "Load":
+        done = json.loads(wrk.communicate()[0].splitlines()[-1])
+        rate = done["requests"] / done["seconds"]
+        return cls(rate, done["p50"], done["p99"], done["requests"], done["lost"])
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:
@@ -69,12 +88,34 @@ def start_wrk(url: str, script: Path, connections: int, duration: int) -> subpro
 
 
 def report(name: str, wrk: subprocess.Popen[str]) -> int:
-    done = json.loads(wrk.communicate()[0].splitlines()[-1])
+    load = Load.of(wrk)
     print(
-        f"{name}: {done['requests'] / done['seconds']:.0f} requests a second, p50 "
-        f"{done['p50']:.1f} ms, p99 {done['p99']:.1f} ms, {done['lost']} of {done['requests']} lost"
+        f"{name}: {load.requests_a_second:.0f} requests a second, p50 {load.p50_ms:.1f} ms, "
+        f"p99 {load.p99_ms:.1f} ms, {load.lost} of {load.requests} lost"
     )
-    return int(done["lost"])
+    return load.lost
+
+
+def measure_server(
+    source: Path, store: Path, name: str = "model", connections: int = 32, duration: int = 15
+) -> Load:
+    """`seqrec serve` with default flags, asked for the lists of random users of MovieLens-1M.
+
+    `source` is the `trainer` folder of the commit to measure, and `name` has a champion in `store`.
+    """
+    command = [sys.executable, "-m", "seqrec", "serve", name, "--store", store, "--port"]
+    with tempfile.TemporaryDirectory() as scratch:
+        script = Path(scratch, "requests.lua")
+        script.write_text(WRK_SCRIPT)
+        environment = {"PYTHONPATH": str(source)}
+        with services.Server(
+            Path(scratch), lambda at: [*command, at.split(":")[1]], "/readyz", environment
+        ) as api:
+            start_wrk(api.url, script, connections, WARM_UP_SECONDS).communicate()
+            load = Load.of(start_wrk(api.url, script, connections, duration))
+    if load.lost:
+        sys.exit(f"{load.lost} of {load.requests} requests to the server of {source} failed.")
+    return load
 
 
 def upheavals(url: str, script: Path, minio: services.Server, server: psutil.Process) -> None:
