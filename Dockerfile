@@ -28,7 +28,7 @@ COPY pyproject.toml LICENSE ./
 # hadolint ignore=DL3013
 RUN mkdir -p trainer/seqrec pipelines && touch README.md pipelines/seqrec.yaml \
     && echo '__version__ = "0"' > trainer/seqrec/version.py \
-    && systems=live,delta,iceberg,databases,gcs,azure,mlflow,shards \
+    && systems=live,delta,iceberg,databases,gcs,azure,mlflow,shards,ray \
     && pip install ".[rerank,text,translate,tune,kubernetes,tensorboard,$systems,fbgemm-$DEVICE]" \
     && pip install --no-deps torchrec \
     && pip uninstall --yes seqrec

@@ -28,6 +28,7 @@ def ingest(
     gpus: str,
     scratch: str,
     job: str,
+    ray: str,
     s3_secret: str,
     pull_secret: str,
 ) -> NamedTuple(

@@ -26,6 +26,7 @@ MLFLOW_KEYS = (
     "MLFLOW_EXPERIMENT_NAME",
 )
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
+RAY_KEYS = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")
 DATA_SECRET_PATH = "/var/run/secrets/seqrec-data"
 # Argo counts this from a step's first attempt, and ends any later attempt when it has passed. It
 # cannot follow the job's deadline_minutes, which is a parameter, so it outlasts any of them.
@@ -59,6 +60,7 @@ def build(default_image: str, default_store: str):
         gpus: str = "0",
         scratch: str = "5Gi",
         job: str = "",
+        ray: str = "",
         s3_secret: str = "seqrec-s3",
         pull_secret: str = "seqrec-registry",
         data_secret: str = "seqrec-data",
@@ -95,6 +97,8 @@ def build(default_image: str, default_store: str):
             kubernetes.use_secret_as_env(task, s3_secret, renamed, optional=True)
             # As files, since a catalogue's or a cloud's settings have too many names to list.
             kubernetes.use_secret_as_volume(task, data_secret, DATA_SECRET_PATH, optional=True)
+            token = {key: key for key in RAY_KEYS}
+            kubernetes.use_secret_as_env(task, "seqrec-ray", token, optional=True)
             gateway = {"SEQREC_PUSHGATEWAY": "SEQREC_PUSHGATEWAY"}
             kubernetes.use_config_map_as_env(task, "seqrec-monitoring", gateway, optional=True)
             kubernetes.use_field_path_as_env(task, "SEQREC_POD", "metadata.name")
@@ -120,7 +124,9 @@ def build(default_image: str, default_store: str):
             trained = place(train(**run, placement=placement), pinned, *sizes).after(prepared)
             kubernetes.add_pod_label(trained, "seqrec/metrics", "true")
             scored = place(evaluate(**run, placement=placement), pinned, cpus, memory, gpus)
-            last = register(**run, publish=publish, publish_options=publish_options, keep=keep)
+            last = register(
+                **run, publish=publish, publish_options=publish_options, keep=keep, ray=ray
+            )
             place(last, pinned, cpus, memory).after(scored.after(trained))
             tracker = {key: key for key in MLFLOW_KEYS}
             kubernetes.use_secret_as_env(last, "seqrec-mlflow", tracker, optional=True)

@@ -16,6 +16,7 @@
 #    publish: str [Default: '']
 #    publish_options: str [Default: '']
 #    pull_secret: str [Default: 'seqrec-registry']
+#    ray: str [Default: '']
 #    recipe: str [Default: '']
 #    run_id: str [Default: '']
 #    s3_secret: str [Default: 'seqrec-s3']
@@ -161,6 +162,8 @@ components:
                 componentInputParameter: pipelinechannel--publish_options
               pull_secret:
                 componentInputParameter: pipelinechannel--pull_secret
+              ray:
+                componentInputParameter: pipelinechannel--ray
               recipe:
                 componentInputParameter: pipelinechannel--recipe
               run_id:
@@ -276,6 +279,8 @@ components:
                 componentInputParameter: pipelinechannel--publish
               publish_options:
                 componentInputParameter: pipelinechannel--publish_options
+              ray:
+                componentInputParameter: pipelinechannel--ray
               run_id:
                 taskOutputParameter:
                   outputParameterKey: run_id
@@ -379,6 +384,8 @@ components:
           parameterType: STRING
         pipelinechannel--pull_secret:
           parameterType: STRING
+        pipelinechannel--ray:
+          parameterType: STRING
         pipelinechannel--recipe:
           parameterType: STRING
         pipelinechannel--run_id:
@@ -432,6 +439,8 @@ components:
         publish_options:
           parameterType: STRING
         pull_secret:
+          parameterType: STRING
+        ray:
           parameterType: STRING
         recipe:
           parameterType: STRING
@@ -488,6 +497,8 @@ components:
         publish:
           parameterType: STRING
         publish_options:
+          parameterType: STRING
+        ray:
           parameterType: STRING
         run_id:
           parameterType: STRING
@@ -588,8 +599,8 @@ deploymentSpec:
           \  pipeline_run_id: str,\n    image: str,\n    launcher: str,\n    workers:\
           \ str,\n    worker_cpus: str,\n    worker_memory: str,\n    worker_gpus:\
           \ str,\n    worker_scratch: str,\n    cpus: str,\n    memory: str,\n   \
-          \ gpus: str,\n    scratch: str,\n    job: str,\n    s3_secret: str,\n  \
-          \  pull_secret: str,\n) -> NamedTuple(\n    \"Started\",\n    run_id=str,\n\
+          \ gpus: str,\n    scratch: str,\n    job: str,\n    ray: str,\n    s3_secret:\
+          \ str,\n    pull_secret: str,\n) -> NamedTuple(\n    \"Started\",\n    run_id=str,\n\
           \    image=str,\n    placement=str,\n    train_cpus=str,\n    train_memory=str,\n\
           \    train_gpus=str,\n):\n    \"\"\"Check the parameters, pin the image\
           \ and read the data.\"\"\"\n    parameters = dict(locals())\n    from seqrec.stages\
@@ -647,11 +658,11 @@ deploymentSpec:
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef register(\n    store: str, run_id: str, publish: str, publish_options:\
-          \ str, keep: str, model: Output[Model]\n):\n    \"\"\"Register the model\
-          \ as a numbered version, publish the champion's lists, and clean up.\"\"\
-          \"\n    parameters = dict(locals())\n    from seqrec.stages import steps\n\
-          \n    steps.register(**parameters)\n\n"
+          \ *\n\ndef register(\n    store: str,\n    run_id: str,\n    publish: str,\n\
+          \    publish_options: str,\n    keep: str,\n    ray: str,\n    model: Output[Model],\n\
+          ):\n    \"\"\"Register the model as a numbered version, publish the champion's\
+          \ lists, and clean up.\"\"\"\n    parameters = dict(locals())\n    from\
+          \ seqrec.stages import steps\n\n    steps.register(**parameters)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--ingest-image'']}}'
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''pipelinechannel--cpus'']}}'
@@ -765,6 +776,8 @@ root:
               componentInputParameter: publish_options
             pipelinechannel--pull_secret:
               componentInputParameter: pull_secret
+            pipelinechannel--ray:
+              componentInputParameter: ray
             pipelinechannel--recipe:
               componentInputParameter: recipe
             pipelinechannel--run_id:
@@ -880,6 +893,10 @@ root:
         defaultValue: seqrec-registry
         isOptional: true
         parameterType: STRING
+      ray:
+        defaultValue: ''
+        isOptional: true
+        parameterType: STRING
       recipe:
         defaultValue: ''
         isOptional: true
@@ -963,6 +980,16 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          - keyToEnv:
+            - envVar: RAY_AUTH_MODE
+              secretKey: RAY_AUTH_MODE
+            - envVar: RAY_AUTH_TOKEN
+              secretKey: RAY_AUTH_TOKEN
+            optional: true
+            secretName: seqrec-ray
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrec-ray
           secretAsVolume:
           - mountPath: /var/run/secrets/seqrec-data
             optional: true
@@ -1000,6 +1027,16 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          - keyToEnv:
+            - envVar: RAY_AUTH_MODE
+              secretKey: RAY_AUTH_MODE
+            - envVar: RAY_AUTH_TOKEN
+              secretKey: RAY_AUTH_TOKEN
+            optional: true
+            secretName: seqrec-ray
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrec-ray
           secretAsVolume:
           - mountPath: /var/run/secrets/seqrec-data
             optional: true
@@ -1037,6 +1074,16 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          - keyToEnv:
+            - envVar: RAY_AUTH_MODE
+              secretKey: RAY_AUTH_MODE
+            - envVar: RAY_AUTH_TOKEN
+              secretKey: RAY_AUTH_TOKEN
+            optional: true
+            secretName: seqrec-ray
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrec-ray
           secretAsVolume:
           - mountPath: /var/run/secrets/seqrec-data
             optional: true
@@ -1074,6 +1121,16 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          - keyToEnv:
+            - envVar: RAY_AUTH_MODE
+              secretKey: RAY_AUTH_MODE
+            - envVar: RAY_AUTH_TOKEN
+              secretKey: RAY_AUTH_TOKEN
+            optional: true
+            secretName: seqrec-ray
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrec-ray
           - keyToEnv:
             - envVar: MLFLOW_TRACKING_URI
               secretKey: MLFLOW_TRACKING_URI
@@ -1127,6 +1184,16 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: s3_secret
+          - keyToEnv:
+            - envVar: RAY_AUTH_MODE
+              secretKey: RAY_AUTH_MODE
+            - envVar: RAY_AUTH_TOKEN
+              secretKey: RAY_AUTH_TOKEN
+            optional: true
+            secretName: seqrec-ray
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrec-ray
           secretAsVolume:
           - mountPath: /var/run/secrets/seqrec-data
             optional: true
@@ -1165,6 +1232,16 @@ platforms:
             optional: true
             secretNameParameter:
               componentInputParameter: pipelinechannel--s3_secret
+          - keyToEnv:
+            - envVar: RAY_AUTH_MODE
+              secretKey: RAY_AUTH_MODE
+            - envVar: RAY_AUTH_TOKEN
+              secretKey: RAY_AUTH_TOKEN
+            optional: true
+            secretName: seqrec-ray
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrec-ray
           secretAsVolume:
           - mountPath: /var/run/secrets/seqrec-data
             optional: true

@@ -39,6 +39,14 @@ SettingsOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe. Repeatable."),
 ]
+RayOption = Annotated[
+    str | None,
+    typer.Option(
+        "--ray",
+        metavar="ADDRESS",
+        help="Work on the data on this Ray cluster, like ray://HOST:10001.",
+    ),
+]
 AllowOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="Only the items of this table.")
 ]

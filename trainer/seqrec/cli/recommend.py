@@ -6,7 +6,8 @@ import csv
 import re
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
@@ -23,6 +24,7 @@ from seqrec.cli.common import (
     NewestHistoriesOption,
     PinOption,
     QuotesOption,
+    RayOption,
     ShapingOption,
     StoreOption,
     WhereOption,
@@ -97,20 +99,25 @@ def recommend(
     output: Annotated[
         str | None, typer.Option(metavar="URI", help="Write a .csv, .parquet or .xlsx file.")
     ] = None,
+    ray: RayOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Recommend items, in your own ids."""
     from seqrec.contracts import Answer
+    from seqrec.partitions.executor import current_executor, executing
+    from seqrec.partitions.ray_cluster import on_ray
     from seqrec.serving.batch import BatchRequest
     from seqrec.serving.loaded_model import LoadedModel, resolve_model
     from seqrec.serving.rule_files import RuleFiles
     from seqrec.serving.rules import RequestRules
+    from seqrec.serving.user_lists import ListRequest
     from seqrec.store.locations import without_password
     from seqrec.tables.files.opening import open_table
     from seqrec.tables.side_tables.id_lists import read_users
     from seqrec.tables.writing import check_output, table_suffix
     from seqrec.telemetry.console import messages
+    from seqrec.telemetry.partitions import PartitionProgress
 
     personal = user is not None or history is not None
     others = [users is not None, everyone, similar_to is not None]
@@ -138,8 +145,7 @@ def recommend(
         loaded = LoadedModel.open(storage, target, files.read())
     rules = RequestRules(candidates=_split_ids(candidates, "--candidates"), new_only=new_only)
     typed = _split_ids(history, "--history")
-    ask = loaded.ask(rules, k, as_of, user, typed, explain=explain, context=values)
-    request = BatchRequest(loaded, ask)
+    request = BatchRequest(loaded, ListRequest(rules, k, as_of, user, typed, explain, values))
     chunks: Iterable[Chunk]
     if similar_to is not None:
         chunks = [[(None, Answer(*loaded.similar(similar_to, rules, k)))]]
@@ -153,7 +159,11 @@ def recommend(
         chunks = request.for_everyone()
 
     one_list = users is None and not everyone
-    result = target.json() | _deliver(request, chunks, output, as_json, one_list)
+    executor = replace(current_executor(), on_progress=PartitionProgress("recommend"))
+    screen = sys.stdout
+    # Progress would break up lists that go to the screen.
+    with messages(quiet=output is None), executing(executor), on_ray(None if one_list else ray):
+        result = target.json() | _deliver(request, chunks, output, as_json, one_list, screen)
     notes = request.notes()
     if unknown := loaded.unknown_candidates(rules):
         notes.append(f"{len(unknown):,} unknown candidate(s) were left out.")
@@ -170,6 +180,7 @@ def _deliver(
     output: str | None,
     as_json: bool,
     one_list: bool,
+    screen: TextIO,
 ) -> dict[str, Any]:
     """Write or print the lists, or return them for the JSON result."""
     import polars as pl
@@ -182,7 +193,7 @@ def _deliver(
         rows = write_table(request.frames(chunks), output)
         if not as_json:
             count = 1 if one_list else request.counts["lists"]
-            print(f"Wrote {rows:,} rows for {count:,} list(s) to {output}")
+            print(f"Wrote {rows:,} rows for {count:,} list(s) to {output}", file=screen)
         return {"output": locate(output).uri, "rows": rows}
     if as_json:
         lists = [
@@ -194,7 +205,7 @@ def _deliver(
         frame = frame.select("rank", "item", "score", pl.col("^(sources|reasons)$"))
         print_table(frame.columns, frame.rows())
     else:
-        sys.stdout.writelines(csv_text(request.frames(chunks)))
+        screen.writelines(csv_text(request.frames(chunks)))
     return {}
 
 

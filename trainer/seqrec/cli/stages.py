@@ -13,6 +13,7 @@ from seqrec.cli.common import (
     JsonOption,
     NoPromoteOption,
     QuietOption,
+    RayOption,
     RecipeArgument,
     SettingsOption,
     StoreOption,
@@ -78,6 +79,11 @@ def _command(only: str | None) -> Callable[..., None]:
         ] = None,
         workers: WorkersOption = None,
         device: DeviceOption = "auto",
+        ray: RayOption = None,
+        partitions: Annotated[
+            int | None,
+            typer.Option(metavar="N", help="Cut the work on data into at least N partitions."),
+        ] = None,
         metrics_port: Annotated[
             int | None, typer.Option(metavar="PORT", help="Serve metrics here during training.")
         ] = None,
@@ -105,7 +111,7 @@ def _command(only: str | None) -> Callable[..., None]:
         request = Request(recipe, data, store, name, run_id, read_settings(settings), no_promote)
         options = dict(read_pair(text, "--publish-option") for text in publish_options or [])
         actions = PostRunActions(Publication.of(publish, options), keep)
-        resources = Resources(workers, device, metrics_port, pushgateway, profile)
+        resources = Resources(workers, device, metrics_port, pushgateway, profile, ray, partitions)
         with messages(quiet):
             result = run_stages(request, resources, only, actions)
         if torchrun_number("RANK") != 0:

@@ -42,7 +42,7 @@ class Executor:
     """Where partitions run. Without a cluster, this process runs them in turn."""
 
     cluster: Cluster | None = None
-    fewest_partitions: int = 1
+    fewest_partitions: int | None = None
     scratch: Callable[[], AbstractContextManager[Path]] = _temporary_folder
     on_progress: Callable[[str, int, int], None] = lambda *_: None
     """Is given the work's name, the partitions that are done, and their total."""
@@ -50,6 +50,10 @@ class Executor:
 
 _IN_PROCESS = Executor()
 _CURRENT = ContextVar("executor", default=_IN_PROCESS)
+
+
+def current_executor() -> Executor:
+    return _CURRENT.get()
 
 
 @contextmanager
@@ -88,7 +92,7 @@ def partition_spans(offsets: NDArray[np.int64], most: int = PARTITION_EVENTS) ->
     """
     rows = len(offsets) - 1
     total = int(offsets[-1] - offsets[0])
-    count = min(rows, max(_CURRENT.get().fewest_partitions, math.ceil(total / most)))
+    count = min(rows, max(_CURRENT.get().fewest_partitions or 1, math.ceil(total / most)))
     marks = offsets[0] + np.arange(1, count) * total // max(1, count)
     cuts = sorted({0, *np.searchsorted(offsets, marks).tolist(), rows})
     return [slice(first, end) for first, end in pairwise(cuts)] or [slice(0, 0)]

@@ -1,26 +1,28 @@
 """Batch inference, a chunk at a time: lists for many users, and outputs for a file of inputs."""
 
 import inspect
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
 import polars as pl
 
-from seqrec.contracts import Answer, Ask, Explanation, Speller
+from seqrec.contracts import Answer, Explanation, Speller
 from seqrec.errors import InputError
+from seqrec.partitions import map_partitions
 from seqrec.serving.arguments import user_rows
 from seqrec.serving.loaded_model import LoadedModel
 from seqrec.serving.shaping.shape import ShapedAsk
-from seqrec.tables.columns import named_column
+from seqrec.serving.user_lists import ListRequest, UserLister
 from seqrec.tables.files.opening import open_table
 from seqrec.tables.streams import NO_FLAGS, TextOptions
 from seqrec.tables.writing import csv_text, write_table, write_text
 
-# Bounds the memory of a chunk's answers, however long a list is.
-_CHUNK_USERS = 4096
+# A chunk is a partition. Its size is the same everywhere, since scores are rounded by the batch,
+# and bounds the memory of its answers, however long a list is.
+_CHUNK_USERS = 1024
 _CHUNK_ROWS = 2**19
 _NOTES = {
     "unknown_users": "{:,} unknown user(s) got the most popular items.",
@@ -45,14 +47,15 @@ def explanation_cells(explanation: Explanation) -> tuple[str, str]:
 class BatchRequest:
     """One request for lists, applied to any number of users, with counts of how they went."""
 
-    def __init__(self, model: LoadedModel, ask: Ask) -> None:
+    def __init__(self, model: LoadedModel, request: ListRequest) -> None:
         self._model = model
-        self._ask = ask
+        self._lister = UserLister(model, request)
+        self._ask = self._lister.ask
         self.counts = Counter(dict.fromkeys(("lists", *_NOTES), 0))
 
     def once(self) -> Answer:
         """The list for the request's own user or history."""
-        return self._answer([self._ask])[0]
+        return self._counted(self._model.answer([self._ask]))[0]
 
     def for_everyone(self) -> Iterator[Chunk]:
         return self._chunks(user_rows(self._model.recommender.users()))
@@ -81,17 +84,12 @@ class BatchRequest:
         ]
 
     def _chunks(self, users: pl.DataFrame) -> Iterator[Chunk]:
-        ask = self._ask
-        list_length = min(ask.k, len(self._model.recommender.items))
-        for chunk in users.iter_slices(min(_CHUNK_USERS, 1 + _CHUNK_ROWS // list_length)):
-            ids = self._model.known_users.spelt(chunk["user"])
-            asks = [
-                replace(ask, user=user, as_of=ask.as_of if as_of is None else as_of)
-                for user, as_of in zip(ids, chunk["as_of"], strict=True)
-            ]
-            if "context" in chunk.columns:
-                asks = list(map(_with_row_context, asks, chunk["context"]))
-            yield list(zip(chunk["user"], self._answer(asks), strict=True))
+        list_length = min(self._ask.k, len(self._model.recommender.items))
+        size = min(_CHUNK_USERS, 1 + _CHUNK_ROWS // list_length)
+        partitions = map(self._lister.partition, users.iter_slices(size))
+        lists = map_partitions("lists", self._lister, partitions, math.ceil(len(users) / size))
+        for answers, rows in zip(lists, users.iter_slices(size), strict=True):
+            yield list(zip(rows["user"], self._counted(answers), strict=True))
 
     def _frame(self, chunk: Chunk) -> pl.DataFrame:
         columns = {
@@ -106,8 +104,7 @@ class BatchRequest:
         cells = [row for _, answer in chunk for row in _explanation_rows(answer)]
         return frame.hstack(pl.DataFrame(cells, _EXPLANATION_SCHEMA, orient="row"))
 
-    def _answer(self, asks: list[Ask]) -> list[Answer]:
-        answers = self._model.answer(asks)
+    def _counted(self, answers: list[Answer]) -> list[Answer]:
         ask = self._ask
         has_rules = ask.allowed is not None or (isinstance(ask, ShapedAsk) and bool(ask.shape))
         for answer in answers:
@@ -162,13 +159,6 @@ class BatchPrediction:
     def notes(self) -> list[str]:
         """What the caller should be told about the outputs so far."""
         return [f"{count:,} {words}." for words, count in self._caveats.items() if count]
-
-
-def _with_row_context(ask: Ask, cells: dict[str, str | None]) -> Ask:
-    """A row's filled cells take the place of the whole request's values."""
-    filled = {name: text for name, text in cells.items() if text is not None}
-    shared = {key: value for key, value in ask.context.items() if not named_column(filled, key)}
-    return replace(ask, context=shared | filled)
 
 
 def _explanation_rows(answer: Answer) -> list[tuple[str | None, str | None]]:

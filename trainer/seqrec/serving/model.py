@@ -18,6 +18,7 @@ from seqrec.serving.results import Ranked, Recommendation
 from seqrec.serving.rule_files import RuleFiles
 from seqrec.serving.rules import RequestRules
 from seqrec.serving.shaping.settings import Shaping
+from seqrec.serving.user_lists import ListRequest
 from seqrec.store.backends.storage import open_storage
 from seqrec.store.locations import PathOrUri
 from seqrec.tables.frames import Frame, explaining_frame_errors, is_frame, to_polars
@@ -115,9 +116,8 @@ class Model:
         loaded = self._loaded
         shaping = _shaping(max_per, boosts, pins, diversity)
         rules = _rules(allow, deny, where, candidates, shaping, new_only)
-        request = BatchRequest(
-            loaded, loaded.ask(rules, k, as_of, explain=explain, context=context)
-        )
+        asked = ListRequest(rules, k, as_of, explain=explain, context=context)
+        request = BatchRequest(loaded, asked)
         if users is None:
             chunks = request.for_everyone()
         else:

@@ -15,6 +15,7 @@ from seqrec.serving.loaded_model import LoadedModel, resolve_model
 from seqrec.serving.rule_files import RuleFiles
 from seqrec.serving.rules import RequestRules
 from seqrec.serving.shaping.settings import Shaping
+from seqrec.serving.user_lists import ListRequest
 from seqrec.store.backends.storage import Storage
 from seqrec.store.locations import PathOrUri, absolute
 from seqrec.store.registry import CHAMPION, Index, Registry
@@ -101,9 +102,7 @@ class Publication(BaseModel):
         text = self.text_options()
         files = RuleFiles(self.allow, self.deny, self.items, self.where, text, self.shaping)
         loaded = LoadedModel.open(storage, target, files.read())
-        request = BatchRequest(
-            loaded, loaded.ask(RequestRules(new_only=self.new_only), self.k, None)
-        )
+        request = BatchRequest(loaded, ListRequest(RequestRules(new_only=self.new_only), self.k))
         rows = write_table(request.frames(request.for_everyone()), self.output)
 
         def remember(index: Index) -> None:

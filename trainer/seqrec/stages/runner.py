@@ -14,6 +14,7 @@ from seqrec.engine.distributed.group import WorkerGroup, under_torchrun
 from seqrec.errors import InputError
 from seqrec.launch.local import launch
 from seqrec.launch.orphans import stop_when_orphaned
+from seqrec.partitions.ray_cluster import on_ray
 from seqrec.serving.publishing import Publication
 from seqrec.settings import flatten
 from seqrec.stages import evaluate, train
@@ -23,6 +24,7 @@ from seqrec.stages.post_run import PostRunActions, after_register
 from seqrec.stages.preprocess import preprocess
 from seqrec.stages.register import register
 from seqrec.stages.run.context import Request, open_run
+from seqrec.stages.run.executor import stage_executor
 from seqrec.stages.run.monitoring import (
     push_model,
     push_run,
@@ -56,6 +58,7 @@ PARALLEL_STAGES = {
     "evaluate": ParallelStage(evaluate.artifact_spec, evaluate.evaluate),
 }
 _LEADER_STAGES = {"ingest": ingest, "preprocess": preprocess, "register": register}
+_RAY_STAGES = ("ingest", "preprocess", "evaluate")
 
 
 def run(
@@ -72,6 +75,8 @@ def run(
     keep: int | None = None,
     workers: int | None = None,
     device: str = "auto",
+    ray: str | None = None,
+    partitions: int | None = None,
     metrics_port: int | None = None,
     pushgateway: str | None = None,
     quiet: bool = False,
@@ -85,7 +90,7 @@ def run(
     """
     if is_frame(recipe):
         raise InputError("The recipe comes first, as in seqrec.run('hstu', frame).")
-    resources = Resources(workers, str(device), metrics_port, pushgateway, profile)
+    resources = Resources(workers, str(device), metrics_port, pushgateway, profile, ray, partitions)
     storage = open_storage(store)
     with messages(quiet), FrameInputs(storage) as frames:
         publication = Publication.of(_text(publish), frames.options(publish_options or {}))
@@ -121,7 +126,7 @@ def run_stages(
                     runner.group.run_on_leader(lambda: actions.check(run, request.recipe))
                 output = runner.perform()
                 if "register" in stages:
-                    output |= runner.group.run_on_leader(lambda: after_register(run, actions))
+                    output |= runner.group.run_on_leader(lambda: runner.after_register(actions))
                 succeeded = True
             finally:
                 if only is None and runner.group.is_leader:
@@ -155,10 +160,16 @@ class StageRunner:
             output["profile"] = self.group.run_on_leader(lambda: write_profile(run, seconds))
         return output
 
+    def after_register(self, actions: PostRunActions | None) -> Json:
+        resources = self.resources
+        address = resources.ray if actions and actions.publication else None
+        with stage_executor(self.run, "register", resources), on_ray(address):
+            return after_register(self.run, actions)
+
     def _perform(self, stage: str) -> Json:
         run = self.run
         group = self.group
-        parallel = PARALLEL_STAGES.get(stage)
+        parallel = None if _is_on_ray(stage, self.resources) else PARALLEL_STAGES.get(stage)
         with ExitStack() as stack:
             # Each of these may have to wait for the store.
             with group.keep_alive():
@@ -176,8 +187,18 @@ class StageRunner:
             if launches:
                 return self._launch(stage)
             if parallel:
-                return parallel.perform(run, group, self.resources)
-            return group.run_on_leader(lambda: _LEADER_STAGES[stage](run))
+                with stage_executor(run, stage, self.resources, group.is_leader):
+                    return parallel.perform(run, group, self.resources)
+            return group.run_on_leader(lambda: self._perform_alone(stage))
+
+    def _perform_alone(self, stage: str) -> Json:
+        run = self.run
+        resources = self.resources
+        address = resources.ray if _is_on_ray(stage, resources) else None
+        with stage_executor(run, stage, resources), on_ray(address):
+            if stage in PARALLEL_STAGES:
+                return PARALLEL_STAGES[stage].perform(run, WorkerGroup(), resources)
+            return _LEADER_STAGES[stage](run)
 
     def _launch(self, stage: str) -> Json:
         run = self.run
@@ -198,13 +219,18 @@ class StageRunner:
 @contextmanager
 def open_runner(run: Run, stages: Sequence[str], resources: Resources) -> Iterator[StageRunner]:
     """A runner for these stages. If this process is to be a worker, it joins the others."""
-    needs_workers = under_torchrun() or any(stage in PARALLEL_STAGES for stage in stages)
+    on_workers = [s for s in stages if s in PARALLEL_STAGES and not _is_on_ray(s, resources)]
+    needs_workers = under_torchrun() or bool(on_workers)
     to_launch = resources.workers_to_launch() if needs_workers else 0
     if needs_workers and not to_launch:
         with resources.group(run.recipe.train.timeout_seconds) as group:
             yield StageRunner(run, stages, resources, group, 0)
     else:
         yield StageRunner(run, stages, resources, WorkerGroup(), to_launch)
+
+
+def _is_on_ray(stage: str, resources: Resources) -> bool:
+    return resources.ray is not None and stage in _RAY_STAGES
 
 
 def _text(location: PathOrUri | None) -> str | None:

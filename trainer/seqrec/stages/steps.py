@@ -114,6 +114,7 @@ def ingest(**parameters: str) -> tuple[str, str, str, str, str, str]:
     refuse_passwords(parameters)
     store = parameters["store"]
     placement = Placement.of(parameters)
+    resources = Resources(ray=placement.ray or None)
     actions = PostRunActions.of_parameters(parameters)
     if _POD in os.environ:
         require_shared(store)
@@ -131,7 +132,7 @@ def ingest(**parameters: str) -> tuple[str, str, str, str, str, str]:
     request = Request(recipe, data, store, name, run_id, settings, no_promote)
     if actions:
         actions.check(open_run(request, may_start=True), recipe)
-    run_stages(request, Resources(), "ingest")
+    run_stages(request, resources, "ingest")
     # The train stage's own pod only watches, unless it is the worker.
     pod = ("500m", "1Gi", "0")
     if placement.launcher == "inline":
@@ -142,8 +143,9 @@ def ingest(**parameters: str) -> tuple[str, str, str, str, str, str]:
 @_step()
 @_retried
 def preprocess(store: str, run_id: str, placement: str) -> None:
-    _require_scratch(Placement.model_validate_json(placement).scratch, "scratch")
-    run_stages(Request(store=store, run_id=run_id), Resources(), "preprocess")
+    place = Placement.model_validate_json(placement)
+    _require_scratch(place.scratch, "scratch")
+    run_stages(Request(store=store, run_id=run_id), Resources(ray=place.ray or None), "preprocess")
 
 
 @_step()
@@ -173,7 +175,8 @@ def evaluate(store: str, run_id: str, placement: str, metrics: Any, report: Any)
     request = Request(store=store, run_id=run_id)
     place = Placement.model_validate_json(placement)
     _require_scratch(place.scratch, "scratch")
-    result = run_stages(request, Resources(device=_device(place.gpus)), "evaluate")
+    resources = Resources(device=_device(place.gpus), ray=place.ray or None)
+    result = run_stages(request, resources, "evaluate")
     for group, values in _without_nulls(result["metrics"] | result["baselines"]).items():
         for name, value in values.items():
             metrics.log_metric(f"{group} {name}", value)
@@ -187,7 +190,7 @@ def evaluate(store: str, run_id: str, placement: str, metrics: Any, report: Any)
 def register(store: str, run_id: str, model: Any, **parameters: str) -> None:
     request = Request(store=store, run_id=run_id)
     actions = PostRunActions.of_parameters(parameters)
-    result = run_stages(request, Resources(), "register", actions)
+    result = run_stages(request, Resources(ray=parameters.get("ray") or None), "register", actions)
     storage = open_storage(store)
     reference = f"{result['model']}@{result['version']}"
     artifact = open_artifact(storage, Registry(storage).resolve(reference).version.model)

@@ -29,6 +29,8 @@ _GAUGES = {
     "stage_duration_seconds": "How long that attempt took.",
     "stage_last_run_timestamp_seconds": "When that attempt ended.",
     "stage_last_success_timestamp_seconds": "When the stage last succeeded.",
+    "stage_partitions": "The partitions of the work that the stage last reported on.",
+    "stage_partitions_done": "How many of those were done.",
     "run_success": "1 if the last run registered its model, and else 0.",
     "run_last_timestamp_seconds": "When the last run ended.",
     "champion_version": "The champion's number.",
@@ -42,6 +44,8 @@ _GAUGES = {
     "day_normal_events": "The bounds of such a day's usual number of events.",
 }
 _LABELS = {
+    "stage_partitions": ["work"],
+    "stage_partitions_done": ["work"],
     "gate_check_passed": ["check"],
     "day_events": ["day", "status", "signals"],
     "day_normal_events": ["day", "bound"],
@@ -83,6 +87,10 @@ class Gateway:
         finally:
             values = _stage_end(error is None) | {"stage_diverged": isinstance(error, Diverged)}
             self._push(values | {"stage_duration_seconds": time.time() - began}, stage)
+
+    def partitions(self, stage: str, work: str, done: int, total: int) -> None:
+        values = {"stage_partitions": {(work,): total}, "stage_partitions_done": {(work,): done}}
+        self._push(values, stage, warn=False)
 
     def stage_died(self, stage: str) -> None:
         self._push(_stage_end(False), stage)

@@ -36,7 +36,8 @@ class Pipeline:
             raise InputError(f"{self.path} cannot be read: {error.strerror}.") from None
         except (yaml.YAMLError, StopIteration, KeyError, TypeError):
             self.defaults = {}
-        if not {"store", *Placement.model_fields} <= set(self.defaults):
+        required = [name for name, each in Placement.model_fields.items() if each.is_required()]
+        if not {"store", *required} <= set(self.defaults):
             raise InputError(f"{self.path} is not seqrec's pipeline. Run `make pipeline`.")
 
     def check(self, given: Mapping[str, str]) -> None:

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from seqrec.errors import InputError, did_you_mean
+from seqrec.partitions.address import host_and_port
 from seqrec.settings import by_key
 from seqrec.store.backends.storage import require_s3
 from seqrec.store.locations import locate, without_password
@@ -122,6 +123,7 @@ class Placement(BaseModel):
     s3_secret: Name
     pull_secret: Name
     job: JobOptions
+    ray: str = ""
 
     @classmethod
     def of(cls, parameters: Mapping[str, str]) -> Self:
@@ -138,6 +140,12 @@ class Placement(BaseModel):
             raise InputError(f"{key} cannot be {first['input']!r}: {problem}.") from None
         if placement.launcher == "trainjob" and "keep_minutes" in values["job"]:
             raise InputError("A TrainJob has no time to live. Leave job.keep_minutes out.")
+        if placement.ray and not placement.ray.startswith("ray://"):
+            raise InputError(
+                "A step's pod is no node of a Ray cluster, so ray has to be like ray://HOST:10001."
+            )
+        if placement.ray:
+            host_and_port(placement.ray)
         return placement
 
     @property

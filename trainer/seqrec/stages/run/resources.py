@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from seqrec.engine.distributed import hardware
 from seqrec.engine.distributed.group import WorkerGroup, join_workers, torchrun_number
 from seqrec.errors import InputError
+from seqrec.partitions.address import check_address
+
+_MOST_PARTITIONS = 10_000
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,20 @@ class Resources:
     metrics_port: int | None = None
     pushgateway: str | None = None
     profile: bool = False
+    ray: str | None = None
+    """The address of the Ray cluster that does the work on data."""
+    partitions: int | None = None
+    """The fewest partitions to cut that work into."""
 
     def __post_init__(self) -> None:
         if self.metrics_port is not None and self.metrics_port not in range(65536):
             raise InputError(f"--metrics-port cannot be {self.metrics_port!r}. Give 0 to 65535.")
+        if self.partitions is not None and self.partitions not in range(1, _MOST_PARTITIONS + 1):
+            raise InputError(
+                f"--partitions cannot be {self.partitions!r}. Give 1 to {_MOST_PARTITIONS:,}."
+            )
+        if self.ray is not None:
+            check_address(self.ray)
 
     @property
     def gateway(self) -> str | None:

@@ -1,0 +1,3 @@
+resources:
+  - raycluster.yaml
+  - network-policy.yaml
