@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from synthetic import write_log
+
 ROOT = Path(__file__).parents[1]
 # Makes `hstu` a plain network, for the benchmarks that are about the engine.
 PLAIN_HSTU = (
@@ -42,6 +44,16 @@ def public_data(name: str) -> Path:
 
 def ml1m() -> Path:
     return public_data("ml-1m/ratings.dat")
+
+
+def synthetic_log(events: int, items: int) -> Path:
+    """A made-up log, which is kept under build/ since a large one takes minutes to write."""
+    path = ROOT / "build" / "logs" / f"{events}-events-{items}-items.csv"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_log(path.with_suffix(".part"), events, items)
+        path.with_suffix(".part").rename(path)
+    return path
 
 
 def measure(*command: object, **environment: str) -> Measured:

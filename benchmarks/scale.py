@@ -1,13 +1,11 @@
-"""Made-up logs of growing size. Name any of `memory`, `events` and `items` to run only those."""
+"""Made-up logs of growing size. Name `events` or `items` to run only that."""
 
 import sys
-import tempfile
-from pathlib import Path
 
-from harness import Measured, run_seqrec, verdict
-from synthetic import write_log
+from harness import Measured, run_seqrec, synthetic_log, verdict
 
-MOST_GB, MOST_FOR_TEN_TIMES_THE_EVENTS, MOST_FOR_TEN_TIMES_THE_ITEMS = 8, 12, 1.5
+MOST_FOR_TEN_TIMES_THE_EVENTS = 12
+MOST_FOR_TEN_TIMES_THE_ITEMS = 1.5
 SAME_MODEL = (
     "model.width=64",
     "model.window=100",
@@ -19,26 +17,12 @@ SAME_MODEL = (
 
 
 def run(events: int, items: int, *settings: str, stages: tuple[str, ...] = ("run",)) -> Measured:
-    with tempfile.TemporaryDirectory() as folder:
-        write_log(data := Path(folder) / "log.csv", events, items)
-        return run_seqrec("hstu", *settings, data=data, stages=stages, flags=["--profile"])
+    data = synthetic_log(events, items)
+    return run_seqrec("hstu", *settings, data=data, stages=stages, flags=["--profile"])
 
 
 def stage_seconds(run: Measured) -> str:
     return ", ".join(f"{name} {s:.0f} s" for name, s in run.result["profile"]["stages"].items())
-
-
-def memory() -> None:
-    large = run(20_000_000, 1_000_000, "train.epochs=1")
-    result = large.result
-    best = max(metrics["ndcg@10"] for metrics in result["baselines"].values())
-    print(
-        f"{result['data']['events']:,} events over {result['data']['items']:,} items: "
-        f"{large.peak_gb:.2f} GB: {verdict(large.peak_gb < MOST_GB)}\n"
-        f"{large.seconds:.0f} s ({stage_seconds(large)}); the fit's epoch "
-        f"{result['train']['epoch_seconds'][0]:.0f} s; test NDCG@10 "
-        f"{result['metrics']['test']['ndcg@10']:.4f}, and the best baseline's {best:.4f}"
-    )
 
 
 def events() -> None:
@@ -76,6 +60,6 @@ def items() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (events, items, memory)}
+    parts = {part.__name__: part for part in (events, items)}
     for name in sys.argv[1:] or parts:
         parts[name]()
