@@ -20,7 +20,7 @@ from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.artifacts.saved_model import read_vocabulary
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.data.context import ContextColumns
-from seqrec.tasks.next_item.data.histories import UserHistories, is_timed
+from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.splits import period_between
 from seqrec.tasks.next_item.evaluation.explanations import LIVE_MODEL, measured
 from seqrec.tasks.next_item.evaluation.model_cache import ModelCache, ModelRef, SavedListMaker
@@ -74,13 +74,13 @@ class NextItemTimeline:
         self._day_report = day_report
 
     def times(self) -> Floats:
-        events = self._events()
-        if not is_timed(events):
+        times = self._events().select(pl.col("time").sort()).collect().to_series()
+        if times.has_nulls():
             raise InputError(
                 "A backtest needs times, and the log has none. Name its time column with "
                 "data.columns.time."
             )
-        return events.select(pl.col("time").sort()).collect().to_series().to_numpy()
+        return times.to_numpy()
 
     def fixed_settings(self, prepared: Path) -> Json:
         info = PreparedLog(prepared).info
@@ -140,7 +140,7 @@ class NextItemTimeline:
 
     def _events(self, context: ContextColumns | None = None) -> pl.LazyFrame:
         events = reader.events(self._parts, self._recipe, context)
-        return outside_quarantine(events, self._day_report, self._data.timezone)
+        return outside_quarantine(events, self._day_report, self._data.timezone).lazy()
 
     def _with_period(self, night: PreparedLog, start: float, end: float) -> UserHistories:
         """The users as the cutoff's run stored them, with the period's events after their own."""

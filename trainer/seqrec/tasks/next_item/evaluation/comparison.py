@@ -33,9 +33,10 @@ def comparison(
     infos = [NextItemModelConfig.open(model.folder).data for model in models]
     # Each model finds its own columns among the codes.
     kinds = {name: kind for info in infos[::-1] for name, kind in info.context.kinds.items()}
-    events = reader.events(parts, recipe, ContextColumns(kinds=kinds, timezone=data.timezone))
-    events = outside_quarantine(events, day_report, data.timezone)
-    timed = is_timed(events)
+    context = ContextColumns(kinds=kinds, timezone=data.timezone)
+    selected = outside_quarantine(reader.events(parts, recipe, context), day_report, data.timezone)
+    timed = is_timed(selected)
+    events = selected.lazy()
     if timed != infos[0].timed:
         raise InputError("Of the data and the model's own, only one has times. Give them to both.")
     first_time = events.select(pl.col("time").min()).collect().item()
