@@ -28,7 +28,9 @@ _OPTIMISMS = (0, 1, 2, 3)
 _LEAST_RESCORED_PER_RESULT = 2
 # Among no more than this many times the items to rescore, scoring all is as quick as a search.
 _EXACT_PER_RESCORED = 4
-_BLOCK_SCORES = 2**25
+# The exact search scores a block of keys that stays in the cache, and keeps each group's maximum.
+_BLOCK_KEYS = 2048
+_GROUP = 32
 # Another processor rounds the keys differently.
 _KEY_TOLERANCE = 1e-3
 _SETTINGS = ("optimism", "probes", "rescored", "recall")
@@ -167,10 +169,22 @@ class _ExactTop:
 
     @classmethod
     def of(cls, keys: Tensor, queries: Tensor) -> Self:
-        blocks = queries.split(max(1, _BLOCK_SCORES // len(keys)))
-        tops = [(block @ keys.T).topk(min(RECALL_AT, len(keys))) for block in blocks]
-        items = torch.cat([top.indices for top in tops]).numpy()
-        return cls(queries, items, torch.cat([top.values for top in tops]))
+        """The best items lie in the groups with the largest maxima, which are scored again."""
+        grouped = len(keys) - len(keys) % _GROUP
+        maxima = torch.empty(grouped // _GROUP, len(queries))
+        blocks = keys[:grouped].split(_BLOCK_KEYS)
+        for block, own in zip(blocks, maxima.split(_BLOCK_KEYS // _GROUP), strict=True):
+            torch.amax((block @ queries.T).unflatten(0, (-1, _GROUP)), 1, out=own)
+        best_groups = maxima.T.topk(min(RECALL_AT, len(maxima))).indices
+        rest = torch.arange(grouped, len(keys))
+        items = []
+        scores = []
+        for query, groups in zip(queries, best_groups, strict=True):
+            rows = torch.cat([(groups[:, None] * _GROUP + torch.arange(_GROUP)).flatten(), rest])
+            top = (keys.index_select(0, rows) @ query).topk(min(RECALL_AT, len(keys)))
+            items.append(rows[top.indices])
+            scores.append(top.values)
+        return cls(queries, torch.stack(items).numpy(), torch.stack(scores))
 
     def recall(self, index: ItemIndex) -> float:
         """By score and not by row, because items may share a key."""

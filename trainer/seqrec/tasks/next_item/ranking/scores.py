@@ -18,22 +18,32 @@ from seqrec.tasks.common.arrays import Floats, Ints
 
 # Up to this many items, a dense row is faster than the sparse form.
 MOST_DENSE_ITEMS = 2**13
+_LEAST_SORTED = 4096
 
 
 class GlobalScores:
-    """[items] Scores that are the same for every query, such as popularity. Sorts them once."""
+    """[items] Scores that are the same for every query, such as popularity."""
 
     def __init__(self, values: Tensor) -> None:
         self.values = values
         self._length = len(values)
+        self._leading = np.empty(0, np.int64)
 
     def __len__(self) -> int:
         # A list asks for it dozens of times, and a tensor's `len` is slow.
         return self._length
 
-    @cached_property
+    def leading(self, count: int) -> Ints:
+        """The `count` best items, best first and ties by row. It sorts only about that many."""
+        known = self._leading
+        if len(known) < min(count, len(self)):
+            known = _best_first(self.values.numpy(), max(2 * count, _LEAST_SORTED))
+            self._leading = known
+        return known[:count]
+
+    @property
     def best_first(self) -> Ints:
-        return np.argsort(-self.values.numpy(), kind="stable")
+        return self.leading(len(self))
 
     @cached_property
     def ascending(self) -> Floats:
@@ -51,6 +61,15 @@ class GlobalScores:
         if len(self) <= MOST_DENSE_ITEMS:
             return self.values.repeat(count, 1)
         return SparseScores(count, self, np.empty(0, np.int64), self.values[:0])
+
+
+def _best_first(values: Floats, count: int) -> Ints:
+    if count >= len(values):
+        return np.argsort(-values, kind="stable")
+    least = np.partition(values, -count)[-count]
+    above = np.flatnonzero(values > least)
+    above = above[np.argsort(-values[above], kind="stable")]
+    return np.append(above, np.flatnonzero(values == least)[: count - len(above)])
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,31 @@
 """Top-k lists and targets' ranks from scores, without sorting the catalogue."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from seqrec.contracts import Mask
-from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
+from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, offsets_of
 from seqrec.tasks.next_item.ranking.metrics import CUTOFFS
-from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, SparseScores, among
+from seqrec.tasks.next_item.ranking.scores import (
+    GlobalScores,
+    Scores,
+    SparseScores,
+    among,
+    at,
+    width_of,
+)
 
 # For each query, the items that it allows, or None for all.
 Masks = Sequence[Mask | None] | None
 
 _GROUP = 64
-# A sort costs about as much as this many passes over a row.
+# A sort costs about as much as this many passes over a long row, and over a short one as two.
 _MOST_PASSES = 16
+_ITEMS_PER_PASS = 512
 
 
 def top_k(scores: Scores, k: int, allowed: Masks = None) -> tuple[Ints, Floats]:
@@ -38,17 +47,27 @@ def target_ranks(scores: Scores, targets: Sequence[Ints]) -> Floats:
     The rank is infinity for a target that cannot be recommended. It may also be for a target that
     no metric sees, because it is past the last cutoff and behind a better target.
     """
+    lengths = np.array([len(each) for each in targets])
+    items = np.concatenate(targets)
+    pairs = np.arange(len(targets)).repeat(lengths) * width_of(scores) + items.clip(min=0)
+    wanted = np.where(items == UNKNOWN, -np.inf, at(scores, pairs).numpy())
+    by_query = [wanted[start:end] for start, end in pairwise(offsets_of(lengths).tolist())]
     if isinstance(scores, Tensor):
-        return np.concatenate(list(map(_ranks_in_row, scores.numpy(), targets)))
-    rows = zip(scores.rows(), targets, strict=True)
-    return np.concatenate(
-        [_ranks_in_sparse_row(scores.global_scores, *own, each) for own, each in rows]
-    )
+        ranks = np.concatenate(list(map(_ranks_in_row, scores.numpy(), by_query)))
+    else:
+        # Counts among the global scores, and corrects that for each query's own items.
+        global_values = scores.global_scores.values.numpy()
+        corrections = [
+            count_at_least(own_values, values) - count_at_least(global_values[own], values)
+            for (own, own_values), values in zip(scores.rows(), by_query, strict=True)
+        ]
+        ranks = _at_least(scores.global_scores.ascending, wanted) + np.concatenate(corrections)
+    return np.where(wanted > -np.inf, ranks, np.inf)
 
 
 def count_at_least(row: Floats, values: Floats) -> Ints:
     """For each of the values, how many of the row's scores are at least as high."""
-    if len(values) > _MOST_PASSES:
+    if len(values) > min(_MOST_PASSES, 1 + len(row) // _ITEMS_PER_PASS):
         return _at_least(np.sort(row), values)
     return np.array([np.count_nonzero(row >= value) for value in values], np.int64)
 
@@ -77,63 +96,49 @@ def _masked(table: Tensor, masks: dict[int, Mask]) -> Tensor:
 
 
 def _top_of_sparse(scores: SparseScores, k: int, masks: dict[int, Mask]) -> tuple[Tensor, Tensor]:
-    global_scores = scores.global_scores
+    global_values = scores.global_scores.values.numpy()
     best_values = np.full((len(scores), k), -np.inf, scores.values.numpy().dtype)
     best_items = np.full((len(scores), k), UNKNOWN)
     for query, (own, own_values) in enumerate(scores.rows()):
-        leading = _first(global_scores.best_first, k + len(own), masks.get(query))
-        leading = leading[~among(leading, own)][:k]
+        leading = _leading(scores.global_scores, k, own, masks.get(query))
         if query in masks:
             own_values = np.where(masks[query][own], own_values, -np.inf)
-        values = np.concatenate([own_values, global_scores.values.numpy()[leading]])
-        top = torch.from_numpy(values).topk(min(k, len(values)))
-        items = np.concatenate([own, leading])[top.indices.numpy()]
-        best_values[query, : len(items)] = top.values.numpy()
+        values = np.concatenate([own_values, global_values[leading]])
+        top_values, positions = torch.from_numpy(values).topk(min(k, len(values)))
+        items = np.concatenate([own, leading])[positions.numpy()]
+        best_values[query, : len(items)] = top_values.numpy()
         best_items[query, : len(items)] = items
     return torch.from_numpy(best_values), torch.from_numpy(best_items)
 
 
-def _first(order: Ints, count: int, mask: Mask | None) -> Ints:
-    """The first `count` items of this order that the mask allows."""
-    if mask is None:
-        return order[:count]
-    # Most masks bar few items, and then the start of the order is enough.
-    leading = order[: 4 * count]
-    leading = leading[mask[leading]]
-    return (leading if len(leading) >= count else order[mask[order]])[:count]
+def _leading(scores: GlobalScores, k: int, own: Ints, mask: Mask | None) -> Ints:
+    """The k best items that the mask allows, other than the sorted `own`."""
+    # Few items are passed over as a rule, so the search starts short.
+    searched = 4 * k
+    while True:
+        items = scores.leading(searched)
+        if mask is not None:
+            items = items[mask[items]]
+        items = items[: k + len(own)]
+        items = items[~among(items, own)]
+        if len(items) >= k or searched >= len(scores):
+            return items[:k]
+        searched *= 8
 
 
-def _ranks_in_row(row: Floats, targets: Ints) -> Floats:
-    wanted = np.where(targets == UNKNOWN, -np.inf, row[targets])
-    found = np.full(len(targets), np.inf)
-    for passes, value in enumerate(np.sort(wanted)[::-1]):
-        if value == -np.inf:
-            break
-        if passes == _MOST_PASSES:
-            return np.where(wanted > -np.inf, _at_least(np.sort(row), wanted), np.inf)
-        rank = np.count_nonzero(row >= value)
-        found[wanted == value] = rank
-        # Tied targets are later moved up by at most their number, so these are past all cutoffs.
-        if rank >= max(CUTOFFS) + len(targets):
-            break
-    return found
-
-
-def _ranks_in_sparse_row(
-    global_scores: GlobalScores, own: Ints, own_values: Floats, targets: Ints
-) -> Floats:
-    """Counts among the global scores, and corrects that for the query's own items."""
-    global_values = global_scores.values.numpy()
-    positions = np.searchsorted(own, targets)
-    wanted = global_values[targets]
-    is_own = np.append(own, len(global_values))[positions] == targets
-    wanted[is_own] = own_values[positions[is_own]]
-    found = (
-        _at_least(global_scores.ascending, wanted)
-        - _at_least(np.sort(global_values[own]), wanted)
-        + _at_least(np.sort(own_values), wanted)
-    )
-    return np.where((targets != UNKNOWN) & (wanted > -np.inf), found, np.inf)
+def _ranks_in_row(row: Floats, values: Floats) -> Ints | Floats:
+    """`count_at_least` for the highest value and for those near the top, and else infinity."""
+    # Tied targets are later moved up by at most their number, so deeper ones pass all cutoffs.
+    depth = max(CUTOFFS) + len(values)
+    if len(values) <= 1 or len(row) <= depth:
+        return count_at_least(row, values)
+    best = values.max()
+    best_rank = np.count_nonzero(row >= best)
+    ranks = np.where(values == best, best_rank, np.inf)
+    if best_rank >= depth:
+        return ranks
+    top = np.sort(np.partition(row, -depth)[-depth:])
+    return np.where(values > top[0], _at_least(top, values), ranks)
 
 
 def _at_least(ascending: Floats, values: Floats) -> Ints:
