@@ -1,7 +1,7 @@
 """A fitted next-item model, and its files."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,9 +25,15 @@ from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.model.network import Networks, members_of
 from seqrec.tasks.next_item.rankers.inputs import RankerInputs
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats
-from seqrec.tasks.next_item.rankers.two_stage import TwoStageScorer, VisitorScorer
+from seqrec.tasks.next_item.rankers.two_stage import TwoStageScorer, VisitorScorer, score_together
 from seqrec.tasks.next_item.ranking.index import ItemIndex
-from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker, ListRules, Scorer
+from seqrec.tasks.next_item.ranking.lists import (
+    Catalogue,
+    JointScorer,
+    ListMaker,
+    ListRules,
+    Scorer,
+)
 from seqrec.tasks.next_item.retrieval.network_scores import NetworkSource
 from seqrec.tasks.next_item.scorers.fading_count import (
     FADING_COUNT,
@@ -93,6 +99,13 @@ class FittedModel:
         return ListMaker(
             inputs.catalogue, scorer, ListRules.of(self.info), self._for_visitors(inputs)
         )
+
+    def joint_scorer(
+        self, variants: Sequence[Variant], live: LiveCounts | None = None
+    ) -> JointScorer:
+        """Scores by each variant, from one pass of the network and one set of features."""
+        inputs = self.inputs(live)
+        return partial(score_together, [self.scorer(inputs, each) for each in variants])
 
     def scorer(self, inputs: RankerInputs, variant: Variant = "model") -> TwoStageScorer:
         rankers = self.rankers

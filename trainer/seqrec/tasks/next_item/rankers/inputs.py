@@ -18,6 +18,7 @@ from seqrec.tasks.next_item.ranking.scores import (
     MOST_DENSE_ITEMS,
     GlobalScores,
     Scores,
+    among,
     at,
     summed,
     union,
@@ -60,10 +61,14 @@ class RankerInputs:
     """Gives items' keys in the network, where the order of events means something."""
 
     def batch(
-        self, queries: Queries, depth: int | None = None, for_trees: bool = True
+        self,
+        queries: Queries,
+        depth: int | None = None,
+        for_trees: bool = True,
+        with_network: bool = True,
     ) -> CandidateBatch:
         """The queries' candidates. A linear ranker reads only some features, so it saves time."""
-        network = self.network(queries) if self.network else None
+        network = self.network(queries) if self.network and with_network else None
         known = self.catalogue.fitted_part(queries)
         scores = {name: scorer(known) for name, scorer in self.scorers.items()}
         candidates = retrieve(queries, network, scores | self._trending(queries), depth)
@@ -138,9 +143,7 @@ class RankerInputs:
         lone = np.setdiff1d(lone, queries.histories.pairs())
         if not len(lone):
             return candidates
-        by_source = {
-            name: each[~np.isin(each, lone)] for name, each in candidates.by_source.items()
-        }
+        by_source = {name: each[~among(each, lone)] for name, each in candidates.by_source.items()}
         return replace(candidates, by_source=by_source)
 
 

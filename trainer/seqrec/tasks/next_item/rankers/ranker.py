@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
+from seqrec.nn.kernels.cpu import library
+from seqrec.nn.kernels.cpu.forest import Forest
 from seqrec.tasks.common.arrays import Matrix
 
 if TYPE_CHECKING:
@@ -35,6 +37,20 @@ class LinearWeights(BaseModel):
     squared: dict[str, float] = {}
     """For new items, the weights of some features' squares."""
 
+    def score(self, features: Features) -> Matrix:
+        columns = feature_columns(features, list(self.new))
+        # Not a matrix product, whose rounding depends on a candidate's place in the batch.
+        of_seen, of_new = ((weights * columns).sum(0) for weights in self._weights)
+        for name, weight in self.squared.items():
+            of_new += weight * np.square(features[name])
+        return np.where(features[SEEN] > 0, of_seen + self.had_bias, of_new)
+
+    @cached_property
+    def _weights(self) -> Matrix:
+        """[2, features, 1] For seen items and for new ones."""
+        pairs = [(self.had[name], weight) for name, weight in self.new.items()]
+        return np.array(pairs, np.float32).T[..., None]
+
     def terms(self, features: Features) -> dict[str, Matrix]:
         """What each feature adds to each candidate's score."""
         is_seen = features[SEEN] > 0
@@ -58,7 +74,13 @@ class Trees(BaseModel):
 
         return Booster(model_str=self.text)
 
+    @cached_property
+    def _forest(self) -> Forest:
+        return Forest(self.text, len(self.features))
+
     def score(self, features: Features) -> Matrix:
+        if library.available():
+            return self._forest.scores(feature_columns(features, self.features))
         return self._predict(features, contributions=False)
 
     def terms(self, features: Features) -> dict[str, Matrix]:
@@ -68,7 +90,7 @@ class Trees(BaseModel):
         return dict(zip(self.features, table.T[:-1], strict=True))
 
     def _predict(self, features: Features, contributions: bool) -> Matrix:
-        table = feature_table(features, self.features)
+        table = feature_columns(features, self.features).T
         threads = torch.get_num_threads()
         result = self._booster.predict(table, pred_contrib=contributions, num_threads=threads)
         return np.asarray(result, np.float32)
@@ -106,7 +128,7 @@ class RankerModel(BaseModel):
 
     def score(self, features: Features) -> Matrix:
         features = self._with_count_trees(features)
-        scores: Matrix = np.add.reduce(list(self.linear.terms(features).values()))
+        scores = self.linear.score(features)
         return scores + self.trees.score(features) if self.trees else scores
 
     def terms(self, features: Features) -> dict[str, Matrix]:
@@ -132,6 +154,6 @@ class RankerModel(BaseModel):
         return {**features, COUNT_TREES: self.count_trees.score(features)}
 
 
-def feature_table(features: Features, names: list[str]) -> Matrix:
-    """[candidates, names]"""
-    return np.stack([features[name] for name in names], 1)
+def feature_columns(features: Features, names: list[str]) -> Matrix:
+    """[names, candidates]"""
+    return np.array([features[name] for name in names], np.float32)

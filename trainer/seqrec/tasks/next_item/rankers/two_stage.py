@@ -1,6 +1,6 @@
 """A model's scorers: retrieval and then the ranker, and the simpler one for a visitor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from seqrec.tasks.next_item.ranking.lists import TRENDING, Catalogue, Queries, S
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, at, put, width_of
 from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.retrieval.network_scores import far_below
-from seqrec.tasks.next_item.retrieval.sources import SEGMENTS
+from seqrec.tasks.next_item.retrieval.sources import NETWORK_SOURCE, SEGMENTS
 from seqrec.tasks.next_item.scorers.segments import SegmentLift
 from seqrec.tasks.next_item.scorers.surges import Surges, live_surges
 
@@ -33,11 +33,15 @@ class TwoStageScorer:
     surges: Surges | None = None
 
     def __call__(self, queries: Queries) -> Scores:
+        return next(score_together([self], queries))
+
+    def of_batch(self, batch: CandidateBatch, queries: Queries) -> Scores:
+        """The scores from a batch that has all that the ranker reads, and may have more."""
         if self.ranker is None:
-            assert self.inputs.network is not None
-            scores = self.inputs.network(queries).below(None)
+            assert batch.network is not None
+            scores = batch.network.below(None)
         else:
-            scores = self._ranked(queries, self.ranker)
+            scores = self._ranked(batch, queries, self.ranker)
         return self.surges.lift(scores, queries.as_of) if self.surges else scores
 
     def explain(self, queries: Queries, items: Ints) -> list[list[Explanation]]:
@@ -45,7 +49,7 @@ class TwoStageScorer:
         explained = [[Explanation([NETWORK], []) for _ in row[row != UNKNOWN]] for row in items]
         asked, places = np.nonzero(items != UNKNOWN)
         if self.ranker is not None:
-            batch = self._batch(queries, self.ranker)
+            batch = _batch_for(self.inputs, [self.ranker], queries)
             candidates = batch.candidates
             is_found, positions = candidates.find(asked * candidates.width + items[asked, places])
             described = _describe(batch, self.ranker, positions)
@@ -59,21 +63,20 @@ class TwoStageScorer:
                 explained[query][place] = replace(each, sources=[*each.sources, SURGE])
         return explained
 
-    def _batch(self, queries: Queries, ranker: RankerModel) -> CandidateBatch:
-        inputs = self.inputs if ranker.uses_network else replace(self.inputs, network=None)
-        return inputs.batch(queries, ranker.depth, ranker.has_trees)
-
-    def _ranked(self, queries: Queries, ranker: RankerModel) -> Scores:
-        batch = self._batch(queries, ranker)
+    def _ranked(self, batch: CandidateBatch, queries: Queries, ranker: RankerModel) -> Scores:
         candidates = batch.candidates
         values = ranker.score(batch.features) if len(candidates) else np.empty(0, np.float32)
+        network = batch.network if ranker.uses_network else None
+        if network is not batch.network:
+            candidates = candidates.without(NETWORK_SOURCE)
+            values = values[batch.candidates.among(candidates.pairs)]
         values = self._with_live_surges(values, candidates, queries)
-        if batch.network is None:
+        if network is None:
             rest = self._by_popularity.for_queries(len(queries))
         else:
-            lowest = np.zeros(len(queries))
+            lowest = np.zeros(len(queries), values.dtype)
             np.fmin.at(lowest, candidates.segment_ids, np.where(values > -np.inf, values, 0))
-            rest = batch.network.below(lowest)
+            rest = network.below(lowest)
         return put(rest, candidates.pairs, torch.from_numpy(values))
 
     def _with_live_surges(self, scores: Matrix, candidates: Candidates, queries: Queries) -> Matrix:
@@ -91,6 +94,29 @@ class TwoStageScorer:
     @cached_property
     def _by_popularity(self) -> GlobalScores:
         return far_below(self.inputs.catalogue)
+
+
+def score_together(scorers: Sequence[TwoStageScorer], queries: Queries) -> Iterator[Scores]:
+    """Each one's scores, from one retrieval and one set of features. They have the same inputs."""
+    batch = _batch_for(scorers[0].inputs, [each.ranker for each in scorers], queries)
+    return (each.of_batch(batch, queries) for each in scorers)
+
+
+def _batch_for(
+    inputs: RankerInputs, rankers: Sequence[RankerModel | None], queries: Queries
+) -> CandidateBatch:
+    """A batch with no more than these rankers of one model read. None is the network alone."""
+    fitted = [each for each in rankers if each is not None]
+    if not fitted:
+        assert inputs.network is not None
+        no_candidates = Candidates(len(queries), len(inputs.catalogue), {})
+        return CandidateBatch(no_candidates, {}, inputs.network(queries))
+    return inputs.batch(
+        queries,
+        fitted[0].depth,
+        for_trees=any(each.has_trees for each in fitted),
+        with_network=any(each is None or each.uses_network for each in rankers),
+    )
 
 
 def _describe(batch: CandidateBatch, ranker: RankerModel, positions: Ints) -> list[Explanation]:

@@ -1,8 +1,9 @@
 """Candidates: the few hundred items for each list that the ranker looks at."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from seqrec.contracts import Mask
 from seqrec.tasks.common.arrays import Floats, Ints
 from seqrec.tasks.next_item.ranking.scores import (
+    MOST_DENSE_ITEMS,
     Scores,
     SparseScores,
     among,
@@ -50,6 +52,11 @@ class Candidates:
     def __len__(self) -> int:
         return len(self.pairs)
 
+    def without(self, source: str) -> "Candidates":
+        """Those that the other sources proposed."""
+        others = {name: pairs for name, pairs in self.by_source.items() if name != source}
+        return replace(self, by_source=others)
+
     def find(self, pairs: Ints) -> tuple[Mask, Ints]:
         """Which of these pairs are candidates, and the positions of those."""
         positions = np.searchsorted(self.pairs, pairs)
@@ -75,6 +82,8 @@ def best_pairs(scores: Scores, count: int, barred: Ints, allowed: Masks, least: 
         is_open = (values > least) & ~among(scores.pairs, barred)
         is_open &= is_allowed(scores.pairs, width, allowed)
         return largest(scores.pairs[is_open], values[is_open], width, count)
+    if isinstance(scores, Tensor) and width <= MOST_DENSE_ITEMS:
+        return _best_of_narrow_table(scores.numpy(), count, barred, allowed, least)
     of_barred = at(scores, barred)
     items, values = top_k(put(scores, barred, -torch.inf), min(count + 1, width), allowed)
     if isinstance(scores, Tensor):
@@ -83,19 +92,31 @@ def best_pairs(scores: Scores, count: int, barred: Ints, allowed: Masks, least: 
     return (items + width * np.arange(len(scores))[:, None])[values > limits]
 
 
+def _best_of_narrow_table(
+    scores: Floats, count: int, barred: Ints, allowed: Masks, least: float
+) -> Ints:
+    """Finds each row's limit by a selection, which is several times faster than a sorted top k."""
+    table = scores.copy()
+    table.ravel()[barred] = -np.inf
+    for row, mask in zip(table, allowed or (), strict=False):
+        if mask is not None:
+            row[~mask[: len(row)]] = -np.inf
+    if count >= table.shape[1]:
+        return np.flatnonzero(table > least)
+    runners_up = np.partition(table, -count - 1)[:, -count - 1, None]
+    return np.flatnonzero(table > np.maximum(runners_up, least))
+
+
 def largest(pairs: Ints, values: Floats, width: int, count: int) -> Ints:
     """Of sorted pairs, each query's that are larger than its next after the first `count`."""
-    if len(pairs) <= count:
-        return pairs[values > -np.inf]
-    if pairs[0] // width == pairs[-1] // width:
-        # One query, as a server has it, needs no sort.
-        return pairs[values > -np.partition(-values, count)[count]]
-    segment_ids = pairs // width
-    ranks = np.arange(len(pairs)) - np.searchsorted(segment_ids, segment_ids)
-    runners_up = np.lexsort((-values, segment_ids))[ranks == count]
-    limits = np.full(segment_ids.max(initial=0) + 1, -np.inf)
-    limits[segment_ids[runners_up]] = values[runners_up]
-    return pairs[values > limits[segment_ids]]
+    is_kept = values > -np.inf
+    if len(pairs) > count:
+        offsets = pairs.searchsorted(width * np.arange(pairs[-1] // width + 2))
+        for start, end in pairwise(offsets.tolist()):
+            if end - start > count:
+                own = values[start:end]
+                is_kept[start:end] = own > np.partition(own, -count - 1)[-count - 1]
+    return pairs[is_kept]
 
 
 def is_allowed(pairs: Ints, width: int, allowed: Masks) -> Mask:

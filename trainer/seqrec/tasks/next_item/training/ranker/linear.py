@@ -9,7 +9,7 @@ from torch import Tensor
 
 from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.data.sequences import ranges
-from seqrec.tasks.next_item.rankers.ranker import SEEN, LinearWeights, feature_table
+from seqrec.tasks.next_item.rankers.ranker import SEEN, LinearWeights, feature_columns
 from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
 
 _NEWTON_STEPS = 25
@@ -30,7 +30,7 @@ def fit_linear(
     The `squared` features get a second term.
     """
     names = list(prior)
-    values = torch.from_numpy(feature_table(examples.features, [*names, *squared]))
+    values = torch.from_numpy(feature_columns(examples.features, [*names, *squared]).T)
     values, to_square = values.split([len(names), len(squared)], 1)
     seen = torch.from_numpy(examples.features[SEEN])[:, None]
     # The columns are in the order of `LinearWeights`' had, new, squared and had_bias.

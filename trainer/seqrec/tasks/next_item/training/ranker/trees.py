@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from seqrec.tasks.common.arrays import Matrix
-from seqrec.tasks.next_item.rankers.ranker import COUNT_TREES, Trees, feature_table
+from seqrec.tasks.next_item.rankers.ranker import COUNT_TREES, Trees, feature_columns
 from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
 
 _SETTINGS = {
@@ -64,7 +64,7 @@ def _fit(
 
     # Without the count trees' score among them, each feature's part in a score can be told.
     names = [name for name in examples.features if name != COUNT_TREES]
-    table = feature_table(examples.features, names)
+    table = feature_columns(examples.features, names).T
     dataset = lightgbm.Dataset(table, examples.is_target, group=examples.lengths, init_score=start)
     sizes = {
         "min_data_in_leaf": min(_MOST_IN_A_LEAF, 1 + len(table) // 50),
