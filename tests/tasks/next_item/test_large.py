@@ -183,7 +183,7 @@ def test_neighbours_counted_in_blocks_are_those_of_a_plain_count(monkeypatch, bl
 
 @pytest.mark.parametrize("block", [7, 10**6])
 def test_a_log_in_blocks_gives_what_sets_do(monkeypatch, block):
-    monkeypatch.setattr(sequences, "_BLOCK_EVENTS", block)
+    monkeypatch.setattr(sequences, "BLOCK_ROWS", block)
     log, other = (random_sequences(seed, count=20, items=9) for seed in (0, 1))
     events = events_of(log)
     assert events_of(log.once_per_basket()) == list(dict.fromkeys(events))

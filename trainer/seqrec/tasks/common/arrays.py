@@ -2,7 +2,8 @@
 
 import hashlib
 import mmap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,10 @@ Matrix = NDArray[np.float32]
 
 # The row of an id that a vocabulary does not have.
 UNKNOWN = -1
+# Work on a whole log goes a block of this many rows at a time, which keeps it in the cache.
+BLOCK_ROWS = 2**16
+# Pages that are released have to be mapped again, so that waits for this many blocks.
+BLOCKS_PER_RELEASE = 16
 
 
 def rows_in(vocabulary: pl.Series, ids: pl.Series) -> Ints:
@@ -55,3 +60,11 @@ def release_pages(array: NDArray[np.generic] | None) -> None:
         owner = owner.base
     if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
         owner.madvise(mmap.MADV_DONTNEED)
+
+
+def in_blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Views of consecutive rows. If the array is a mapped file, few of its pages stay in memory."""
+    for number, start in enumerate(range(0, len(array), BLOCK_ROWS), 1):
+        yield array[start : start + BLOCK_ROWS]
+        if number % BLOCKS_PER_RELEASE == 0:
+            release_pages(array)

@@ -12,7 +12,7 @@ import numpy as np
 
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.data.item_features import ItemFeatures
-from seqrec.tasks.next_item.data.log_stats import DataInfo
+from seqrec.tasks.next_item.data.log_stats import DataInfo, median_gap
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.model.basket_network import BasketNetwork
 from seqrec.tasks.next_item.model.network import (
@@ -75,7 +75,7 @@ EVENTS = ModelStrategy(
     network_type=SequenceNetwork,
     scorer_type=EventScorer,
     count_targets=lambda histories: len(histories.gaps()),
-    usual_gap=lambda histories: float(np.median(histories.gaps())),
+    usual_gap=median_gap,
 )
 # Each basket is a token, and predicts all the items of the following horizon.
 BASKETS = ModelStrategy(

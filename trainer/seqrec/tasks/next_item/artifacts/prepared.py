@@ -44,10 +44,20 @@ class PreparedLog:
         self.info = DataInfo.model_validate_json((folder / DATA_INFO).read_text())
         self.strategy = strategy_for(self.info)
         self.rules = ListRules.of(self.info)
-        # What the scored weights learn from is the training events. The served ones get all events.
-        self.scored = Sequences.open(folder / SCORED, self.info.target_types)
-        self.served = Sequences.open(folder / SERVED, self.info.target_types)
-        self.catalogue = Catalogue.of(self.scored)
+
+    @cached_property
+    def scored(self) -> Sequences:
+        """What the scored weights learn from: the training events."""
+        return Sequences.open(self._folder / SCORED, self.info.target_types)
+
+    @cached_property
+    def served(self) -> Sequences:
+        """What the served weights learn from: all events."""
+        return Sequences.open(self._folder / SERVED, self.info.target_types)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue.of(self.scored)
 
     @cached_property
     def users(self) -> UserHistories:
@@ -56,7 +66,7 @@ class PreparedLog:
     @cached_property
     def popularity(self) -> GlobalScores:
         """The order of the items by their target events in training."""
-        return Catalogue.of(self.scored.only_targets()).popularity
+        return Catalogue(self.scored.vocabulary, self.scored.target_counts()).popularity
 
     @cached_property
     def item_counts(self) -> ItemCounts | None:
@@ -76,11 +86,15 @@ class PreparedLog:
             return None
         return FadingCount(self.item_counts, self.half_lives.visitors, self.catalogue)
 
+    def later_events(self) -> pl.LazyFrame:
+        """Under `next_event`: the `item` and `time` of the held-out events that count, in order."""
+        return pl.scan_parquet(self._folder / LATER_EVENTS, glob=False)
+
     def replay(self, until: float = math.inf) -> Replay:
         """Under `next_event`: the item counts through the held-out events up to this time."""
         assert self.item_counts is not None
-        events = pl.read_parquet(self._folder / LATER_EVENTS, glob=False)
-        return Replay(self.item_counts, events.filter(pl.col("time") <= until))
+        events = self.later_events().filter(pl.col("time") <= until)
+        return Replay(self.item_counts, events.collect())
 
     @cached_property
     def item_table(self) -> ItemTable | None:

@@ -12,14 +12,16 @@ from seqrec.errors import InputError
 from seqrec.tables.side_tables.features import LEFT_OUT
 from seqrec.tables.side_tables.id_lists import read_items
 from seqrec.tables.side_tables.matching import KnownIds
-from seqrec.tasks.common.arrays import UNKNOWN, rows_in
+from seqrec.tasks.common.arrays import UNKNOWN
 from seqrec.tasks.next_item import reader
 from seqrec.tasks.next_item.artifacts.baselines import choose_half_lives, fit_baselines
 from seqrec.tasks.next_item.artifacts.example_sets import (
     SplitLog,
+    add_user_codes,
     longer_log_advice,
     write_example_sets,
 )
+from seqrec.tasks.next_item.artifacts.later_events import write_later_events
 from seqrec.tasks.next_item.artifacts.prepared import (
     BASELINES,
     DATA_INFO,
@@ -33,24 +35,23 @@ from seqrec.tasks.next_item.artifacts.prepared import (
 from seqrec.tasks.next_item.config import DataSettings, Recipe
 from seqrec.tasks.next_item.data.decisions import choose_split, decide
 from seqrec.tasks.next_item.data.event_attributes import target_types
-from seqrec.tasks.next_item.data.histories import UserHistories, is_timed
+from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.item_table import ItemTable
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.data.segments import (
     FEWEST_USERS,
     SegmentSource,
     column_code,
-    segmented_columns,
+    find_segments,
 )
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.data.splits import split_log
 from seqrec.tasks.next_item.data.text_model import TextModel
 from seqrec.tasks.next_item.data.user_table import UserTable
-from seqrec.tasks.next_item.data.vocabulary import recommendable
+from seqrec.tasks.next_item.data.vocabulary import write_recommendable
+from seqrec.tasks.next_item.ranking.protocols import retired_mask
 from seqrec.tasks.next_item.scorers.registry import save_scorers
-from seqrec.tasks.next_item.screening.quarantine import outside_quarantine
 from seqrec.tasks.next_item.state.counts import ItemCounts
-from seqrec.tasks.next_item.state.replay import later_events
 from seqrec.tasks.next_item.strategy import strategy_for
 
 log = logging.getLogger(__name__)
@@ -84,20 +85,16 @@ def _write_log(
     cache: VectorCache | None,
 ) -> Json:
     data = recipe.data
-    reader.check_targets(parts, recipe)
-    context = reader.context_columns(parts, recipe)
-    events = reader.events(parts, recipe, context)
-    if DAY_REPORT in sides:
-        events = outside_quarantine(events, sides[DAY_REPORT][0], data.timezone)
-    timed = is_timed(events)
-    split = choose_split(data, timed)
-    users = UserHistories.from_events(events, target_types(data))
+    day_report = sides[DAY_REPORT][0] if DAY_REPORT in sides else None
+    written = reader.write_users(parts, recipe, folder / USERS, day_report)
+    context = written.context
+    split = choose_split(data, written.timed)
     user_kinds: dict[str, str] = {}
     if "user table" in sides:
-        user_table, user_kinds = UserTable.read(sides["user table"][0], data, users.ids)
-        users = users.with_table(user_table)
+        user_kinds = _add_user_table(sides["user table"][0], data, folder / USERS)
+    users = UserHistories.open(folder / USERS, target_types(data))
     valid, test = split_log(users.histories, split, data.holdout)
-    training = users.histories.first(valid.before)
+    training = valid.earlier_events(users.histories)
 
     table = None
     table_summary = None
@@ -110,25 +107,20 @@ def _write_log(
     if "retired" in sides:
         retired = _read_retired(sides["retired"][0], data, users.histories.vocabulary, table)
     cold = table.described() if table and data.cold_items else None
-    scored = recommendable(training, data, retired, cold)
-    served = recommendable(users.histories, data, retired, cold)
+    scored = write_recommendable(training, data, retired, cold, folder / SCORED)
+    served = write_recommendable(users.histories, data, retired, cold, folder / SERVED)
 
-    info, reasons = decide(data, users.histories, training, timed, split, (valid, test))
+    info, reasons = decide(data, users.histories, training, written.timed, split, (valid, test))
     info.item_features = bool(table and table.features)
     info.context = context
     info.retired = [] if retired is None else retired.to_list()
     _check_training(scored, info)
-    users.save(folder / USERS)
-    scored.save(folder / SCORED)
-    served.save(folder / SERVED)
     (folder / DATA_INFO).write_text(info.model_dump_json())
     if split == "time":
         ItemCounts.of(scored).save(folder / ITEM_COUNTS)
     if info.protocol == "next_event":
-        later = later_events(users.histories, info.trained_until)
-        if retired is not None:
-            later = later.filter(rows_in(retired, later["item"]) == UNKNOWN)
-        later.write_parquet(folder / LATER_EVENTS)
+        is_retired = retired_mask(users.histories.vocabulary, retired)
+        write_later_events(users.histories, info.trained_until, is_retired, folder / LATER_EVENTS)
 
     summary: Json = {"split": split, **reasons, "train": _sizes(scored), "refit": _sizes(served)}
     if table_summary:
@@ -139,8 +131,16 @@ def _write_log(
         summary["user table"] = {f"of {len(users.ids):,} users described": described, **columns}
     if context.kinds:
         summary["context"] = _describe_segments(scored, "context", context.kinds)
-    main = SplitLog(users, valid, test, info, retired, scored.vocabulary)
+    main = SplitLog(users, training, valid, test, info, retired, scored.vocabulary)
     return summary | write_example_sets(main, recipe, sides, folder)
+
+
+def _add_user_table(path: Path, data: DataSettings, users: Path) -> dict[str, str]:
+    """Reads the table into the folder of the users, and returns each column's kind."""
+    table, kinds = UserTable.read(path, data, UserHistories.open(users).ids)
+    add_user_codes(users, table)
+    table.save(users)
+    return kinds
 
 
 def _read_retired(
@@ -155,7 +155,7 @@ def _read_retired(
 
 def _describe_segments(events: Sequences, source: SegmentSource, kinds: Mapping[str, str]) -> Json:
     """Each column's kind and its number of segments. One that has fewer than two is warned of."""
-    found = {each.column: len(each.segments.lows) for each in segmented_columns(events, source)}
+    found = {column: len(each.lows) for column, each in find_segments(events, source).items()}
     summary: Json = {}
     for name, kind in kinds.items():
         count = found.get(column_code(source, name), 0)
@@ -181,8 +181,8 @@ def _sizes(sequences: Sequences) -> Json:
 
 def _check_training(scored: Sequences, info: DataInfo) -> None:
     strategy = strategy_for(info)
-    targets = strategy.count_targets(scored.until_last_target())
     items = np.count_nonzero(scored.item_counts())
+    targets = sum(strategy.count_targets(block.until_last_target()) for block in scored.blocks())
     if targets < _MIN_TRAINING_TARGETS or items < 2:
         raise InputError(
             f"Too little data: after the split and the minimum counts (data.min_item_events, "

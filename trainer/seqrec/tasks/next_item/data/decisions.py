@@ -8,9 +8,14 @@ from seqrec.errors import InputError
 from seqrec.tasks.next_item.config import DataSettings
 from seqrec.tasks.next_item.data import log_stats
 from seqrec.tasks.next_item.data.event_attributes import AttributeLevels
-from seqrec.tasks.next_item.data.log_stats import DataInfo, Turnover
+from seqrec.tasks.next_item.data.log_stats import DataInfo, EventCounts, Turnover
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.data.splits import EvaluationProtocol, HeldOutPeriod, SplitKind
+from seqrec.tasks.next_item.data.splits import (
+    EvaluationProtocol,
+    HeldOutPeriod,
+    SplitKind,
+    ordered_times,
+)
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +55,10 @@ def decide(
 ) -> tuple[DataInfo, dict[str, str]]:
     """What kind of log this is, and each decision in words, with the evidence if it was `auto`."""
     reasons = {}
-    repeats, reasons["repeats"] = _repeats(data, training, timed)
-    baskets, reasons["baskets"] = _baskets(data, training, split)
+    times = ordered_times(events)
+    counts = EventCounts.of(training, timed)
+    repeats, reasons["repeats"] = _repeats(data, counts.repeat_share)
+    baskets, reasons["baskets"] = _baskets(data, training, counts, split)
     protocol: EvaluationProtocol = "window"
     anonymous = False
     if split == "time":
@@ -66,13 +73,13 @@ def decide(
         timed=timed,
         repeats=repeats,
         baskets=baskets,
-        horizon=_horizon(events, split, *periods),
-        trained_until=training.times.max(initial=events.times.min()),
-        newest_event=events.times.max(),
+        horizon=_horizon(times.largest - times.smallest, split, *periods),
+        trained_until=max(training.newest_time(), times.smallest),
+        newest_event=times.largest,
         attributes=None if training.attributes is None else AttributeLevels.of(training.attributes),
         protocol=protocol,
         anonymous=anonymous,
-        sessions=not (baskets or anonymous) and log_stats.has_sessions(training),
+        sessions=not (baskets or anonymous) and counts.later_sessions > 0,
         target_types=events.target_types,
     )
     return info, reasons
@@ -94,8 +101,7 @@ def _protocol(
     return protocol, f"{protocol}, because {evidence}"
 
 
-def _repeats(data: DataSettings, training: Sequences, timed: bool) -> tuple[bool, str]:
-    share = log_stats.repeat_share(training, timed)
+def _repeats(data: DataSettings, share: float) -> tuple[bool, str]:
     has_many = share > log_stats.MANY_REPEATS
     events = "training targets" if data.target_events else "training events"
     if data.repeats is None:
@@ -111,23 +117,23 @@ def _repeats(data: DataSettings, training: Sequences, timed: bool) -> tuple[bool
     return data.repeats, _ON_OFF[data.repeats]
 
 
-def _baskets(data: DataSettings, training: Sequences, split: SplitKind) -> tuple[bool, str]:
+def _baskets(
+    data: DataSettings, training: Sequences, counts: EventCounts, split: SplitKind
+) -> tuple[bool, str]:
     if split != "time":
         if data.baskets:
             log.warning("data.baskets is off under leave-one-out, where ties keep file order.")
         return False, "off"
     if data.baskets is not None:
         return data.baskets, _ON_OFF[data.baskets]
-    if log_stats.has_baskets(training):
-        return True, f"on, because {log_stats.basket_share(training):.0%} of them share their time"
+    if log_stats.has_baskets(training, counts):
+        return True, f"on, because {counts.basket_share:.0%} of them share their time"
     return False, "off"
 
 
-def _horizon(
-    events: Sequences, split: SplitKind, valid: HeldOutPeriod, test: HeldOutPeriod
-) -> float:
+def _horizon(duration: float, split: SplitKind, valid: HeldOutPeriod, test: HeldOutPeriod) -> float:
     if split == "time":
         horizon = float(test.as_of[0]) - float(valid.as_of[0])
     else:
-        horizon = float(np.ptp(events.times)) / _HORIZONS_IN_A_LOG
+        horizon = duration / _HORIZONS_IN_A_LOG
     return horizon if 0 < horizon < np.inf else 1

@@ -1,14 +1,24 @@
 """Statistics that tell what kind of log this is, and the stored record of what they decided."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
+from seqrec.tasks.common.arrays import Floats, Ints
+from seqrec.tasks.common.order_statistics import OrderStatistics
 from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.event_attributes import AttributeLevels
-from seqrec.tasks.next_item.data.sequences import Sequences, TargetTypes
-from seqrec.tasks.next_item.data.splits import EvaluationProtocol, SplitKind, time_split
+from seqrec.tasks.next_item.data.partitioned import map_sequences
+from seqrec.tasks.next_item.data.sequences import Sequences, TargetTypes, is_first
+from seqrec.tasks.next_item.data.splits import (
+    EvaluationProtocol,
+    SplitKind,
+    cutoff_before,
+    ordered_times,
+)
 
 MANY_REPEATS = 0.1
 _MANY_IN_BASKETS = 0.5
@@ -71,42 +81,84 @@ def turnover(training: Sequences, share: float) -> Turnover:
     """The turnover in the newest `share` of the training events."""
     if not len(training.items):
         return Turnover(0, 0)
-    _, period = time_split(training, share)
-    events = period.events(training).only_targets()
-    if not len(events.items):
-        return Turnover(0, 0)
-    is_new_user = period.before == 0
-    new_users = min(is_new_user[events.lengths > 0].mean(), is_new_user[events.segment_ids].mean())
-    is_new_item = training.first(period.before).item_counts() == 0
-    return Turnover(float(new_users), float(is_new_item[events.items].mean()), len(events.items))
-
-
-def has_sessions(training: Sequences) -> bool:
-    """Whether any user has more than one session."""
-    return int(training.opens_session().sum()) > int(np.count_nonzero(training.lengths))
-
-
-def repeat_share(training: Sequences, timed: bool) -> float:
-    """The share of target events whose user had the same item as a target at an earlier time."""
-    events = 0
-    firsts = 0
+    times = ordered_times(training)
+    cutoff = cutoff_before(times, times.largest, share)
+    is_known = np.zeros(len(training.vocabulary), bool)
+    targets = np.zeros(len(training.vocabulary), np.int64)
+    users = 0
+    new_users = 0
+    targets_of_new_users = 0
     for block in training.blocks():
-        block = block.only_targets()
-        block = block.once_per_basket() if timed else block
-        events += len(block.items)
-        firsts += len(block.first_of_each_item().items)
-    return 1 - firsts / max(1, events)
+        is_later = block.times > cutoff
+        is_known[block.items[~is_later]] = True
+        later = block.where(is_later)
+        is_new_user = later.lengths == block.lengths
+        later = later.only_targets()
+        np.add.at(targets, later.items, 1)
+        users += np.count_nonzero(later.lengths)
+        new_users += np.count_nonzero(later.lengths[is_new_user])
+        targets_of_new_users += later.lengths[is_new_user].sum()
+    if not (events := int(targets.sum())):
+        return Turnover(0, 0)
+    new_share = min(new_users / users, targets_of_new_users / events)
+    return Turnover(float(new_share), float(targets[~is_known].sum() / events), events)
 
 
-def basket_share(training: Sequences) -> float:
-    """The share of events that have the same user and time as an event of another item."""
-    opens = training.once_per_basket().opens_basket()
-    return 1 - float((opens & np.roll(opens, -1)).mean()) if len(opens) else 0
+class EventCounts(NamedTuple):
+    """The counts that tell whether a log has repeats, baskets and sessions."""
+
+    events: int
+    """Without the repeats of an item at one timestamp, if the log has times. So are the others."""
+    alone: int
+    """The events that are the only one of their user and time."""
+    targets: int
+    first_targets: int
+    """The targets that are their user's first of that item."""
+    later_sessions: int
+    """The sessions that are not their user's first."""
+
+    @classmethod
+    def of(cls, training: Sequences, timed: bool) -> "EventCounts":
+        counts = map_sequences("statistics", partial(_event_counts, timed), training)
+        return cls(*np.sum(list(counts), axis=0).tolist())
+
+    @property
+    def repeat_share(self) -> float:
+        """The share of targets whose user had the same item as a target at an earlier time."""
+        return 1 - self.first_targets / max(1, self.targets)
+
+    @property
+    def basket_share(self) -> float:
+        """The share of events that have the same user and time as an event of another item."""
+        return 1 - self.alone / self.events if self.events else 0
 
 
-def has_baskets(training: Sequences) -> bool:
+def _event_counts(timed: bool, training: Sequences) -> Ints:
+    """The fields of `EventCounts`."""
+    counts = np.zeros(len(EventCounts._fields), np.int64)
+    for block in training.blocks():
+        later_sessions = np.count_nonzero(block.opens_session()) - np.count_nonzero(block.lengths)
+        events = block.once_per_basket() if timed else block
+        opens = events.opens_basket()
+        alone = np.count_nonzero(opens & np.roll(opens, -1))
+        targets = events.only_targets()
+        first_targets = np.count_nonzero(is_first(targets.pairs()))
+        counts += (len(events.items), alone, len(targets.items), first_targets, later_sessions)
+    return counts
+
+
+def has_baskets(training: Sequences, counts: EventCounts) -> bool:
     """Whether most events come in baskets, with real pauses between those."""
-    gaps = training.gaps()
-    gaps = gaps[gaps > 0]
-    spaced = len(gaps) >= _LEAST_VISITS and np.median(gaps) >= _LEAST_VISIT_GAP
-    return bool(spaced and basket_share(training) >= _MANY_IN_BASKETS)
+    if counts.basket_share < _MANY_IN_BASKETS:
+        return False
+    pauses = OrderStatistics(lambda: (gaps[gaps > 0] for gaps in _gaps(training)))
+    return pauses.count >= _LEAST_VISITS and pauses.median() >= _LEAST_VISIT_GAP
+
+
+def median_gap(histories: Sequences) -> float:
+    """The median of the seconds from an event to its user's next."""
+    return OrderStatistics(lambda: _gaps(histories)).median()
+
+
+def _gaps(histories: Sequences) -> Iterator[Floats]:
+    return (block.gaps() for block in histories.blocks())

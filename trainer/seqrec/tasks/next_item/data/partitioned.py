@@ -3,9 +3,10 @@
 A partition is a run of consecutive whole sequences.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Generic, Self, TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seqrec.partitions import map_partitions, partition_spans
+from seqrec.partitions import map_partitions, partition_spans, scratch
 from seqrec.partitions.executor import PARTITION_EVENTS
 from seqrec.tasks.next_item.data.sequences import ARRAYS, VOCABULARY, Sequences
 
@@ -42,6 +43,35 @@ def map_sequences(
 
     work = _InVocabulary(function, sequences.vocabulary)
     return map_partitions(name, work, partitions(), len(spans))
+
+
+def transform_sequences(
+    name: str, function: Callable[..., Sequences], sequences: Sequences, *per_sequence: Any
+) -> Sequences:
+    """`map_sequences` with the results end to end, in the same vocabulary and on disk.
+
+    Their files are temporary, and last as long as they are mapped.
+    """
+    with scratch() as folder:
+        with SequencesWriter(folder, sequences.vocabulary.clear()) as writer:
+            work = partial(_without_vocabulary, function)
+            for partition in map_sequences(name, work, sequences, *per_sequence):
+                writer.append(partition)
+        saved = Sequences.open(folder, sequences.target_types)
+    return replace(saved, vocabulary=sequences.vocabulary)
+
+
+def _without_vocabulary(function: Callable[..., Sequences], *arguments: Any) -> Sequences:
+    return function(*arguments).without_vocabulary()
+
+
+def spill_frames(frames: Iterable[pl.DataFrame], folder: Path) -> pl.LazyFrame:
+    """One or more frames end to end, as files in this folder."""
+    paths = []
+    for number, frame in enumerate(frames):
+        paths.append(folder / f"{number}.parquet")
+        frame.write_parquet(paths[-1], compression="lz4")
+    return pl.scan_parquet(paths, glob=False)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ order the columns come. Which codes make a segment is each model's own, and is s
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import polars as pl
 
 from seqrec.tables.columns import plain_name
 from seqrec.tasks.common.arrays import UNKNOWN, Ints, stable_hashes
+from seqrec.tasks.next_item.data.partitioned import map_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences
 
 SegmentSource = Literal["user table", "context"]
@@ -85,45 +87,85 @@ class SegmentedColumn(NamedTuple):
 
 def segmented_columns(events: Sequences, source: SegmentSource) -> Iterator[SegmentedColumn]:
     """The columns that have a segment among these users' events, in the order of their codes."""
-    codes = events.context if source == "context" else events.user_codes
+    codes = _codes_of(events, source)
     if codes is None:
         return
     columns = column_of(codes)
-    users = events.segment_ids
-    for column in pl.Series(columns.ravel()).unique().sort().to_list():
-        if column < 0:
-            continue
+    for column, segments in find_segments(events, source).items():
         in_column = columns == column
         slots = in_column.any(0)
-        values = np.where(in_column[:, slots], codes[:, slots], UNKNOWN)
+        rows = segments.rows_of(np.where(in_column[:, slots], codes[:, slots], UNKNOWN))
         if source == "user table":
-            values = values[users]
-        positions, _ = np.nonzero(values != UNKNOWN)
-        values = values[values != UNKNOWN]
-        segments = _find_segments(column, users[positions], values)
-        rows = segments.rows_of(values)
-        if (known := rows != UNKNOWN).any():
-            yield SegmentedColumn(column, segments, positions[known], rows[known])
+            rows = rows[events.segment_ids]
+        positions, _ = np.nonzero(rows != UNKNOWN)
+        yield SegmentedColumn(column, segments, positions, rows[rows != UNKNOWN])
 
 
-def _find_segments(column: int, users: Ints, codes: Ints) -> CodeRanges:
-    held = pl.DataFrame({"user": users, "low": codes}).unique()
-    is_number = bool(len(codes) and codes[0] & _NUMBER)
-    if is_number:
-        lows = np.append(column + _NUMBER, _bin_edges(held["low"].to_numpy()))
-        highs = np.append(lows[1:], column + 2 * _NUMBER) - 1
-        held = held.with_columns(low=lows[CodeRanges(lows, highs).rows_of(held["low"].to_numpy())])
-    sizes = held.group_by("low").agg(users=pl.col("user").n_unique())
-    sizes = sizes.filter(pl.col("users") >= FEWEST_USERS)
-    largest = sizes.sort("users", "low", descending=True).head(_MOST_IN_A_COLUMN)
-    kept = largest["low"].sort().to_numpy(writable=True)
-    return CodeRanges(kept, highs[np.searchsorted(lows, kept)] if is_number else kept)
+def find_segments(events: Sequences, source: SegmentSource) -> dict[int, CodeRanges]:
+    """The segments among these users' events, by their columns' codes in ascending order."""
+    if _codes_of(events, source) is None:
+        return {}
+    bins = CodeRanges(np.empty(0, np.int64), np.empty(0, np.int64))
+    sizes = _users_by_code(events, source, bins)
+    if len(numbers := sizes.filter((pl.col("code") & _NUMBER) != 0)):
+        by_column = [_bins(column, each) for column, each in _by_column(numbers)]
+        bins = CodeRanges(*map(np.concatenate, zip(*by_column, strict=True)))
+        sizes = _users_by_code(events, source, bins)
+    segments = {}
+    for column, each in _by_column(sizes.filter(pl.col("users") >= FEWEST_USERS)):
+        largest = each.sort("users", "code", descending=True).head(_MOST_IN_A_COLUMN)
+        lows = largest["code"].sort().to_numpy(writable=True)
+        segments[column] = CodeRanges(lows, _binned(lows, bins, bins.highs))
+    return segments
 
 
-def _bin_edges(codes: Ints) -> Ints:
-    """The quantiles that divide numbers into bins. They lie between the users' values."""
-    bins = int(np.clip(len(codes) // _USERS_IN_A_BIN, *_BINS))
-    values, counts = np.unique(codes, return_counts=True)
-    middles = (np.cumsum(counts) - counts / 2) / len(codes)
+def _codes_of(events: Sequences, source: SegmentSource) -> Ints | None:
+    return events.context if source == "context" else events.user_codes
+
+
+def _users_by_code(events: Sequences, source: SegmentSource, bins: CodeRanges) -> pl.DataFrame:
+    """Each `code`, ascending, with its number of `users`. A bin counts as its lowest code."""
+    sizes = pl.DataFrame(schema={"code": pl.Int64, "users": pl.Int64})
+    for counted in map_sequences("segments", partial(_count_users, source, bins), events):
+        sizes = pl.concat([sizes, counted]).group_by("code").sum()
+    return sizes.sort("code")
+
+
+def _count_users(source: SegmentSource, bins: CodeRanges, events: Sequences) -> pl.DataFrame:
+    codes = np.asarray(_codes_of(events, source))
+    if source == "context":
+        users = events.segment_ids
+    else:
+        users = np.flatnonzero(events.lengths)
+        codes = codes[users]
+    # A slot at a time, since most rows of one repeat another.
+    held = pl.concat(
+        pl.DataFrame({"user": users, "code": _binned(slot, bins, bins.lows)}).unique()
+        for slot in codes.T
+    )
+    held = held.filter(pl.col("code") != UNKNOWN).unique()
+    return held.group_by("code").agg(users=pl.len().cast(pl.Int64))
+
+
+def _binned(codes: Ints, bins: CodeRanges, ends: Ints) -> Ints:
+    """The codes, with each one that is in a bin replaced by that bin's entry in `ends`."""
+    rows = bins.rows_of(codes)
+    return np.where(rows == UNKNOWN, codes, np.append(ends, UNKNOWN)[rows])
+
+
+def _by_column(sizes: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
+    columns = column_of(sizes["code"].to_numpy())
+    return ((column, sizes.filter(columns == column)) for column in np.unique(columns).tolist())
+
+
+def _bins(column: int, sizes: pl.DataFrame) -> CodeRanges:
+    """Divides a column of numbers at its quantiles, which lie between the users' values."""
+    values = sizes["code"].to_numpy()
+    counts = sizes["users"].to_numpy()
+    bins = int(np.clip(counts.sum() // _USERS_IN_A_BIN, *_BINS))
+    middles = (np.cumsum(counts) - counts / 2) / counts.sum()
     opens = np.flatnonzero(np.diff((middles * bins).astype(np.int64))) + 1
-    return values[opens] - (values[opens] - values[opens - 1]) // 2
+    edges = values[opens] - (values[opens] - values[opens - 1]) // 2
+    return CodeRanges(
+        np.append(column + _NUMBER, edges), np.append(edges, column + 2 * _NUMBER) - 1
+    )

@@ -10,15 +10,22 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, offsets_of, release_pages
+from seqrec.tasks.common.arrays import (
+    BLOCK_ROWS,
+    BLOCKS_PER_RELEASE,
+    UNKNOWN,
+    Floats,
+    Ints,
+    in_blocks,
+    offsets_of,
+    release_pages,
+)
 
 TargetTypes = tuple[float, ...]
 """The hashes of `data.target_events`. With none, every event is a target."""
 
 ARRAYS = ("offsets", "items", "times", "attributes", "sessions", "context", "user_codes")
 VOCABULARY = "vocabulary.parquet"
-# Work on a whole log goes a block at a time, which bounds its memory and keeps it in the cache.
-_BLOCK_EVENTS = 2**16
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:
@@ -100,7 +107,21 @@ class Sequences:
         return self.first(np.maximum(last + 1 - self.offsets[:-1], 0))
 
     def item_counts(self) -> Ints:
-        return np.bincount(self.items, minlength=len(self.vocabulary))
+        counts = np.zeros(len(self.vocabulary), np.int64)
+        for items in in_blocks(self.items):
+            np.add.at(counts, items, 1)
+        return counts
+
+    def target_counts(self) -> Ints:
+        """Each item's number of target events."""
+        counts = np.zeros(len(self.vocabulary), np.int64)
+        for block in self.blocks():
+            np.add.at(counts, block.only_targets().items, 1)
+        return counts
+
+    def newest_time(self) -> float:
+        """-inf if there is no event."""
+        return max((float(times.max()) for times in in_blocks(self.times)), default=-np.inf)
 
     def pairs(self) -> Ints:
         """Each event's (sequence, item) pair as one number: `sequence * items + item`."""
@@ -110,7 +131,7 @@ class Sequences:
         """For each event, whether the others' same sequence has its item, and time if `timed`."""
         keys = ["pair", "time"] if timed else ["pair"]
         masks = [np.empty(0, bool)]
-        for span in others._block_spans():
+        for span in others.block_spans():
             ours, theirs = (
                 pl.DataFrame({"pair": block.pairs(), "time": block.times}).with_row_index()
                 for block in (self.span(span), others.span(span))
@@ -156,12 +177,16 @@ class Sequences:
         return self._filtered(lambda block: is_first(block.pairs()[::-1])[::-1])
 
     def blocks(self) -> Iterator["Sequences"]:
-        """Views of consecutive whole sequences, with about `_BLOCK_EVENTS` events each."""
-        return map(self.span, self._block_spans())
+        """Views of consecutive whole sequences, with about `BLOCK_ROWS` events each."""
+        return map(self.span, self.block_spans())
 
-    def _block_spans(self) -> list[slice]:
-        cuts = np.searchsorted(self.offsets, range(_BLOCK_EVENTS, len(self.items), _BLOCK_EVENTS))
-        return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(self)}))]
+    def block_spans(self) -> Iterator[slice]:
+        """The sequences of each block. Saved ones are released as they are passed."""
+        cuts = np.searchsorted(self.offsets, range(BLOCK_ROWS, len(self.items), BLOCK_ROWS))
+        for number, ends in enumerate(pairwise(sorted({0, *cuts.tolist(), len(self)})), 1):
+            yield slice(*ends)
+            if number % BLOCKS_PER_RELEASE == 0:
+                self.release()
 
     def span(self, rows: slice) -> "Sequences":
         """A view of these consecutive sequences."""
@@ -240,7 +265,7 @@ class Sequences:
         return translated if known.all() else translated.where(known)
 
     def save(self, folder: Path) -> None:
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         self.vocabulary.rename("item").to_frame().write_parquet(folder / VOCABULARY)
         for name in ARRAYS:
             if (array := getattr(self, name)) is not None:

@@ -1,10 +1,10 @@
 """Evaluation examples: a history, the time at which its list is made, and what followed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, stable_hashes
 from seqrec.tasks.next_item.data.histories import UserHistories
-from seqrec.tasks.next_item.data.sequences import Sequences
+from seqrec.tasks.next_item.data.sequences import Sequences, joined
 from seqrec.tasks.next_item.ranking.lists import ListMaker, Queries
 
 # Without `data.max_examples`, a set has as many examples as make about this many scores.
@@ -42,6 +42,25 @@ class RankingExamples:
     targets: Sequences
     has_context: NDArray[np.bool_] | None = None
     """Whether each request carries the context of its first target. With None, none does."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["RankingExamples"], per_event: bool) -> "RankingExamples":
+        """The examples of consecutive runs of one log's users. `per_event`, in time order."""
+
+        def column(name: str) -> Any:
+            arrays = [getattr(part, name) for part in parts]
+            return None if arrays[0] is None else np.concatenate(arrays)
+
+        examples = cls(
+            parts[0].log,
+            column("user_rows"),
+            column("starts"),
+            column("ends"),
+            column("as_of"),
+            joined([part.targets for part in parts]),
+            column("has_context"),
+        )
+        return examples.select(np.argsort(examples.as_of, kind="stable")) if per_event else examples
 
     def __len__(self) -> int:
         return len(self.user_rows)
@@ -109,12 +128,9 @@ class RankingExamples:
     def capped(self, most: int | None, per_event: bool = False) -> "RankingExamples":
         """At most `most` examples, by a hash, so that successive nights draw much the same ones.
 
-        It is the hash of the user and, `per_event`, of the time. With None, the limit falls as the
-        catalogue grows.
+        It is the hash of the user and, `per_event`, of the time. For None, see `sample_size`.
         """
-        if most is None:
-            most = max(_FEWEST_IN_A_SAMPLE, _MOST_SCORES // len(self.targets.vocabulary))
-            most = min(most, _MOST_IN_A_REPLAY) if per_event else most
+        most = sample_size(most, per_event, len(self.targets.vocabulary))
         if len(self) <= most:
             return self
         keys = self.users + pl.Series(self.as_of).cast(pl.String) if per_event else self.users
@@ -149,6 +165,14 @@ class RankingExamples:
         rows = index["sequence"]
         ends = index["history"]
         return cls(log, rows, starts, ends, index["as_of"], targets, index.get("has_context"))
+
+
+def sample_size(most: int | None, per_event: bool, items: int) -> int:
+    """`data.max_examples`. If that is None, a limit that falls as the catalogue grows."""
+    if most is not None:
+        return most
+    most = max(_FEWEST_IN_A_SAMPLE, _MOST_SCORES // items)
+    return min(most, _MOST_IN_A_REPLAY) if per_event else most
 
 
 def describe_sample(name: str, drawn: int, total: int) -> str:

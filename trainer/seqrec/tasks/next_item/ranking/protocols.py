@@ -5,7 +5,9 @@ Under `window` a user gets one list at the period's start, against all that foll
 of one event.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -15,6 +17,7 @@ from seqrec.contracts import Mask
 from seqrec.tasks.common.arrays import UNKNOWN, Ints, rows_in
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.log_stats import DataInfo
+from seqrec.tasks.next_item.data.partitioned import map_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences, is_first, ranges
 from seqrec.tasks.next_item.data.splits import HeldOutPeriod
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
@@ -24,6 +27,11 @@ from seqrec.tasks.next_item.ranking.examples import RankingExamples
 _JUST_BEFORE = 0.0005
 # With repeats, nothing has to be left out of a list, so a replay need not copy a longer history.
 _LONGEST_REPLAYED = 2000
+_SLOTS_PER_TARGET = 16
+# What a partition's examples point into, until the caller gives them the log.
+_NO_LOG = UserHistories(
+    pl.Series(), Sequences(pl.Series(), np.zeros(1, np.int64), np.empty(0, np.int64), np.empty(0))
+)
 
 
 class PeriodCounts(BaseModel):
@@ -48,6 +56,13 @@ class PeriodCounts(BaseModel):
     targets_not_in_vocabulary: int = 0
     items_not_in_vocabulary: int = 0
 
+    @classmethod
+    def total(cls, parts: Sequence["PeriodCounts"]) -> "PeriodCounts":
+        """Of the counts of different users."""
+        return cls(
+            **{name: sum(getattr(each, name) for each in parts) for name in cls.model_fields}
+        )
+
 
 @dataclass(frozen=True)
 class PeriodExamples:
@@ -63,10 +78,43 @@ def make_examples(
     users: UserHistories, period: HeldOutPeriod, info: DataInfo, retired: pl.Series | None = None
 ) -> PeriodExamples:
     """The period's examples under `info`'s protocol and its rule on repeats."""
-    held_out = _HeldOutTargets(users, period, info)
-    is_retired = np.zeros(len(held_out.items), bool)
-    if retired is not None:
-        is_retired = rows_in(retired, users.histories.vocabulary)[held_out.items] != UNKNOWN
+    parts = list(examples_by_partition(users, period, info, retired))
+    per_event = info.protocol == "next_event"
+    return PeriodExamples(
+        RankingExamples.joined([part.examples for part in parts], per_event),
+        RankingExamples.joined([part.visitors for part in parts], per_event),
+        PeriodCounts.total([part.counts for part in parts]),
+    )
+
+
+def examples_by_partition(
+    users: UserHistories, period: HeldOutPeriod, info: DataInfo, retired: pl.Series | None = None
+) -> Iterator[PeriodExamples]:
+    """`make_examples` for one run of users after another. Each one's examples are by user."""
+    histories = users.histories
+
+    def in_log(examples: RankingExamples) -> RankingExamples:
+        targets = replace(examples.targets, vocabulary=histories.vocabulary)
+        return replace(examples, log=users, targets=targets)
+
+    work = partial(_partition_examples, info, retired_mask(histories.vocabulary, retired))
+    for part in map_sequences("examples", work, histories, period, range(len(histories))):
+        yield PeriodExamples(in_log(part.examples), in_log(part.visitors), part.counts)
+
+
+def retired_mask(vocabulary: pl.Series, retired: pl.Series | None) -> Mask:
+    """[items] Whether each is retired."""
+    if retired is None:
+        return np.zeros(len(vocabulary), bool)
+    return rows_in(retired, vocabulary) != UNKNOWN
+
+
+def _partition_examples(
+    info: DataInfo, retired: Mask, histories: Sequences, period: HeldOutPeriod, rows: range
+) -> PeriodExamples:
+    """They have neither their log nor its vocabulary, which the caller has."""
+    held_out = _HeldOutTargets(histories, period, info, rows.start)
+    is_retired = retired[held_out.items]
     is_allowed = ~is_retired & (info.repeats | ~held_out.is_repeat)
     is_visitor = held_out.history_lengths == 0
     is_tested = is_allowed if info.protocol == "next_event" else is_allowed & ~is_visitor
@@ -79,8 +127,8 @@ def make_examples(
         events=int(period.inside.sum()),
         target_events=len(held_out.items),
         target_events_tested=int(is_tested.sum()),
-        users=len(np.unique(held_out.user_rows)),
-        users_tested=len(np.unique(examples.user_rows)),
+        users=_count_distinct(held_out.user_rows),
+        users_tested=_count_distinct(examples.user_rows),
         held_out_targets=int(held_out.is_distinct.sum()),
         examples=len(examples),
         targets=targets_in(is_tested),
@@ -93,34 +141,40 @@ def make_examples(
     return PeriodExamples(examples, held_out.examples(is_allowed & is_visitor), counts)
 
 
+def _count_distinct(ascending: Ints) -> int:
+    return int(np.count_nonzero(np.diff(ascending, prepend=-1)))
+
+
 class _HeldOutTargets:
     """A period's target events, by user and then by time. Each array has an entry for each."""
 
-    def __init__(self, users: UserHistories, period: HeldOutPeriod, info: DataInfo) -> None:
-        self._users = users
+    def __init__(
+        self, histories: Sequences, period: HeldOutPeriod, info: DataInfo, first_row: int
+    ) -> None:
+        """`first_row` is the place of the first of these users in the whole log."""
+        self._first_row = first_row
         self._period = period
         self._info = info
         active = np.flatnonzero(period.inside)
         before = period.before[active]
         inside = period.inside[active]
-        histories = users.histories.cut(users.histories.offsets[active], before + inside)
+        events = ranges(histories.offsets[active] + before, inside)
         is_target = histories.is_target()
-        events = ranges(histories.offsets[:-1] + before, inside)
+        user_rows = np.repeat(active, inside)[is_target[events]]
         events = events[is_target[events]]
-        segment_ids = histories.segment_ids[events]
         # The first event that each target's list may not know of.
         if info.protocol == "next_event":
-            unknown_from = _basket_starts(histories)[events]
+            unknown_from = _basket_starts(histories, events)
         else:
-            unknown_from = (histories.offsets[:-1] + before)[segment_ids]
-        self._histories = histories
+            unknown_from = histories.offsets[user_rows] + period.before[user_rows]
+        self._histories = histories.without_vocabulary()
         self._events = events
         self._last_known_times = histories.times[unknown_from - 1]
         self.items = histories.items[events]
-        self.user_rows = active[segment_ids]
-        self.history_lengths = unknown_from - histories.offsets[segment_ids]
+        self.user_rows = user_rows
+        self.history_lengths = unknown_from - histories.offsets[user_rows]
         self.is_distinct = is_first(unknown_from * len(histories.vocabulary) + self.items)
-        self.is_repeat = _first_targets(histories, is_target)[events] < unknown_from
+        self.is_repeat = _first_targets(histories, is_target, events) < unknown_from
 
     def examples(self, mask: Mask) -> RankingExamples:
         chosen = np.flatnonzero(mask & self.is_distinct)
@@ -140,10 +194,11 @@ class _HeldOutTargets:
         rows = self.user_rows[chosen[firsts]]
         ends = self._period.before[rows]
         as_of = self._period.as_of[rows]
-        return RankingExamples(self._users, rows, np.zeros_like(ends), ends, as_of, targets)
+        return RankingExamples(
+            _NO_LOG, self._first_row + rows, np.zeros_like(ends), ends, as_of, targets
+        )
 
     def _one_for_each_event(self, chosen: Ints) -> RankingExamples:
-        """In time order."""
         targets = self._histories.of_events(self._events[chosen], np.arange(len(chosen) + 1))
         ends = self.history_lengths[chosen]
         starts = np.zeros_like(ends)
@@ -151,19 +206,25 @@ class _HeldOutTargets:
             starts = np.maximum(ends - _LONGEST_REPLAYED, 0)
         last_known = np.where(ends > 0, self._last_known_times[chosen], -np.inf)
         as_of = np.maximum(targets.times - _JUST_BEFORE, last_known)
-        rows = self.user_rows[chosen]
-        examples = RankingExamples(self._users, rows, starts, ends, as_of, targets)
-        return examples.select(np.argsort(as_of, kind="stable"))
+        rows = self._first_row + self.user_rows[chosen]
+        return RankingExamples(_NO_LOG, rows, starts, ends, as_of, targets)
 
 
-def _basket_starts(histories: Sequences) -> Ints:
-    """For each event, the first event of its basket."""
-    opens = histories.opens_basket()
-    return np.flatnonzero(opens)[np.cumsum(opens) - 1]
+def _basket_starts(histories: Sequences, events: Ints) -> Ints:
+    """For each of these events, the first event of its basket."""
+    starts = np.flatnonzero(histories.opens_basket())
+    return starts[np.searchsorted(starts, events, "right") - 1]
 
 
-def _first_targets(histories: Sequences, is_target: Mask) -> Ints:
-    """For each target event, its user's first target event of the same item."""
-    keys = pl.DataFrame({"key": 2 * histories.pairs() + is_target})
-    firsts = keys.select(pl.int_range(pl.len()).alias("event"), "key")
-    return firsts.select(pl.col("event").first().over("key")).to_series().to_numpy()
+def _first_targets(histories: Sequences, is_target: Mask, events: Ints) -> Ints:
+    """For each of these target events, its user's first target event of the same item."""
+    pairs = histories.pairs()
+    # A table of hashes rules out most other events far sooner than an exact lookup would.
+    size = 1 << (_SLOTS_PER_TARGET * len(events)).bit_length()
+    hashes = pairs & (size - 1)
+    is_wanted = np.zeros(size, bool)
+    is_wanted[hashes[events]] = True
+    candidates = np.flatnonzero(is_wanted[hashes] & is_target)
+    frame = pl.DataFrame({"event": candidates, "pair": pairs[candidates]})
+    firsts = frame.select(pl.col("event").first().over("pair")).to_series().to_numpy()
+    return firsts[np.searchsorted(candidates, events)]

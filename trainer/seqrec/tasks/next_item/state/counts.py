@@ -1,6 +1,7 @@
 """Each item's count of events, fading at several rates."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,8 @@ from safetensors.numpy import load_file, save_file
 from torch import Tensor
 
 from seqrec.store.files import usual_permissions
-from seqrec.tasks.common.arrays import Floats, Ints
+from seqrec.tasks.common.arrays import Floats, Ints, in_blocks
+from seqrec.tasks.next_item.data.partitioned import transform_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences, is_first
 
 DAY = 86400
@@ -28,6 +30,8 @@ HALF_LIVES = {
     "28d": 28 * DAY,
 }
 _MOST_ITEMS_A_DAY = 100
+# A term this small changes no sum, and one that underflows is slow to compute.
+_LEAST_LOG = -100
 
 
 def counted(histories: Sequences) -> NDArray[np.bool_]:
@@ -49,6 +53,12 @@ def counted(histories: Sequences) -> NDArray[np.bool_]:
         mask[events[firsts]] = earlier_items < _MOST_ITEMS_A_DAY
         masks.append(mask)
     return np.concatenate(masks)
+
+
+def _counted_events(histories: Sequences) -> Sequences:
+    """Only their items and times."""
+    bare = Sequences(histories.vocabulary, histories.offsets, histories.items, histories.times)
+    return bare.where(counted(histories))
 
 
 @dataclass
@@ -78,8 +88,19 @@ class ItemCounts:
     @classmethod
     def of(cls, histories: Sequences) -> Self:
         counts = cls.empty(histories.vocabulary)
-        events = counted(histories)
-        counts.add(histories.items[events], histories.times[events])
+        events = transform_sequences("item counts", _counted_events, histories)
+        for items, times in zip(in_blocks(events.items), in_blocks(events.times), strict=True):
+            np.minimum.at(counts.first, items, times)
+            np.maximum.at(counts.last, items, times)
+        # Faded to its item's last event, a term needs no logarithm, which makes `add` slow.
+        sums = {name: np.zeros(len(counts.items)) for name in HALF_LIVES}
+        for items, times in zip(in_blocks(events.items), in_blocks(events.times), strict=True):
+            ages = counts.last[items] - times
+            for name, seconds in HALF_LIVES.items():
+                np.add.at(sums[name], items, np.exp2(np.maximum(ages / -seconds, _LEAST_LOG)))
+        for name, seconds in HALF_LIVES.items():
+            # An item's last event adds 1. Without one, `last` is -inf.
+            counts.logs[name] = counts.last / seconds + np.log2(np.maximum(sums[name], 1))
         return counts
 
     def add(self, items: Ints, times: Floats) -> None:
@@ -119,6 +140,12 @@ class ItemCounts:
 
     def last_at(self, as_of: Floats) -> Floats:
         return self.last[None]
+
+    def of_items(
+        self, half_lives: Sequence[str], as_of: Floats, segment_ids: Ints, items: Ints
+    ) -> tuple[Floats, Floats]:
+        """The `logs` [half-lives, N] and the `last` [N] of N items."""
+        return np.array([self.logs[name][items] for name in half_lives]), self.last[items]
 
     def save(self, path: Path) -> None:
         """The items' ids are left to the caller, who has them already."""

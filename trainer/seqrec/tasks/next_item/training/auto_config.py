@@ -1,6 +1,7 @@
 """Values for a recipe's `auto` keys. They follow from the training events, never the machine."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.data.baskets import Baskets
+from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.strategy import BASKETS, EVENTS
 from seqrec.tasks.next_item.training.dataset import count_windows, span_of
 
@@ -75,7 +77,7 @@ def choose_sizes(prepared: PreparedLog, recipe: Recipe) -> Json:
 
 def _for_events(prepared: PreparedLog, recipe: Recipe, sizes: Json) -> Json:
     info = prepared.info
-    lengths = prepared.scored.until_last_target().lengths
+    lengths = _token_counts(prepared, lambda histories: histories.lengths)
     size = _LogSize(lengths[lengths > 1], prepared.catalogue.trained)
     # In a window, all of a user's later events are targets, and not only the next.
     is_window = info.split == "time" and info.protocol == "window"
@@ -116,7 +118,7 @@ def _for_events(prepared: PreparedLog, recipe: Recipe, sizes: Json) -> Json:
 
 
 def _for_baskets(prepared: PreparedLog, recipe: Recipe, sizes: Json) -> Json:
-    lengths = Baskets.of(prepared.scored.until_last_target()).lengths
+    lengths = _token_counts(prepared, lambda histories: Baskets.of(histories).lengths)
     size = _LogSize(lengths[lengths > 1], prepared.catalogue.trained)
     # With few baskets for each item, the encoder is trusted less than repeats, trends and tastes.
     temperature = 10 ** np.interp(size.log_tokens_per_item, [1, 3], [0, -1])
@@ -145,6 +147,11 @@ def _for_baskets(prepared: PreparedLog, recipe: Recipe, sizes: Json) -> Json:
 
 
 _RULES = {EVENTS: _for_events, BASKETS: _for_baskets}
+
+
+def _token_counts(prepared: PreparedLog, count: Callable[[Sequences], Ints]) -> Ints:
+    """[users] Each one's tokens up to their last training target."""
+    return np.concatenate([count(block.until_last_target()) for block in prepared.scored.blocks()])
 
 
 def _refuse_keys_for_events(recipe: Recipe) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqrec.contracts import Registered
+from seqrec.partitions import partition_spans
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.saved_model import NextItemModelConfig
 from seqrec.tasks.next_item.data.histories import UserHistories
@@ -42,7 +43,14 @@ class TrainedOn:
             return False
         if self._info.split == "time":
             return self._info.trained_until <= prepared.info.trained_until
-        return bool(self._training.among(_training_events(prepared.users)).all())
+        ours = _training_events(prepared.users)
+        theirs = self._training.histories
+        for span in partition_spans(theirs.offsets):
+            if not UserHistories(self._training.ids[span], theirs.span(span)).among(ours).all():
+                return False
+            theirs.release()
+            ours.histories.release()
+        return True
 
 
 def unseen(examples: RankingExamples, model: Registered, timed: bool) -> RankingExamples:
@@ -53,4 +61,4 @@ def unseen(examples: RankingExamples, model: Registered, timed: bool) -> Ranking
 
 def _training_events(users: UserHistories) -> UserHistories:
     valid, _ = leave_one_out_split(users.histories)
-    return UserHistories(users.ids, users.histories.first(valid.before))
+    return UserHistories(users.ids, valid.earlier_events(users.histories))
