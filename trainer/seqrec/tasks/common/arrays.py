@@ -30,7 +30,9 @@ def rows_in(vocabulary: pl.Series, ids: pl.Series) -> Ints:
 
 def offsets_of(lengths: Ints) -> Ints:
     """[segments + 1] Where each segment starts, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
 
 
 def segment_positions(lengths: Ints) -> tuple[Ints, Ints]:

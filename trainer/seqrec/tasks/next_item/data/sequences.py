@@ -30,7 +30,7 @@ VOCABULARY = "vocabulary.parquet"
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:
     """`arange(start, start + length)` for each pair, concatenated."""
-    positions = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+    positions = (starts - (lengths.cumsum() - lengths)).repeat(lengths)
     positions += np.arange(len(positions))
     return positions
 
@@ -77,17 +77,17 @@ class Sequences:
 
     @property
     def lengths(self) -> Ints:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def segment_ids(self) -> Ints:
         """The index of each event's sequence."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(self)).repeat(self.lengths)
 
     @property
     def ages(self) -> Ints:
         """How many events follow each one in its sequence."""
-        return np.repeat(self.offsets[1:], self.lengths) - 1 - np.arange(len(self.items))
+        return self.offsets[1:].repeat(self.lengths) - np.arange(1, len(self.items) + 1)
 
     def is_target(self) -> NDArray[np.bool_]:
         """Whether each event is of a type to predict. The others are only input."""
@@ -125,7 +125,7 @@ class Sequences:
 
     def pairs(self) -> Ints:
         """Each event's (sequence, item) pair as one number: `sequence * items + item`."""
-        return self.segment_ids * len(self.vocabulary) + self.items
+        return (np.arange(len(self)) * len(self.vocabulary)).repeat(self.lengths) + self.items
 
     def among(self, others: "Sequences", timed: bool = False) -> NDArray[np.bool_]:
         """For each event, whether the others' same sequence has its item, and time if `timed`."""
@@ -243,8 +243,8 @@ class Sequences:
 
     def where(self, keep: NDArray[np.bool_]) -> "Sequences":
         """The same sequences with only these events."""
-        kept = np.flatnonzero(keep)
-        return self._with_user_codes(self.of_events(kept, np.searchsorted(kept, self.offsets)))
+        (kept,) = keep.nonzero()
+        return self._with_user_codes(self.of_events(kept, kept.searchsorted(self.offsets)))
 
     def _with_user_codes(self, part: "Sequences", which: Ints | slice | None = None) -> "Sequences":
         """`part` holds events of these sequences, or of those at `which`."""
