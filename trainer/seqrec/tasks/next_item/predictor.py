@@ -72,6 +72,10 @@ class NextItemPredictor:
     def _embeddings(self) -> torch.Tensor:
         return similarity_vectors(self._model.network)
 
+    @cached_property
+    def _embedding_norms(self) -> torch.Tensor:
+        return self._embeddings.norm(dim=1).clamp(min=1e-12)
+
     def users(self) -> pl.Series:
         return self._state.users()
 
@@ -142,9 +146,10 @@ class NextItemPredictor:
 
     def answer(self, asks: Sequence[Ask]) -> list[Answer]:
         # In groups of bounded size, since one very long history may be asked for many times.
-        sizes = [0 if ask.user is None else self._state.length(ask.user) for ask in asks]
+        users = [ask.user for ask in asks]
+        sizes = self._state.lengths(users) if _any_named(users) else np.zeros(len(asks), np.int64)
         groups = defaultdict(list)
-        for index, span in enumerate((np.cumsum(sizes) // _EVENTS_AT_ONCE).tolist()):
+        for index, span in enumerate((sizes.cumsum() // _EVENTS_AT_ONCE).tolist()):
             groups[asks[index].baseline, span].append(index)
         answers: dict[int, Answer] = {}
         for (baseline, _), indices in groups.items():
@@ -155,10 +160,11 @@ class NextItemPredictor:
     @torch.inference_mode()
     def _answer(self, asks: Sequence[Ask], maker: ListMaker) -> list[Answer]:
         as_of = [self._as_of(ask) for ask in asks]
-        given = joined(list(map(self._history, asks, as_of)))
+        given = self._histories(asks, as_of)
         # The state's items begin with the list maker's.
         size = len(maker.catalogue)
-        known = given.where((given.items != UNKNOWN) & (given.items < size))
+        is_known = (given.items != UNKNOWN) & (given.items < size)
+        known = given if is_known.all() else given.where(is_known)
         known = replace(known, vocabulary=maker.catalogue.ids)
         by_default = not self._rules.repeats
         queries = Queries(known, np.array(as_of), self._segments(asks, as_of))
@@ -173,13 +179,14 @@ class NextItemPredictor:
         is_personal = known.lengths > 0
         if isinstance(maker.for_visitors, VisitorScorer):
             is_personal |= maker.for_visitors.is_personal(queries)
+        is_popular = (~is_personal).tolist()
         skipped = (given.lengths - known.lengths).tolist()
         return [
             Answer(
                 *self._listed(lists.items[index, : ask.k], lists.scores[index]),
                 as_of=as_of[index],
                 known_user=ask.user is None or bool(ask.live) or self._state.knows(ask.user),
-                popular=not is_personal[index],
+                popular=is_popular[index],
                 unknown_items=skipped[index],
                 explanations=explanations[index][: ask.k] if ask.explain else None,
             )
@@ -191,7 +198,7 @@ class NextItemPredictor:
         table = self._embeddings
         if row >= len(table):
             return [], []  # An item that live events brought has no embedding.
-        scores = F.normalize(table[row], dim=0) @ table.mT / table.norm(dim=1).clamp(min=1e-12)
+        scores = F.normalize(table[row], dim=0) @ table.mT / self._embedding_norms
         scores[row] = -np.inf
         if (mask := _resized(allowed, len(table))) is not None:
             scores[~mask] = -np.inf
@@ -226,6 +233,21 @@ class NextItemPredictor:
             return max([newest, anyones, *(event.time for event in ask.live)])
         # The histories may be newer than the weights.
         return newest if ask.user is None else max(newest, self._state.newest_event)
+
+    def _histories(self, asks: Sequence[Ask], as_of: Sequence[float]) -> Sequences:
+        """Each request's history. Those that are only stored events are read all at once."""
+        stored, others = [], []
+        for index, ask in enumerate(asks):
+            is_stored = ask.user is not None and not ask.live and not ask.history
+            (stored if is_stored else others).append(index)
+        parts = [self._history(asks[index], as_of[index]) for index in others]
+        if not stored:
+            return joined(parts)
+        users = [asks[index].user for index in stored]
+        of_stored = self._state.histories(users, np.array(as_of)[stored])
+        if not others:
+            return of_stored
+        return joined([*parts, of_stored]).select(np.argsort([*others, *stored]))
 
     def _history(self, ask: Ask, as_of: float) -> Sequences:
         """The user's stored and live events and then the request's own, as one sequence."""
@@ -270,6 +292,11 @@ def _all_time_counts(model: FittedModel) -> ItemCounts:
             np.log2(catalogue.counts[has_events]) + model.until / seconds
         )
     return counts
+
+
+def _any_named(users: Sequence[str | None]) -> bool:
+    """Without a user, a request must not make the predictor fetch the stored ones."""
+    return any(user is not None for user in users)
 
 
 def _resized(allowed: Mask | None, size: int) -> Mask | None:

@@ -50,7 +50,7 @@ class State:
         self._levels = levels
         self._context = context
         self._stored_rows = rows_in(self.items, users.histories.vocabulary)
-        self._indices = {user: index for index, user in enumerate(users.ids)}
+        self._indices: dict[str | None, int] = {user: index for index, user in enumerate(users.ids)}
         self._known_items = KnownIds(self.items)
         self._known_users = KnownIds(users.ids)
         self._max_items = len(self.items) + MAX_NEW_ITEMS
@@ -90,9 +90,16 @@ class State:
             return np.empty((len(users), 0), np.int64)
         return self._stored.table.codes_of(pl.Series(users, dtype=pl.String))
 
-    def length(self, user: str) -> int:
-        """The number of the user's stored events."""
-        return len(self._stored_events(user).items)
+    def lengths(self, users: Sequence[str | None]) -> Ints:
+        """[users] The number of each one's stored events."""
+        return self._spans(users)[1]
+
+    def histories(self, users: Sequence[str | None], as_of: Floats) -> Sequences:
+        """`history` for many users at once, if none has live events."""
+        events = self._stored.histories.cut(*self._spans(users))
+        events = replace(events, vocabulary=self.items, items=self._stored_rows[events.items])
+        is_past = events.times <= as_of.repeat(events.lengths)
+        return events if is_past.all() else events.where(is_past)
 
     def history(self, user: str | None, as_of: float, live: Sequence[LiveEvent] = ()) -> Sequences:
         """The user's stored and live events up to and including `as_of`, as one sequence.
@@ -144,9 +151,17 @@ class State:
     def _rows(self) -> dict[str, int]:
         return {item: row for row, item in enumerate(self.items)}
 
+    def _spans(self, users: Sequence[str | None]) -> tuple[Ints, Ints]:
+        """[users] twice: where each one's stored events start, and their number."""
+        offsets = self._stored.histories.offsets
+        nobody = len(offsets) - 1
+        rows = np.array([self._indices.get(user, nobody) for user in users], np.int64)
+        starts = offsets[rows]
+        return starts, offsets.take(rows + 1, mode="clip") - starts
+
     def _stored_events(self, user: str | None) -> Sequences:
         stored = self._stored.histories
-        index = None if user is None else self._indices.get(user)
+        index = self._indices.get(user)
         start, end = (0, 0) if index is None else stored.offsets[index : index + 2]
         return stored.of_events(slice(start, end), np.array([0, end - start]))
 
