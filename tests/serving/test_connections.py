@@ -137,6 +137,18 @@ def test_nothing_but_a_body_may_go_on_past_that_limit(listen, start, repeated):
     assert status_of(server.connect(POST + b"Content-Length: 99999\r\n\r\n" + b"a" * 99999)) == 200
 
 
+def test_a_client_that_asks_before_it_sends_a_body_is_told_to_go_on(listen):
+    client = listen(seconds=30).connect(POST + b"Expect: 100-continue\r\nContent-Length: 2\r\n\r\n")
+    assert client.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    client.sendall(b"{}")
+    assert status_of(client) == 200
+
+
+def test_a_last_answer_arrives_whole_before_the_connection_closes(listen):
+    client = listen(seconds=30).connect(POST + b"Connection: close\r\n\r\n")
+    assert read_until_closed(client).endswith(b'\r\n\r\n"ok"')
+
+
 def test_pipelining_is_bounded(listen):
     server = listen(seconds=30)
     last = b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n"

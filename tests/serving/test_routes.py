@@ -2,10 +2,13 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from fastapi.exceptions import RequestValidationError
 
+from helpers import DAY, START
+from seqrec.contracts import Ask, LiveEvent
 from seqrec.tables.parsing.times import parse_time
 
 
@@ -89,6 +92,41 @@ def test_a_large_bad_request_stops_at_its_first_mistake_and_gets_a_short_answer(
     assert reply.status_code == 422 and len(reply.content) < 500
     # One for each of an id's two types.
     assert sum(error_counts) <= 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"user": "person-1", "k": 3, "explain": True, "deny": ["i1"]},
+        {"history": ["i1", "é"], "candidates": ["i2", "ü"], "as_of": 1.7e9},
+        {"user": "person-1", "k": 201},
+        {"user": "person-1", "where": "colour = red"},
+    ],
+)
+def test_the_shortcut_answers_as_the_route_does(http, body):
+    def post(content_type):
+        reply = http.post("/v1/recommend", json=body, headers={"Content-Type": content_type})
+        return reply.status_code, reply.headers["content-type"], reply.json() | {"list_id": None}
+
+    assert post("application/json") == post("application/ld+json")
+    assert post("text/plain")[0] == 400
+
+
+def test_a_batch_of_all_kinds_of_requests_gives_each_its_own_list(model):
+    asks = [
+        Ask(history=["i1", "nope", "i2"]),
+        Ask("person-2"),
+        Ask("person-3", history=["i5"]),
+        Ask("nobody"),
+        Ask("person-4", as_of=START + 30 * DAY),
+        Ask("person-5", live=[LiveEvent("person-5", "i7", START + 99 * DAY)]),
+        Ask("person-1", as_of=0),
+        Ask(),
+    ]
+    predictor = model._loaded.predictor
+    for ask, together in zip(asks, predictor.answer(asks), strict=True):
+        (alone,) = predictor.answer([ask])
+        assert together == replace(alone, scores=pytest.approx(alone.scores, abs=1e-4))
 
 
 def test_the_other_routes(http):

@@ -57,7 +57,7 @@ class ServedItems:
 
     def unknown(self, ids: Iterable[object]) -> list[str]:
         spelt = self.known.spelt(ids)
-        rows = self.recommender.rows(spelt)
+        rows = self.recommender.rows(spelt) if spelt else ()
         return [id_ for id_, row in zip(spelt, rows, strict=True) if row < 0]
 
     def without_live(self, ids: Iterable[object]) -> list[str]:

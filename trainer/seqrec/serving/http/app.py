@@ -1,6 +1,7 @@
 """The server's routes, as a FastAPI application."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -8,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic_core import to_json
 
 from seqrec.contracts import Json
 from seqrec.errors import InputError
@@ -21,6 +23,7 @@ from seqrec.serving.http.middleware import (
     AuthMiddleware,
     BodyLimitMiddleware,
     MetricsMiddleware,
+    RecommendShortcut,
     refusal,
 )
 from seqrec.serving.live.service import LiveService, LiveUnavailable
@@ -37,6 +40,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         503: "The server is overloaded, or its live log is down.",
     }.items()
 }
+_REFUSED = (InputError, Overloaded, LiveUnavailable)
 _UNION_MEMBERS = ("str", "constrained-str")
 
 
@@ -62,7 +66,8 @@ def make_app(
     router = APIRouter(prefix="/v1", dependencies=security, responses=_REFUSALS)
     arms = arms or ArmRouter.single(model)
     batcher = RequestBatcher(model, live, limits.waiting, metrics)
-    _add_model_routes(router, batcher, ListHandler(batcher, arms, live, metrics), limits)
+    lists = ListHandler(batcher, arms, live, metrics)
+    _add_model_routes(router, batcher, lists, limits)
     events = EventHandler(live, arms, limits.waiting, metrics) if live else None
     _add_events_route(router, events, limits)
     app.include_router(router)
@@ -81,9 +86,10 @@ def make_app(
     async def scrape() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    for kind in (InputError, Overloaded, LiveUnavailable, RequestValidationError):
+    for kind in (*_REFUSED, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     # The last to be added is the first that a request meets.
+    app.add_middleware(RecommendShortcut, partial(_recommend, lists, limits))
     app.add_middleware(BodyLimitMiddleware, limits.body_bytes)
     if token is not None:
         app.add_middleware(AuthMiddleware, token)
@@ -97,8 +103,7 @@ def _add_model_routes(
     @router.post("/recommend", response_model=schemas.Recommendations)
     async def recommend(body: schemas.RecommendRequest) -> Response:
         """The best items for a user, a session, a history, or a history on top of either."""
-        body.check(limits)
-        return JSONResponse(await lists.recommend(body))
+        return await _recommend(lists, limits, body)
 
     @router.post("/similar", response_model=schemas.Items)
     async def similar(body: schemas.SimilarRequest) -> Response:
@@ -119,6 +124,18 @@ def _add_model_routes(
         return JSONResponse(await batcher.submit(reply))
 
 
+async def _recommend(
+    lists: ListHandler, limits: schemas.Limits, body: schemas.RecommendRequest
+) -> Response:
+    try:
+        body.check(limits)
+        reply = await lists.recommend(body)
+    except _REFUSED as error:
+        return _refusal_of(error)
+    # It writes floats several times as fast as the `json` module.
+    return Response(to_json(reply, inf_nan_mode="null"), media_type="application/json")
+
+
 def _add_events_route(
     router: APIRouter, handler: EventHandler | None, limits: schemas.Limits
 ) -> None:
@@ -134,6 +151,10 @@ def _add_events_route(
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
+    return _refusal_of(error)
+
+
+def _refusal_of(error: Exception) -> Response:
     if isinstance(error, Overloaded | LiveUnavailable):
         return refusal(503, str(error), {"Retry-After": "1"})
     if not isinstance(error, RequestValidationError):

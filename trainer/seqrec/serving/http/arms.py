@@ -50,6 +50,8 @@ class ArmRouter:
         A client cannot know its arm, so it sends every arm the same body. A column that no arm has
         stays, to be refused.
         """
+        if not context:
+            return {}
         anyones = [name for arm in self.arms.values() for name in arm.model().context_names]
         return {
             key: value

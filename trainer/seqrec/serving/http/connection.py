@@ -34,10 +34,33 @@ class ConnectionLimits:
         return 0.8 * self.client_seconds
 
 
+class _JoiningTransport:
+    """The transport of one response, which sends its headers together with its body.
+
+    Uvicorn writes them apart. That costs a second system call, and wakes the client twice.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._held = b""
+        self._has_begun = False
+        self.is_closing = transport.is_closing
+        self.close = transport.close
+
+    def write(self, data: bytes) -> None:
+        if self._has_begun:
+            self._transport.write(self._held + data)
+            self._held = b""
+        else:
+            self._held = data
+            self._has_begun = True
+
+
 class BoundedConnection(HttpToolsProtocol):
     """One client's connection, which is closed when the client keeps the server waiting."""
 
-    _deadline: asyncio.TimerHandle
+    _deadline: float
+    _timer: asyncio.TimerHandle
 
     def __init__(self, limits: ConnectionLimits, **uvicorn_arguments: Any) -> None:
         super().__init__(**uvicorn_arguments)
@@ -46,7 +69,8 @@ class BoundedConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._start_clock()
+        self._restart_clock()
+        self._set_timer()
         if len(self.connections) > self._limits.connections:
             # Refusing the newcomer instead would let idle clients lock out all others.
             waiting = (
@@ -54,10 +78,10 @@ class BoundedConnection(HttpToolsProtocol):
                 for other in self.connections
                 if isinstance(other, BoundedConnection) and other._waits_for_client()
             )
-            min(waiting, key=lambda other: other._deadline.when())._drop()
+            min(waiting, key=lambda other: other._deadline)._drop()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._deadline.cancel()
+        self._timer.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -77,6 +101,9 @@ class BoundedConnection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._header_bytes = 0
         super().on_headers_complete()
+        # These get exactly two writes. HEAD gets no body, and "100 Continue" has to leave at once.
+        if self.scope["method"] == "POST" and not self.expect_100_continue:
+            self.cycle.transport = _JoiningTransport(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         # Counting goes on between the chunks of a body, which bounds trailers too.
@@ -101,18 +128,21 @@ class BoundedConnection(HttpToolsProtocol):
             return True
         return self.transport.is_closing() or (self.cycle.more_body and not self.pipeline)
 
-    def _start_clock(self) -> None:
-        self._deadline = self.loop.call_later(self._limits.client_seconds, self._time_out)
-
     def _restart_clock(self) -> None:
-        self._deadline.cancel()
-        self._start_clock()
+        """The timer stays as it is, since setting one for each request is slow."""
+        self._deadline = self.loop.time() + self._limits.client_seconds
 
-    def _time_out(self) -> None:
-        if self._waits_for_client():
+    def _set_timer(self) -> None:
+        self._timer = self.loop.call_at(self._deadline, self._check_deadline)
+
+    def _check_deadline(self) -> None:
+        if self.loop.time() < self._deadline:
+            self._set_timer()
+        elif self._waits_for_client():
             self._drop()
         else:
-            self._start_clock()
+            self._restart_clock()
+            self._set_timer()
 
     def _drop(self) -> None:
         self.connections.discard(self)

@@ -26,6 +26,7 @@ class ListHandler:
     async def recommend(self, body: RecommendRequest) -> Json:
         rules = body.rules(body.new_only)
         arm = self.router.choose(body.user, body.session)
+        list_id = _new_list_id()
         as_of = None
 
         def prepare(loaded: LoadedModel) -> Ask:
@@ -41,7 +42,8 @@ class ListHandler:
                 context=self.router.context_for(loaded, body.context or {}),
             )
             as_of = ask.as_of
-            ask = replace(ask, baseline=arm.baseline)
+            if arm.baseline:
+                ask = replace(ask, baseline=arm.baseline)
             return self.live.with_events(ask) if self.live else ask
 
         def finish(loaded: LoadedModel, ask: Ask, answer: Answer) -> Json:
@@ -49,7 +51,7 @@ class ListHandler:
                 "arm": arm.name if self.router.split else None,
                 "degraded": self.live is not None and ask.live is None,
             }
-            return answer_json(answer) | _shared_fields(loaded, rules) | own_fields
+            return answer_json(answer) | _shared_fields(loaded, rules, list_id) | own_fields
 
         reply = await self.batcher.submit(prepare, finish, arm.model)
         self.metrics.count_list(arm.name, reply["popular"], reply["degraded"])
@@ -59,10 +61,11 @@ class ListHandler:
 
     async def similar(self, body: SimilarRequest) -> Json:
         rules = body.rules()
+        list_id = _new_list_id()
 
         def make(loaded: LoadedModel) -> Json:
             items = scored_items(*loaded.similar(body.item, rules, body.k))
-            return {"items": items, **_shared_fields(loaded, rules)}
+            return {"items": items, **_shared_fields(loaded, rules, list_id)}
 
         reply = await self.batcher.submit(make)
         if self.live:
@@ -85,9 +88,14 @@ class ListHandler:
         )
 
 
-def _shared_fields(loaded: LoadedModel, rules: RequestRules) -> Json:
+def _new_list_id() -> str:
+    """It is a system call, during which the scoring thread would lose the GIL."""
+    return uuid.uuid4().hex
+
+
+def _shared_fields(loaded: LoadedModel, rules: RequestRules, list_id: str) -> Json:
     return {
-        "list_id": uuid.uuid4().hex,
+        "list_id": list_id,
         "model_version": loaded.target.version,
         "unknown_candidates": loaded.unknown_candidates(rules),
         "unknown_pins": loaded.unknown_pins(rules),

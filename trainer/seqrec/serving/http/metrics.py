@@ -1,7 +1,7 @@
 """The server's Prometheus metrics."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -36,9 +36,11 @@ class ServerMetrics:
         gauge = partial(Gauge, namespace="seqrec_serve", registry=self.registry)
         histogram = partial(Histogram, namespace="seqrec_serve", registry=self.registry)
 
-        self.requests = counter(
+        requests = counter(
             "requests", "Requests to /v1, by their answer.", ["model", "route", "status"]
         )
+        # Finding a series by its labels takes longer than counting.
+        self._requests_by = cache(partial(requests.labels, model))
         self._popular = counter(
             "popular_lists", "Lists for which there was no history to go on.", ["model"]
         ).labels(model)
@@ -47,7 +49,7 @@ class ServerMetrics:
             "1 while the newest model, or the newest rules, cannot be used as they are.",
             ["model", "what"],
         )
-        self.seconds = histogram(
+        self._seconds = histogram(
             "request_seconds", "From a request to its answer.", ["model"], buckets=_SECONDS
         ).labels(model)
         self.batch_size = histogram(
@@ -61,7 +63,8 @@ class ServerMetrics:
             "last_check_timestamp_seconds", "When the model was last found current.", ["model"]
         ).labels(model)
 
-        self._lists = counter("lists", "Lists from /v1/recommend.", ["model", "arm"])
+        lists = counter("lists", "Lists from /v1/recommend.", ["model", "arm"])
+        self._lists_of = cache(partial(lists.labels, model))
         self._arm_version = gauge("arm_version", "The version behind an arm.", ["model", "arm"])
         self._arm_events = counter(
             "arm_events", "Events of an arm's users, with duplicates.", ["model", "arm"]
@@ -78,7 +81,7 @@ class ServerMetrics:
         """Report each arm's version, and start its counters at 0 so that a rate misses nothing."""
         for arm, version in versions.items():
             self._arm_version.labels(self.model, arm).set_function(version)
-            self._lists.labels(self.model, arm)
+            self._lists_of(arm)
             self._arm_events.labels(self.model, arm)
 
     def watch_live(self, status: Callable[[], LiveStatus]) -> None:
@@ -90,10 +93,16 @@ class ServerMetrics:
             gauge.labels(self.model).set_function(partial(read, name))
         self.count_events(0, 0, {})
 
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests_by(route, status).inc()
+        self._seconds.observe(seconds)
+
     def count_list(self, arm: str, popular: bool, degraded: bool) -> None:
-        self._lists.labels(self.model, arm).inc()
-        self._popular.inc(popular)
-        self._degraded.inc(degraded)
+        self._lists_of(arm).inc()
+        if popular:
+            self._popular.inc()
+        if degraded:
+            self._degraded.inc()
 
     def count_events(self, accepted: int, duplicates: int, by_arm: Mapping[str, int]) -> None:
         self._events.labels(self.model, "accepted").inc(accepted)

@@ -1,14 +1,18 @@
 """What a request to /v1 passes before its route: counting, the token and the limit on its body."""
 
 import hmac
+import json
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from seqrec.errors import InputError
 from seqrec.serving.http.metrics import ServerMetrics
+from seqrec.serving.http.schemas import RecommendRequest
 
 _ROUTES = ("/v1/recommend", "/v1/similar", "/v1/predict", "/v1/events")
 _DETAIL_CHARACTERS = 400
@@ -60,8 +64,7 @@ class MetricsMiddleware(_ApiMiddleware):
             raise
         finally:
             if status is not None:
-                self.metrics.requests.labels(self.metrics.model, scope["path"], status).inc()
-                self.metrics.seconds.observe(time.monotonic() - began)
+                self.metrics.count_request(scope["path"], status, time.monotonic() - began)
 
 
 @dataclass
@@ -99,9 +102,45 @@ class BodyLimitMiddleware(_ApiMiddleware):
         if size > self.max_bytes:
             response = refusal(413, f"A body may hold up to {self.max_bytes:,} bytes.")
             return await response(scope, receive, send)
-        unread = [{"type": "http.request", "body": bytes(body)}]
+        return await self.app(scope, _replaying(bytes(body), receive), send)
 
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
 
-        return await self.app(scope, replay, send)
+@dataclass
+class RecommendShortcut:
+    """Answers a valid request to /v1/recommend without FastAPI's routing and dependencies.
+
+    Those are the slowest part of the HTTP layer. Any other request goes on to them, so they alone
+    say what is wrong with one. It relies on `BodyLimitMiddleware` to give the body in one piece.
+    """
+
+    app: ASGIApp
+    respond: Callable[[RecommendRequest], Awaitable[Response]]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or scope["path"] != "/v1/recommend":
+            return await self.app(scope, receive, send)
+        body = (await receive())["body"]
+        request = _valid_request(Headers(scope=scope).get("content-type", ""), body)
+        if request is None:
+            return await self.app(scope, _replaying(body, receive), send)
+        response = await self.respond(request)
+        return await response(scope, receive, send)
+
+
+def _valid_request(content_type: str, body: bytes) -> RecommendRequest | None:
+    if content_type.partition(";")[0] != "application/json":
+        return None
+    try:
+        return RecommendRequest.model_validate(json.loads(body))
+    except (ValueError, RecursionError, InputError):
+        return None
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    """A `receive` that first gives a body which has been read already."""
+    unread = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
