@@ -16,9 +16,9 @@ from seqrec.tasks.common.arrays import UNKNOWN, rows_in
 from seqrec.tasks.next_item import reader
 from seqrec.tasks.next_item.artifacts.prepared import COUNTS, DRAWN_FROM, EXAMPLES, VISITORS
 from seqrec.tasks.next_item.config import HOLDOUT, Recipe
-from seqrec.tasks.next_item.data.histories import EVENT_COLUMNS, UserHistories
+from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.log_stats import DataInfo
-from seqrec.tasks.next_item.data.partitioned import spill_frames
+from seqrec.tasks.next_item.data.partitioned import spill_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.data.splits import HeldOutPeriod, split_log
 from seqrec.tasks.next_item.data.user_table import UserTable
@@ -182,16 +182,17 @@ def _write_other_log(
     parts = sides[f"validation {name}"]
     day_report = sides[DAY_REPORT][0] if DAY_REPORT in sides else None
     folder.mkdir()
-    with scratch() as spilled:
-        tested = spill_frames(_tested_events(main), spilled)
-        written = reader.write_users(
-            parts, recipe, folder / USERS, day_report, main.info.context, without=tested
-        )
-    if written.timed != main.info.timed:
-        raise InputError(
-            f"Of the data and the validation set '{name}', only one has times. Give them to both."
-        )
-    if written.events:
+    with scratch() as temporary:
+        whole = temporary / USERS
+        written = reader.write_users(parts, recipe, whole, day_report, main.info.context)
+        if written.timed != main.info.timed:
+            raise InputError(
+                f"Of the data and the validation set '{name}', only one has times. Give them to "
+                "both."
+            )
+        if written.events:
+            _save_untested(UserHistories.open(whole), main, folder / USERS)
+    if (folder / USERS).exists():
         # Only the main log's folder holds the table, which is where forgotten users leave it.
         if main.users.table:
             add_user_codes(folder / USERS, main.users.table)
@@ -214,12 +215,20 @@ def add_user_codes(folder: Path, table: UserTable) -> None:
     np.save(folder / "user_codes.npy", table.codes_of(UserHistories.open(folder).ids))
 
 
-def _tested_events(main: SplitLog) -> Iterator[pl.DataFrame]:
-    histories = main.users.histories
-    for span in partition_spans(histories.offsets):
-        tested = main.test[span].events(histories.span(span))
-        histories.release()
-        yield UserHistories(main.users.ids[span], tested).events().select(EVENT_COLUMNS)
+def _save_untested(users: UserHistories, main: SplitLog, folder: Path) -> None:
+    """Saves these histories without the main log's test events, unless nothing else is left."""
+    tested = UserHistories(main.users.ids, main.test.events(main.users.histories))
+
+    def untested() -> Iterator[Sequences]:
+        for span in partition_spans(users.histories.offsets):
+            histories = users.histories.span(span)
+            yield histories.where(~UserHistories(users.ids[span], histories).among(tested))
+            histories.release()
+
+    left = spill_sequences(untested(), users.histories)
+    if len(left.items):
+        emptied = users.ids.filter(left.lengths == 0).to_list()
+        UserHistories(users.ids, left).without(emptied).save(folder)
 
 
 def _without_trained(part: PeriodExamples, trained: UserHistories) -> PeriodExamples:

@@ -12,7 +12,7 @@ from seqrec.contracts import Mask
 from seqrec.partitions import scratch
 from seqrec.partitions.executor import PARTITION_EVENTS
 from seqrec.tasks.common.arrays import in_blocks
-from seqrec.tasks.next_item.data.partitioned import spill_frames, transform_sequences
+from seqrec.tasks.next_item.data.partitioned import transform_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.state.counts import DAY, counted
 
@@ -27,7 +27,11 @@ def write_later_events(histories: Sequences, start: float, is_retired: Mask, pat
     """
     runs = transform_sequences("later events", partial(_sorted_run, start, is_retired), histories)
     with scratch() as folder:
-        spill_frames(_merged(runs), folder).sink_parquet(path, row_group_size=_ROW_GROUP)
+        paths = []
+        for number, events in enumerate(_merged(runs)):
+            paths.append(folder / f"{number}.parquet")
+            events.write_parquet(paths[-1], compression="lz4")
+        pl.scan_parquet(paths, glob=False).sink_parquet(path, row_group_size=_ROW_GROUP)
 
 
 def _sorted_run(start: float, is_retired: Mask, histories: Sequences) -> Sequences:

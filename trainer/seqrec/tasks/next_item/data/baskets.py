@@ -1,11 +1,13 @@
 """Histories as sequences of baskets. A basket is a user's events with one timestamp."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from seqrec.tasks.common.arrays import Floats, Ints, offsets_of
+from seqrec.tasks.next_item.data.partitioned import spill_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges
 
 # A list's cost grows with the items that its user has had, so only their newest events count.
@@ -31,6 +33,20 @@ class Baskets:
         edges = np.append(starts, len(histories.items))
         return cls(replace(histories, offsets=edges), np.searchsorted(starts, histories.offsets))
 
+    @classmethod
+    def on_disk(cls, histories: Sequences) -> "Baskets":
+        """`of` for a whole log, whose `contents` go to temporary files."""
+        lengths = []
+
+        def contents() -> Iterator[Sequences]:
+            for block in histories.blocks():
+                baskets = cls.of(block)
+                lengths.append(baskets.lengths)
+                yield baskets.contents
+
+        spilled = spill_sequences(contents(), histories)
+        return cls(spilled, offsets_of(np.concatenate(lengths)))
+
     @property
     def lengths(self) -> Ints:
         return np.diff(self.offsets)
@@ -43,6 +59,10 @@ class Baskets:
     @cached_property
     def times(self) -> Floats:
         return self.contents.times[self.contents.offsets[:-1]]
+
+    def times_of(self, baskets: Ints) -> Floats:
+        """`times[baskets]`, without making all `times`."""
+        return self.contents.times[self.contents.offsets[baskets]]
 
     def cut(self, starts: Ints, lengths: Ints) -> "Baskets":
         """New histories: for each start, the `length` consecutive baskets from there."""
@@ -59,10 +79,10 @@ class Baskets:
         It is the history's end if there is none. All are found in one vectorised binary search.
         """
         low = baskets.copy()
-        high = self.offsets[self.segment_ids[baskets] + 1]
+        high = self.offsets[np.searchsorted(self.offsets, baskets, "right")]
         while (unsettled := low < high).any():
-            middle = np.minimum((low + high) // 2, len(self.times) - 1)
-            after = self.times[middle] > times
+            middle = np.minimum((low + high) // 2, len(self.contents) - 1)
+            after = self.times_of(middle) > times
             low = np.where(unsettled & ~after, middle + 1, low)
             high = np.where(unsettled & after, middle, high)
         return low

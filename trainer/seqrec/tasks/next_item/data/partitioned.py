@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from seqrec.partitions import map_partitions, partition_spans, scratch
 from seqrec.partitions.executor import PARTITION_EVENTS
+from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.data.sequences import ARRAYS, VOCABULARY, Sequences
 
 R = TypeVar("R")
@@ -48,30 +49,36 @@ def map_sequences(
 def transform_sequences(
     name: str, function: Callable[..., Sequences], sequences: Sequences, *per_sequence: Any
 ) -> Sequences:
-    """`map_sequences` with the results end to end, in the same vocabulary and on disk.
-
-    Their files are temporary, and last as long as they are mapped.
-    """
-    with scratch() as folder:
-        with SequencesWriter(folder, sequences.vocabulary.clear()) as writer:
-            work = partial(_without_vocabulary, function)
-            for partition in map_sequences(name, work, sequences, *per_sequence):
-                writer.append(partition)
-        saved = Sequences.open(folder, sequences.target_types)
-    return replace(saved, vocabulary=sequences.vocabulary)
+    """`map_sequences` with the results end to end, in the same vocabulary and on disk."""
+    work = partial(_without_vocabulary, function)
+    return spill_sequences(map_sequences(name, work, sequences, *per_sequence), sequences)
 
 
 def _without_vocabulary(function: Callable[..., Sequences], *arguments: Any) -> Sequences:
     return function(*arguments).without_vocabulary()
 
 
-def spill_frames(frames: Iterable[pl.DataFrame], folder: Path) -> pl.LazyFrame:
-    """One or more frames end to end, as files in this folder."""
-    paths = []
-    for number, frame in enumerate(frames):
-        paths.append(folder / f"{number}.parquet")
-        frame.write_parquet(paths[-1], compression="lz4")
-    return pl.scan_parquet(paths, glob=False)
+def spill_sequences(partitions: Iterable[Sequences], like: Sequences) -> Sequences:
+    """The partitions end to end, with the vocabulary and the target types of `like`.
+
+    They are in temporary files, which last as long as they are mapped.
+    """
+    with scratch() as folder:
+        with SequencesWriter(folder, like.vocabulary.clear()) as writer:
+            for partition in partitions:
+                writer.append(partition)
+        return replace(Sequences.open(folder, like.target_types), vocabulary=like.vocabulary)
+
+
+def spill_integers(blocks: Iterable[Ints]) -> Ints:
+    """The same for one array."""
+    with scratch() as folder:
+        with (folder / "array.npy").open("wb") as file:
+            writer = _ArrayWriter(file, np.empty(0, np.int64))
+            for block in blocks:
+                writer.append(block)
+            writer.write_header()
+        return np.asarray(np.load(folder / "array.npy", mmap_mode="r"))
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,12 @@ class HeldOutPeriod:
         return transform_sequences("split", Sequences.first, histories, self.before)
 
     def events(self, histories: Sequences) -> Sequences:
-        """Each user's events in the period."""
-        return histories.cut(histories.offsets[:-1] + self.before, self.inside)
+        """Each user's events in the period, on disk."""
+        return transform_sequences("split", _events_inside, histories, self)
+
+
+def _events_inside(histories: Sequences, period: HeldOutPeriod) -> Sequences:
+    return histories.cut(histories.offsets[:-1] + period.before, period.inside)
 
 
 def split_log(
