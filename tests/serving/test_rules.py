@@ -175,6 +175,28 @@ def test_a_running_server_leaves_out_what_a_doubtful_ban_may_mean(own_store, cli
     assert state() == ({"i2"}, 0)
 
 
+def test_a_file_that_is_half_written_lifts_no_ban(monkeypatch):
+    def banned_if(meanwhile):
+        clock = SimpleNamespace(time=lambda: 0, sleep=lambda _: meanwhile())
+        monkeypatch.setattr("seqrec.serving.rule_files.time", clock)
+        return list(files.read().deny.ids)
+
+    deny = Path("deny.csv")
+    deny.write_text("item\ni1\ni2\n")
+    files = RuleFiles(deny=deny)
+    files.read()
+    with deny.open("w", buffering=1) as export:
+        export.write("item\ni1\n")
+        assert banned_if(lambda: export.write("i2\ni3\n")) == ["i1", "i2"]
+    assert banned_if(lambda: None) == ["i1", "i2", "i3"]
+
+    # A file that is replaced again and again is still taken.
+    deny.write_text("item\ni4\n")
+    Path("next.csv").write_text("item\ni5\n")
+    assert banned_if(lambda: Path("next.csv").replace(deny)) == ["i4"]
+    assert banned_if(lambda: None) == ["i5"]
+
+
 def test_a_rounded_ban_is_an_error_and_masks_all_that_it_may_mean():
     ids = ["4006381333931", "4006379000000", "4006391333931", "x"]
     recommender = SimpleNamespace(
