@@ -15,7 +15,7 @@ from seqrec import plugins
 from seqrec.contracts import Json
 from seqrec.errors import Damaged
 from seqrec.store.backends.storage import Storage, delete_own
-from seqrec.store.checksums import cached_checksum, checksum, fingerprint
+from seqrec.store.checksums import checksum, fingerprint, folder_checksums
 from seqrec.store.documents import Document, now
 from seqrec.store.files import files_in
 from seqrec.store.layout import MANIFEST, TOMBSTONE
@@ -65,11 +65,9 @@ class Artifact:
         # The second round downloads again, in case only the cached copy is damaged.
         for fresh in (False, True):
             folder = self.storage.folder(f"{self.key}/{self.manifest.attempt}", fresh)
-            damaged = [
-                name
-                for name, expected in self.manifest.checksums.items()
-                if not (folder / name).is_file() or cached_checksum(folder / name) != expected
-            ]
+            expected = self.manifest.checksums
+            found = folder_checksums(folder, expected)
+            damaged = [name for name in expected if found.get(name) != expected[name]]
             if not damaged:
                 return folder
         if self.storage.read(f"{self.key}/{MANIFEST}") is None:
@@ -150,7 +148,7 @@ def make_artifact(
             config=config,
             summary=summary,
             attempt=uuid.uuid4().hex[:12],
-            checksums={name: cached_checksum(folder / name) for name in names},
+            checksums=folder_checksums(folder, names),
         )
         storage.put_folder(folder, f"{key}/{manifest.attempt}")
     return _commit(storage, key, manifest)

@@ -4,10 +4,13 @@ import hashlib
 import io
 import json
 import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # File times advance in ticks, so a write in the tick of the last one would leave them the same.
 _TICK_NANOSECONDS = 20_000_000
+_READERS = 4
 _known: dict[tuple[int, ...], str] = {}
 
 
@@ -27,6 +30,14 @@ def cached_checksum(path: Path) -> str:
     if time.time_ns() - stat.st_ctime_ns > _TICK_NANOSECONDS:
         _known[stamp] = sha256
     return sha256
+
+
+def folder_checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """The `cached_checksum` of each of these files that exists. Several are read at once."""
+    present = [name for name in names if (folder / name).is_file()]
+    with ThreadPoolExecutor(_READERS) as pool:
+        found = pool.map(cached_checksum, (folder / name for name in present))
+        return dict(zip(present, found, strict=True))
 
 
 def fingerprint(value: object) -> str:

@@ -45,8 +45,18 @@ def stable_order(rows: Ints) -> Ints:
 
 
 def is_first(keys: Ints) -> NDArray[np.bool_]:
-    """Whether each key is the first with its value."""
-    return pl.Series(keys).is_first_distinct().to_numpy()
+    """Whether each key, which is not negative, is the first with its value."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)) >> (63 - bits):
+        keys = np.unique(keys, return_inverse=True)[1]
+    # As in `stable_order`, each key is sorted with its position in the low bits.
+    packed = np.left_shift(keys, bits, dtype=np.int64)
+    packed |= np.arange(len(keys))
+    packed.sort()
+    ordered = packed >> bits
+    firsts = np.ones(len(keys), bool)
+    firsts[packed[1:][ordered[1:] == ordered[:-1]] & (2**bits - 1)] = False
+    return firsts
 
 
 @dataclass(frozen=True)

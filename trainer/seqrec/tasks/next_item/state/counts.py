@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -42,15 +42,15 @@ def counted(histories: Sequences) -> NDArray[np.bool_]:
     """
     masks = [np.empty(0, bool)]
     for block in histories.blocks():
-        events = np.flatnonzero(block.is_target())
-        opens_day = np.diff(block.times[events] // DAY, prepend=np.nan) != 0
-        opens_day |= np.diff(block.segment_ids[events], prepend=-1) != 0
-        user_days = np.cumsum(opens_day)
-        firsts = is_first(user_days * len(block.vocabulary) + block.items[events])
-        user_days = user_days[firsts]
-        earlier_items = np.arange(len(user_days)) - np.searchsorted(user_days, user_days)
-        mask = np.zeros(len(block.items), bool)
-        mask[events[firsts]] = earlier_items < _MOST_ITEMS_A_DAY
+        is_target = block.is_target()
+        days = np.floor(block.times / DAY)
+        # With days for times, a basket is one user's day.
+        opens_day = replace(block, times=days).opens_basket()
+        user_days = opens_day.cumsum()
+        keys = user_days * len(block.vocabulary) + block.items
+        mask = is_first(2 * keys + is_target) & is_target
+        earlier = mask.cumsum() - mask
+        mask &= earlier - earlier[opens_day][user_days - 1] < _MOST_ITEMS_A_DAY
         masks.append(mask)
     return np.concatenate(masks)
 
