@@ -28,6 +28,7 @@ from seqrec.tasks.next_item.rankers.item_stats import ItemStats
 from seqrec.tasks.next_item.rankers.two_stage import TwoStageScorer, VisitorScorer, score_together
 from seqrec.tasks.next_item.ranking.index import ItemIndex
 from seqrec.tasks.next_item.ranking.lists import (
+    AllTimeCount,
     Catalogue,
     JointScorer,
     ListMaker,
@@ -42,7 +43,6 @@ from seqrec.tasks.next_item.scorers.fading_count import (
     LiveFadingCount,
 )
 from seqrec.tasks.next_item.scorers.network import NetworkScorer
-from seqrec.tasks.next_item.scorers.popularity import AllTimeCount
 from seqrec.tasks.next_item.scorers.registry import StoredScorer, load_scorers, save_scorers
 from seqrec.tasks.next_item.scorers.surges import Surges
 from seqrec.tasks.next_item.state.counts import ItemCounts

@@ -73,9 +73,7 @@ class RankerInputs:
         scores = {name: scorer(known) for name, scorer in self.scorers.items()}
         candidates = retrieve(queries, network, scores | self._trending(queries), depth)
         candidates = self._without_lone_items(candidates, queries)
-        features: dict[str, np.ndarray] = {
-            name: _feature(name, each, candidates) for name, each in scores.items()
-        }
+        features: dict[str, np.ndarray] = dict(_scorer_features(scores, candidates))
         features[SEEN] = candidates.among(queries.histories.pairs())
         features[NEW_ITEM] = candidates.items >= len(known.histories.vocabulary)
         if network:
@@ -106,7 +104,7 @@ class RankerInputs:
         if len(self.catalogue) <= MOST_DENSE_ITEMS:
             return dict(self._count_tables(self.trends, queries.as_of))
         # Only an item with live events can have overtaken those that led the frozen counts.
-        leading = [each.best_first[:_LEADING] for each in self._frozen.values()]
+        leading = [each.leading(_LEADING) for each in self._frozen.values()]
         items = union(self.trends.live_items(queries.as_of), *leading)
         segment_ids = np.arange(len(queries)).repeat(len(items))
         items = np.tile(items, len(queries))
@@ -135,8 +133,10 @@ class RankerInputs:
 
         To the ranker, being new may be reason enough to put an item first.
         """
-        is_new = candidates.items >= len(self.catalogue.fitted or self.catalogue)
-        if self.trends is None or not is_new.any():
+        if self.trends is None or self.catalogue.fitted is None:
+            return candidates
+        is_new = candidates.items >= len(self.catalogue.fitted)
+        if not is_new.any():
             return candidates
         new = candidates.segment_ids[is_new], candidates.items[is_new]
         lone = candidates.pairs[is_new][self.trends.counts("28d", queries.as_of, *new) == 0]
@@ -147,26 +147,37 @@ class RankerInputs:
         return replace(candidates, by_source=by_source)
 
 
-def _feature(name: str, scores: Scores, candidates: Candidates) -> Floats:
-    """A scorer's scores of the candidates, on one scale for all users. A new item has 0.
+def _scorer_features(scores: Mapping[str, Scores], candidates: Candidates) -> dict[str, Matrix]:
+    """The scorers' scores of the candidates, on one scale for all users. A new item has 0.
 
     They are divided by their root mean square over the catalogue, and squashed by asinh, so that a
     few large ones do not rule a sum. Segments' log-lifts have a scale already.
     """
-    width = width_of(scores)
+    if not scores:
+        return {}
+    width = width_of(next(iter(scores.values())))
     is_known = candidates.items < width
-    pairs = candidates.segment_ids * width + np.where(is_known, candidates.items, 0)
-    values = at(scores, pairs).numpy() * is_known
-    if source_of(name) == SEGMENTS:
-        return values
-    scales = _SQUASH / np.sqrt(_sums_of_squares(scores) / width).clip(min=1e-12)
-    return np.arcsinh(values * scales[candidates.segment_ids])
+    pairs = candidates.segment_ids * width + candidates.items * is_known
+    values = np.array([_scores_at(each, pairs) for each in scores.values()]) * is_known
+    sums = np.array([_sums_of_squares(each) for each in scores.values()])
+    scales = _SQUASH / np.maximum(np.sqrt(sums / width), 1e-12)
+    scaled = values * scales.take(candidates.segment_ids, 1)
+    squashed = np.arcsinh(scaled, dtype=np.float32)
+    return {
+        name: values[row] if source_of(name) == SEGMENTS else squashed[row]
+        for row, name in enumerate(scores)
+    }
+
+
+def _scores_at(scores: Scores, pairs: Ints) -> Floats:
+    return scores.numpy().take(pairs) if isinstance(scores, Tensor) else at(scores, pairs).numpy()
 
 
 def _sums_of_squares(scores: Scores) -> Floats:
     """[queries]"""
     if isinstance(scores, Tensor):
-        return torch.linalg.vector_norm(scores, dim=1).square().numpy()
+        table = scores.numpy()
+        return np.einsum("qi,qi->q", table, table)
     overridden = scores.global_scores.values.numpy()[scores.items]
     changes = scores.values.numpy() ** 2 - overridden**2
     own = np.bincount(scores.segment_ids, changes, len(scores))

@@ -65,8 +65,8 @@ class Queries:
 
 def chunks(lengths: Ints, items: int) -> Iterator[Ints]:
     """Indices of histories with these lengths, in groups that can be scored at once."""
-    order = np.argsort(lengths, kind="stable")
     size = max(1, min(CHUNK_QUERIES, _CHUNK_SCORES // items))
+    order = np.argsort(lengths, kind="stable") if len(lengths) > size else np.arange(len(lengths))
     return (order[start : start + size] for start in range(0, len(order), size))
 
 
@@ -154,14 +154,18 @@ class ListRules:
 
     def for_catalogue(self, queries: Queries, catalogue: Catalogue) -> Queries:
         """The queries in the catalogue's rows, without the events of unknown items."""
-        rows = catalogue.rows_of(queries.histories.vocabulary)
-        histories = replace(queries.histories, target_types=self.target_types)
-        return replace(queries, histories=histories.translate(catalogue.ids, rows))
+        histories = queries.histories
+        if histories.target_types != self.target_types:
+            histories = replace(histories, target_types=self.target_types)
+        if histories.vocabulary is not catalogue.ids:
+            histories = histories.translate(catalogue.ids, catalogue.rows_of(histories.vocabulary))
+        return queries if histories is queries.histories else replace(queries, histories=histories)
 
     def for_scoring(self, queries: Queries) -> Queries:
-        if self.newest_events is None:
+        newest = self.newest_events
+        if newest is None or queries.histories.lengths.max(initial=0) <= newest:
             return queries
-        return replace(queries, histories=queries.histories.last(self.newest_events))
+        return replace(queries, histories=queries.histories.last(newest))
 
 
 class Scorer(Protocol):
@@ -172,6 +176,16 @@ class Scorer(Protocol):
 
         A dense table must be new, because the caller may change it.
         """
+
+
+@dataclass(frozen=True)
+class AllTimeCount:
+    """Scores every query by the order of the items' training events."""
+
+    catalogue: Catalogue
+
+    def __call__(self, queries: Queries) -> Scores:
+        return self.catalogue.popularity.for_queries(len(queries))
 
 
 @runtime_checkable
@@ -212,7 +226,7 @@ class ListMaker:
         self.catalogue = catalogue
         self.scorer = scorer
         self.rules = rules
-        self.for_visitors = for_visitors or self._most_popular
+        self.for_visitors = for_visitors or AllTimeCount(catalogue)
 
     def top(
         self,
@@ -231,7 +245,9 @@ class ListMaker:
         queries = replace(queries, new_only=new_only, allowed=allowed, k=k)
         explanations: dict[int, list[Explanation]] = {}
         for which, chunk, (scores,) in self._scored_chunks(queries, self._score_alone, 1):
-            seen = chunk.histories.where(new_only[which][chunk.histories.segment_ids])
+            seen = chunk.histories
+            if not new_only[which].all():
+                seen = seen.where(new_only[which][seen.segment_ids])
             scores = _leave_out(scores, seen)
             items[which], values[which] = top_k(scores, k, chunk.allowed)
             # Frees the table before the next one is made.
@@ -305,9 +321,6 @@ class ListMaker:
             return scorer.explain(chunk, items)
         return [[Explanation([TRENDING], []) for _ in row[row != UNKNOWN]] for row in items]
 
-    def _most_popular(self, queries: Queries) -> Scores:
-        return self.catalogue.popularity.for_queries(len(queries))
-
     def _score_alone(self, queries: Queries) -> Iterator[Scores]:
         yield self.scorer(queries)
 
@@ -316,7 +329,8 @@ class ListMaker:
     ) -> Iterator[tuple[Ints, Queries, Iterator[Scores]]]:
         """Each chunk's indices, its queries in the catalogue's rows, and each scorer's scores."""
         for which in chunks(queries.histories.lengths, len(self.catalogue)):
-            chunk = self.rules.for_catalogue(queries.select(which), self.catalogue)
+            chunk = queries if len(which) == len(queries) else queries.select(which)
+            chunk = self.rules.for_catalogue(chunk, self.catalogue)
             is_visitor = self.catalogue.is_visitor(self.rules.for_scoring(chunk).histories)
             if is_visitor.any():
                 visitors = chunk.select(np.flatnonzero(is_visitor))

@@ -10,17 +10,9 @@ import torch
 from torch import Tensor
 
 from seqrec.contracts import Mask
+from seqrec.nn.kernels.cpu.selection import largest_in_rows
 from seqrec.tasks.common.arrays import Floats, Ints
-from seqrec.tasks.next_item.ranking.scores import (
-    MOST_DENSE_ITEMS,
-    Scores,
-    SparseScores,
-    among,
-    at,
-    put,
-    union,
-    width_of,
-)
+from seqrec.tasks.next_item.ranking.scores import Scores, among, put, union, width_of
 from seqrec.tasks.next_item.ranking.topk import Masks, top_k
 
 
@@ -32,6 +24,7 @@ class Candidates:
     width: int
     """The number of items in the catalogue."""
     by_source: Mapping[str, Ints]
+    """Each source's pairs, in any order, and once for each of its scorers that found them."""
 
     @cached_property
     def pairs(self) -> Ints:
@@ -47,7 +40,7 @@ class Candidates:
 
     @cached_property
     def offsets(self) -> Ints:
-        return np.searchsorted(self.segment_ids, np.arange(self.queries + 1))
+        return self.segment_ids.searchsorted(np.arange(self.queries + 1))
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -59,8 +52,8 @@ class Candidates:
 
     def find(self, pairs: Ints) -> tuple[Mask, Ints]:
         """Which of these pairs are candidates, and the positions of those."""
-        positions = np.searchsorted(self.pairs, pairs)
-        is_found = np.append(self.pairs, -1)[positions] == pairs
+        positions = self.pairs.searchsorted(pairs)
+        is_found = np.concatenate([self.pairs, [-1]])[positions] == pairs
         return is_found, positions[is_found]
 
     def among(self, pairs: Ints) -> Mask:
@@ -70,41 +63,51 @@ class Candidates:
         return mask
 
 
-def best_pairs(scores: Scores, count: int, barred: Ints, allowed: Masks, least: float) -> Ints:
-    """Each query's `count` best items with a score above `least`, as pairs in the scores' width.
+@dataclass(frozen=True)
+class OpenItems:
+    """The items that a source may propose: those in a query's mask and not in its history."""
 
-    The sorted `barred` pairs, and the items outside a query's mask, are passed over. So are items
-    that tie for the last place, which makes the choice the same however it is computed.
+    queries: int
+    width: int
+    seen: Ints
+    """The histories' pairs, sorted."""
+    allowed: Masks
+
+    def has(self, pairs: Ints) -> Mask:
+        """For sorted pairs."""
+        return ~among(pairs, self.seen) & is_allowed(pairs, self.width, self.allowed)
+
+    @cached_property
+    def table(self) -> Tensor:
+        """[queries, width]"""
+        table = np.ones((self.queries, self.width), bool)
+        for query, mask in enumerate(self.allowed or ()):
+            if mask is not None:
+                table[query] = mask[: self.width]
+        table.ravel()[self.seen] = False
+        return torch.from_numpy(table)
+
+
+def best_pairs(scores: Scores, count: int, open_items: OpenItems, least: float) -> Ints:
+    """As pairs, each query's `count` best open items with a score above `least`.
+
+    The scores may cover only the start of the catalogue. Items that tie for the last place are
+    passed over, which makes the choice the same however it is computed.
     """
-    width = width_of(scores)
-    if isinstance(scores, SparseScores) and scores.global_scores.is_zero and least >= 0:
-        values = scores.values.numpy()
-        is_open = (values > least) & ~among(scores.pairs, barred)
-        is_open &= is_allowed(scores.pairs, width, allowed)
-        return largest(scores.pairs[is_open], values[is_open], width, count)
-    if isinstance(scores, Tensor) and width <= MOST_DENSE_ITEMS:
-        return _best_of_narrow_table(scores.numpy(), count, barred, allowed, least)
-    of_barred = at(scores, barred)
-    items, values = top_k(put(scores, barred, -torch.inf), min(count + 1, width), allowed)
     if isinstance(scores, Tensor):
-        put(scores, barred, of_barred)
-    limits = np.maximum(values[:, count:], least) if count < width else least
+        return largest_in_rows(scores, open_items.table, count, least)
+    width = open_items.width
+    if scores.global_scores.is_zero and least >= 0:
+        pairs = scores.segment_ids * width + scores.items
+        values = scores.values.numpy()
+        is_open = (values > least) & open_items.has(pairs)
+        return largest(pairs[is_open], values[is_open], width, count)
+    its_width = width_of(scores)
+    segment_ids, seen = np.divmod(open_items.seen, width)
+    scores = put(scores, (segment_ids * its_width + seen)[seen < its_width], -torch.inf)
+    items, values = top_k(scores, min(count + 1, its_width), open_items.allowed)
+    limits = np.maximum(values[:, count:], least) if count < its_width else least
     return (items + width * np.arange(len(scores))[:, None])[values > limits]
-
-
-def _best_of_narrow_table(
-    scores: Floats, count: int, barred: Ints, allowed: Masks, least: float
-) -> Ints:
-    """Finds each row's limit by a selection, which is several times faster than a sorted top k."""
-    table = scores.copy()
-    table.ravel()[barred] = -np.inf
-    for row, mask in zip(table, allowed or (), strict=False):
-        if mask is not None:
-            row[~mask[: len(row)]] = -np.inf
-    if count >= table.shape[1]:
-        return np.flatnonzero(table > least)
-    runners_up = np.partition(table, -count - 1)[:, -count - 1, None]
-    return np.flatnonzero(table > np.maximum(runners_up, least))
 
 
 def largest(pairs: Ints, values: Floats, width: int, count: int) -> Ints:

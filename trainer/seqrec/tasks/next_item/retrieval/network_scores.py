@@ -11,16 +11,8 @@ from torch import Tensor
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
 from seqrec.tasks.next_item.ranking.index import ItemIndex
 from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
-from seqrec.tasks.next_item.ranking.scores import (
-    GlobalScores,
-    Scores,
-    SparseScores,
-    among,
-    at,
-    union,
-)
-from seqrec.tasks.next_item.ranking.topk import Masks
-from seqrec.tasks.next_item.retrieval.candidates import best_pairs, is_allowed, largest
+from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, SparseScores, union
+from seqrec.tasks.next_item.retrieval.candidates import OpenItems, best_pairs, is_allowed, largest
 from seqrec.tasks.next_item.scorers.network import NetworkScorer
 from seqrec.tasks.next_item.state.trends import Trends
 
@@ -33,13 +25,14 @@ _LEAST_SEARCHED = 200
 _FAR_BELOW = -1e4
 _NEW_ITEM_HALF_LIFE = "1d"
 _PRIOR_EVENTS = 20
+_LOGITS_AT_ONCE = 2**17
 
 
 class NetworkScores(Protocol):
     """One pass of the network over a batch of queries."""
 
-    def best(self, count: int, barred: Ints, allowed: Masks) -> Ints:
-        """As pairs, each query's best items within its mask, other than the sorted `barred`."""
+    def best(self, count: int, open_items: OpenItems) -> Ints:
+        """As pairs, each query's best open items."""
 
     def at(self, pairs: Ints) -> Floats:
         """The log-probabilities of these sorted pairs."""
@@ -108,20 +101,24 @@ class ExactScores:
     fitted: int
     """The number of items that the network knows. Their probabilities sum to 1."""
 
-    def best(self, count: int, barred: Ints, allowed: Masks) -> Ints:
-        return best_pairs(self.table, count, barred, allowed, least=-np.inf)
+    def best(self, count: int, open_items: OpenItems) -> Ints:
+        return best_pairs(self.table, count, open_items, least=-np.inf)
 
     def at(self, pairs: Ints) -> Floats:
-        return at(self.table, pairs).numpy() - self._log_totals[pairs // self.table.shape[1]]
+        return self.table.numpy().take(pairs) - self._log_totals[pairs // self.table.shape[1]]
 
     def highest(self) -> Floats:
-        return self.table.amax(1).numpy() - self._log_totals
+        return self._maxima - self._log_totals
 
     def below(self, ceilings: Floats | None) -> Scores:
         if ceilings is None:
             return self.table.clone()
-        shifts = torch.from_numpy(ceilings - 1).to(self.table.dtype) - self.table.amax(1)
-        return self.table + shifts[:, None]
+        shifts = (ceilings - 1).astype(np.float32) - self._maxima
+        return self.table + torch.from_numpy(shifts[:, None])
+
+    @cached_property
+    def _maxima(self) -> Floats:
+        return self.table.numpy().max(1)
 
     @cached_property
     def _log_totals(self) -> Floats:
@@ -129,8 +126,10 @@ class ExactScores:
 
 
 def _log_totals(logits: Tensor) -> Floats:
-    """[queries] A row at a time, since `logsumexp` copies what it is given."""
-    return torch.stack([row.logsumexp(0) for row in logits]).numpy()
+    """[queries] A few rows at a time, since `logsumexp` copies what it is given."""
+    rows = max(1, _LOGITS_AT_ONCE // logits.shape[1])
+    starts = range(0, logits.shape[0], rows)
+    return np.concatenate([logits[start : start + rows].logsumexp(1).numpy() for start in starts])
 
 
 class IndexedScores:
@@ -143,14 +142,14 @@ class IndexedScores:
         self._fitted = source.catalogue.fitted or source.catalogue
         self._encoded = source.scorer.encode(source.catalogue.fitted_part(queries))
         self._of_new_items = source.of_new_items(queries)
-        popular = self._fitted.popularity.best_first[:_REFERENCE_ITEMS]
+        popular = self._fitted.popularity.leading(_REFERENCE_ITEMS)
         reference = self._encoded.score_items(np.tile(popular, (len(queries), 1))).float()
         self._log_totals = _log_totals(reference)
         self._highest = reference.amax(1).numpy() - self._log_totals
 
-    def best(self, count: int, barred: Ints, allowed: Masks) -> Ints:
+    def best(self, count: int, open_items: OpenItems) -> Ints:
         pairs, values = self._found
-        is_open = ~among(pairs, barred) & (values > -np.inf)
+        is_open = open_items.has(pairs)
         return largest(pairs[is_open], values[is_open], self._width, count)
 
     def at(self, pairs: Ints) -> Floats:

@@ -10,10 +10,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from seqrec.tasks.common.arrays import Ints, sums_by
+from seqrec.tasks.common.arrays import Floats, Ints, sums_by
 from seqrec.tasks.next_item.ranking.lists import TRENDING, Queries
-from seqrec.tasks.next_item.ranking.scores import Scores, among, union, width_of
-from seqrec.tasks.next_item.retrieval.candidates import Candidates, best_pairs, is_allowed, largest
+from seqrec.tasks.next_item.ranking.scores import Scores, among, union
+from seqrec.tasks.next_item.retrieval.candidates import (
+    Candidates,
+    OpenItems,
+    best_pairs,
+    is_allowed,
+    largest,
+)
 from seqrec.tasks.next_item.retrieval.network_scores import NetworkScores
 from seqrec.tasks.next_item.scorers.segments import SEGMENT_SCORERS
 
@@ -55,43 +61,43 @@ def retrieve(
     """
     histories = queries.histories
     width = len(histories.vocabulary)
-    seen = union(histories.pairs())
+    pairs = histories.pairs()
+    seen = union(pairs)
+    had = _had(queries, seen)
+    open_items = OpenItems(len(queries), width, seen, queries.allowed)
     found: dict[str, list[Ints]] = defaultdict(list)
-    found[OWN_ITEMS].append(_own_items(queries, seen, depth or _DEPTHS[OWN_ITEMS]))
+    if len(had) < len(seen):
+        is_in_mask = is_allowed(seen, width, queries.allowed)
+
+        def best_of_seen(values: Floats, count: int) -> Ints:
+            best = largest(seen[is_in_mask], values[is_in_mask], width, depth or count)
+            return best[~among(best, had)]
+
+        weights = np.exp2(-histories.ages / _OWN_HALF_LIFE)
+        counts = sums_by(seen.searchsorted(pairs), weights, len(seen))
+        found[OWN_ITEMS].append(best_of_seen(counts, _DEPTHS[OWN_ITEMS]))
+        if network:
+            found[NETWORK_SOURCE].append(best_of_seen(network.at(seen), _DEPTH))
     if network:
-        allowed = seen[is_allowed(seen, width, queries.allowed)]
-        found[NETWORK_SOURCE] += [
-            network.best(depth or _DEPTHS[NETWORK_SOURCE], seen, queries.allowed),
-            largest(allowed, network.at(allowed), width, depth or _DEPTH),
-        ]
+        found[NETWORK_SOURCE].append(network.best(depth or _DEPTHS[NETWORK_SOURCE], open_items))
     for name, each in scores.items():
-        if source_of(name) != OWN_ITEMS:
-            found[source_of(name)].append(_best(each, depth or _DEPTH, seen, queries))
+        if (source := source_of(name)) != OWN_ITEMS:
+            # A scorer has no opinion of the items that it scores 0.
+            found[source].append(best_pairs(each, depth or _DEPTH, open_items, least=0))
     for query, mask in enumerate(queries.allowed or ()):
         if mask is not None and np.count_nonzero(mask) <= _MOST_REQUESTED:
-            found[REQUEST].append(query * width + np.flatnonzero(mask))
-    by_source = {source: union(*pairs) for source, pairs in found.items()}
-    if queries.new_only is not None and queries.new_only.any():
-        had = union(histories.where(queries.new_only[histories.segment_ids]).only_targets().pairs())
-        by_source = {source: pairs[~among(pairs, had)] for source, pairs in by_source.items()}
+            requested = query * width + np.flatnonzero(mask)
+            found[REQUEST].append(requested[~among(requested, had)])
+    by_source = {source: np.concatenate(each) for source, each in found.items()}
     return Candidates(len(queries), width, by_source)
 
 
-def _own_items(queries: Queries, seen: Ints, count: int) -> Ints:
-    """The items that each user had most often and most lately."""
+def _had(queries: Queries, seen: Ints) -> Ints:
+    """Of the `seen` pairs, those that the queries for new items leave out."""
     histories = queries.histories
-    width = len(histories.vocabulary)
-    weights = np.exp2(-histories.ages / _OWN_HALF_LIFE)
-    counts = sums_by(np.searchsorted(seen, histories.pairs()), weights, len(seen))
-    allowed = is_allowed(seen, width, queries.allowed)
-    return largest(seen[allowed], counts[allowed], width, count)
-
-
-def _best(scores: Scores, count: int, seen: Ints, queries: Queries) -> Ints:
-    """A scorer's best items beyond the history. It has no opinion of those that it scores 0."""
-    width = len(queries.histories.vocabulary)
-    its_width = width_of(scores)
-    segment_ids, items = np.divmod(seen, width)
-    barred = (segment_ids * its_width + items)[items < its_width]
-    pairs = best_pairs(scores, count, barred, queries.allowed, least=0)
-    return pairs // its_width * width + pairs % its_width
+    if queries.new_only is None or not queries.new_only.any():
+        return seen[:0]
+    had = union(histories.only_targets().pairs()) if histories.target_types else seen
+    return (
+        had if queries.new_only.all() else had[queries.new_only[had // len(histories.vocabulary)]]
+    )

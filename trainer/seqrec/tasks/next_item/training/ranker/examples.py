@@ -14,6 +14,7 @@ from seqrec.tasks.next_item.rankers.inputs import CandidateBatch, RankerInputs
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
 from seqrec.tasks.next_item.ranking.lists import ListRules, Queries, chunks
 from seqrec.tasks.next_item.ranking.metrics import ideal_gain
+from seqrec.tasks.next_item.ranking.scores import among, union
 
 ALL_SOURCES = "all sources"
 _CUTOFF = 10
@@ -111,9 +112,11 @@ class Recall:
         self.examples += len(counts)
         shares = 1 / counts[targets.segment_ids]
         sources = {**batch.candidates.by_source, ALL_SOURCES: batch.candidates.pairs}
-        for source, pairs in sources.items():
+        wanted = targets.pairs()
+        for source, proposed in sources.items():
+            pairs = union(proposed)
             self.candidates[source] += len(pairs)
-            found = shares[np.isin(targets.pairs(), pairs)].sum()
+            found = shares[among(wanted, pairs)].sum()
             self.found[source] = self.found.get(source, 0) + float(found)
 
     def by_source(self) -> dict[str, SourceRecall]:
