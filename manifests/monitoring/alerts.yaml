@@ -1,4 +1,4 @@
-# docs/reference/operations/kubernetes.md says what to do about each.
+# docs/reference/operations/alerts.md says what to do about each.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:

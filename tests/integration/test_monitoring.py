@@ -36,8 +36,8 @@ def test_each_alert_has_a_passing_test_and_a_paragraph():
         c for test in yaml.safe_load(tests.read_text())["tests"] for c in test["alert_rule_test"]
     ]
     assert {c["alertname"] for c in cases if "exp_alerts" in c} == {a["alert"] for a in ALERTS}
-    page = (ROOT / "docs/reference/operations/kubernetes.md").read_text()
-    assert all(f"**{alert['alert']}" in page for alert in ALERTS)
+    page = (ROOT / "docs/reference/operations/alerts.md").read_text()
+    assert all(f"| {alert['alert']} |" in page for alert in ALERTS)
 
 
 @pytest.mark.lengthy

@@ -14,7 +14,6 @@ import stars
 from helpers import QUICK, ROOT, save, walks
 from seqrec import InputError
 from seqrec.store.locations import local_path
-from test_docs import blocks, commands
 
 ITEMS = pl.DataFrame({"item": [f"i{n}" for n in range(60)], "price": range(60)})
 
@@ -130,14 +129,3 @@ def test_the_example_notebook_goes_from_a_frame_to_lists_and_a_plot(tmp_path, mo
     assert "is the champion" in Page(result[-1].data["text/html"]).text
     assert "shape: (6, 5)" in lists[-1].data["text/plain"]
     assert "image/png" in plot[-1].data
-
-
-def test_the_manuals_page(cli):
-    events = walks().with_columns(pl.col("item").replace("i2", "71053"))
-    save(events, Path("events.csv"))
-    names = {}
-    exec(*blocks("docs/reference/python.md", "python"), names)
-    assert len(names["lists"]) == 120 * 3 and "71053" not in names["lists"]["item"]
-    for line in commands("docs/reference/python.md"):
-        assert cli(*line.split()[1:]).code == 0
-    assert len(pl.read_parquet("users.parquet")) == 120

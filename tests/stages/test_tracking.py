@@ -17,12 +17,12 @@ from mlflow import MlflowClient
 import seqrec
 from frozen_store import answers
 from helpers import QUICK, QUICK_FLAGS, ROOT, walks
+from pages import blocks, commands
 from seqrec import InputError
 from seqrec.stages.tracking import sync
 from seqrec.stages.tracking.mirror import RegistryMirror
 from seqrec.stages.tracking.runs import VersionRun
 from seqrec.store.backends.storage import open_storage
-from test_docs import blocks, commands
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*An input example was not provided")
 

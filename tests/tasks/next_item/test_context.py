@@ -1,7 +1,5 @@
 """`data.user_table` and `data.context` in whole runs, and in every kind of request."""
 
-import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -11,7 +9,7 @@ from fastapi.testclient import TestClient
 
 import seqrec
 from audiences import DEVICES, MONDAY, REGIONS, members, share_of, visits
-from helpers import DAY, QUICK, QUICK_FLAGS, ROOT, save
+from helpers import DAY, QUICK, save
 from seqrec.serving.http.app import make_app
 from seqrec.serving.http.arms import ServedModels
 from seqrec.serving.http.metrics import ServerMetrics
@@ -151,19 +149,6 @@ def test_a_registered_model_is_compared_with_its_own_rows_and_context(trained, c
     compared = cli("models", "compare", "m@1", "--data", log, "--store", store, "--json").json
     (figures,) = compared["metrics"].values()
     assert figures["ndcg@10"] == pytest.approx(result["metrics"]["test"]["ndcg@10"])
-
-
-def test_the_page(cli):
-    save(EVENTS.with_columns(pl.col("user").replace("person-1", "17850")), Path("events.csv"))
-    save(PEOPLE, Path("users.csv"))
-    Path("requests.csv").write_text(f"user,device\n17850,phone\n{NEWCOMER},\n")
-    run, *others = re.findall(
-        "^seqrec (.*)", (ROOT / "docs/reference/data/context.md").read_text(), re.MULTILINE
-    )
-    # Two epochs need not pass the gate.
-    for line in (f"{run} {shlex.join(QUICK_FLAGS)}", "models promote shop@latest", *others):
-        assert cli(*shlex.split(line)).code == 0, line
-    assert len(pl.read_csv("lists.csv")) == 20
 
 
 def test_a_model_without_context_refuses_one(shop):
