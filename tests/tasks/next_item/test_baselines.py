@@ -8,6 +8,7 @@ import torch
 from helpers import DAY, baseline_of, baskets, prepare, sequences_of
 from seqrec.tasks.next_item.artifacts import baselines
 from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
+from seqrec.tasks.next_item.scorers import ease
 from seqrec.tasks.next_item.scorers.ease import Ease
 from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS, ItemKnn
 from seqrec.tasks.next_item.scorers.popularity import Favourites, RecentlyPopular
@@ -79,8 +80,13 @@ def test_the_favourites_fade_only_where_validation_shows_that_tastes_change(tmp_
     assert fickle <= 30 * DAY < steady
 
 
-def test_ease_equals_a_ridge_regression_of_each_item_on_the_others():
+@pytest.mark.parametrize("dense_share", [0, 0.3, 1])
+def test_ease_equals_a_ridge_regression_of_each_item_on_the_others(monkeypatch, dense_share):
+    monkeypatch.setattr(ease, "_DENSE_SHARE", dense_share)
+    monkeypatch.setattr(ease, "_CHUNK_ITEMS", 5)
+    monkeypatch.setattr(ease, "_CHUNK_USERS", 7)
     had = np.random.default_rng(0).random((60, 12)) < 0.3
+    had[:, 4] = False
     training = sequences_of([np.flatnonzero(row).repeat(2) for row in had], 12)
     x, weights = had.astype(float), np.zeros((12, 12))
     penalty = 50 * x.sum(0).mean() ** 0.45 * np.eye(11)

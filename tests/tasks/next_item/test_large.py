@@ -24,7 +24,7 @@ from seqrec.tasks.next_item.rankers.ranker import LinearWeights, RankerModel
 from seqrec.tasks.next_item.ranking import scores, topk
 from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker, Queries
 from seqrec.tasks.next_item.ranking.metrics import metric_rows
-from seqrec.tasks.next_item.scorers import item_knn as neighbours
+from seqrec.tasks.next_item.scorers import cooccurrence, item_knn
 from seqrec.tasks.next_item.scorers import network as network_scorers
 from seqrec.tasks.next_item.scorers.item_knn import ItemKnn
 from seqrec.tasks.next_item.scorers.network import EventScorer
@@ -160,18 +160,22 @@ def test_logits_made_in_slices_are_the_whole_product(monkeypatch):
 
 
 @pytest.mark.parametrize("one_way", [False, True])
-@pytest.mark.parametrize("block", [3, 50, 10**6])
-def test_neighbours_counted_in_blocks_are_those_of_a_plain_count(monkeypatch, block, one_way):
-    monkeypatch.setattr(neighbours, "_BLOCK_EVENTS", block)
-    monkeypatch.setattr(neighbours, "_BLOCK_ITEMS", 32)
+@pytest.mark.parametrize("cells", [0, 10**6])
+@pytest.mark.parametrize("block", [30, 500, 10**6])
+def test_neighbours_counted_in_blocks_are_those_of_a_plain_count(
+    monkeypatch, block, cells, one_way
+):
+    monkeypatch.setattr(cooccurrence, "_BLOCK_PAIRS", block)
+    monkeypatch.setattr(cooccurrence, "_CELLS_PER_PAIR", cells)
+    monkeypatch.setattr(cooccurrence, "_BLOCK_ITEMS", 32)
     training, near = random_sequences(0, count=25, items=90), Counter()
     events, counts = events_of(training), training.item_counts()
     for i, (user, a, _) in enumerate(events):
         for j, (other, b, _) in enumerate(events):
             if user == other and a != b and (0 < j - i <= 10 if one_way else abs(i - j) <= 5):
                 near[a, b] += round(31 * 0.7 ** (j - i - 1)) if one_way else 6 - abs(i - j)
-    nearness = neighbours.AFTER if one_way else neighbours.AROUND
-    starts, items, weights = neighbours.nearest_neighbours(training, 8, nearness)
+    nearness = item_knn.AFTER if one_way else item_knn.AROUND
+    starts, items, weights = cooccurrence.nearest_neighbours(training, 8, nearness)
     for item in range(90):
         cosines = {
             b: n / math.sqrt(counts[a] * counts[b]) for (a, b), n in near.items() if a == item

@@ -6,17 +6,17 @@ validation.
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from seqrec.tasks.common.arrays import Floats
+from seqrec.tasks.common.arrays import UNKNOWN, Floats, sums_by
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
 from seqrec.tasks.next_item.ranking.lists import ListMaker, Queries, Scorer
-from seqrec.tasks.next_item.ranking.metrics import GOAL
+from seqrec.tasks.next_item.ranking.metrics import ideal_gain
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores
 from seqrec.tasks.next_item.scorers.content_knn import ContentKnn
 from seqrec.tasks.next_item.scorers.ease import MOST_EASE_ITEMS, Ease
@@ -27,6 +27,7 @@ from seqrec.tasks.next_item.scorers.fading_count import (
     live_count_maker,
 )
 from seqrec.tasks.next_item.scorers.item_knn import ItemKnn, SequentialRules
+from seqrec.tasks.next_item.scorers.newest import MOST_PAIRED_EVENTS, newest_events
 from seqrec.tasks.next_item.scorers.popularity import (
     Favourites,
     LastWeekPopular,
@@ -45,6 +46,7 @@ _FAVOURITES_HALF_LIVES = (math.inf, 27, 9, 3, 1)
 _EASE_HALF_LIVES = (3, 1)
 _SESSION_DECAYS = (0.8, 0.5, 0.25)
 _MOST_EXAMPLES = 5000
+_CUTOFF = 10
 # Seven half-lives are tried, and a live count scores the whole catalogue anew for each example.
 _HALF_LIFE_EXAMPLES = (200, 2000)
 _HALF_LIFE_SCORES = 10**8
@@ -65,14 +67,16 @@ def fit_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
             candidates, key=lambda each: _goals(validation, baseline_maker(prepared, each)).mean()
         )
 
+    # Each of these scorers would find them again.
+    newest = newest_events(training, MOST_PAIRED_EVENTS)
     scorers: dict[str, StoredScorer] = {
         "recently_popular": LastWeekPopular.refitted(training),
-        "item_to_item": ItemKnn.fit(training),
+        "item_to_item": ItemKnn.fit(newest),
     }
     if info.protocol == "next_event":
-        scorers["sequential_rules"] = SequentialRules.fit(training)
+        scorers["sequential_rules"] = SequentialRules.fit(newest)
         pause = math.inf if info.anonymous or info.sessions else SESSION_PAUSE
-        knn = SessionKnn.fit(training, pause, decay=1)
+        knn = SessionKnn.fit(newest, pause, decay=1)
         scorers["session_knn"] = best(replace(knn, decay=decay) for decay in _SESSION_DECAYS)
     if (table := prepared.item_table) and table.has_vectors:
         later_ids = prepared.served.vocabulary
@@ -89,10 +93,10 @@ def fit_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
             TargetFavourites(each, reads_times) for each in half_lives
         )
     if max(len(training.vocabulary), len(prepared.served.vocabulary)) <= MOST_EASE_ITEMS:
-        scorers["ease"] = Ease.fit(training, math.inf)
+        scorers["ease"] = Ease.fit(newest, math.inf)
         if info.split == "time" and reads_times:
             scorers["recent_ease"] = best(
-                Ease.fit(training, half_life * info.horizon) for half_life in _EASE_HALF_LIVES
+                Ease.fit(newest, half_life * info.horizon) for half_life in _EASE_HALF_LIVES
             )
     return scorers
 
@@ -134,15 +138,19 @@ def fitted_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
 
 def baselines(prepared: PreparedLog) -> dict[str, ListMaker]:
     """A list maker for each baseline whose counts are frozen, as a model's are."""
+    fitted = fitted_baselines(prepared)
     impersonal: dict[str, Scorer] = {
-        "most_popular": lambda queries: prepared.popularity.for_queries(len(queries)),
-        "recently_popular": RecentlyPopular(prepared.scored),
+        "most_popular": _SameForAll(prepared.popularity),
+        "recently_popular": fitted["recently_popular"],
     }
+    if prepared.info.split != "time":
+        # Each list has a moment of its own, within the training events.
+        impersonal["recently_popular"] = RecentlyPopular(prepared.scored)
     makers = {name: baseline_maker(prepared, each, True) for name, each in impersonal.items()}
     if prepared.item_counts and prepared.half_lives:
         count = FadingCount(prepared.item_counts, prepared.half_lives.frozen, prepared.catalogue)
         makers[FADING_COUNT] = ListMaker(prepared.catalogue, count, prepared.rules, count)
-    for name, scorer in fitted_baselines(prepared).items():
+    for name, scorer in fitted.items():
         if name not in makers:
             makers[name] = baseline_maker(prepared, scorer)
     return makers
@@ -154,25 +162,53 @@ def baseline_maker(prepared: PreparedLog, scorer: Scorer, impersonal: bool = Fal
     Evaluation counts a tie against the scorer, and a weak baseline would flatter the model. For the
     same reason new visitors get the model's list, unless the scorer is `impersonal` and has one.
     """
-    tie_break = prepared.popularity.values * _TIE_BREAK
+    untied = _TieBreaker(scorer, prepared.popularity)
+    for_visitors = untied if impersonal else prepared.for_visitors
+    return ListMaker(prepared.catalogue, untied, prepared.rules, for_visitors)
 
-    @lru_cache(maxsize=1)
-    def with_tie_break(global_scores: GlobalScores) -> GlobalScores:
-        return GlobalScores(global_scores.values + tie_break)
 
-    def score(queries: Queries) -> Scores:
-        scores = scorer(queries)
+@dataclass(frozen=True)
+class _SameForAll:
+    scores: GlobalScores
+
+    def __call__(self, queries: Queries) -> Scores:
+        return self.scores.for_queries(len(queries))
+
+
+class _TieBreaker:
+    """Another scorer's scores, plus a trace of popularity."""
+
+    def __init__(self, scorer: Scorer, popularity: GlobalScores) -> None:
+        self._scorer = scorer
+        self._popularity = popularity
+        # A scorer keeps its global scores, which are then sorted only once.
+        self._untied: dict[GlobalScores, GlobalScores] = {}
+
+    def __call__(self, queries: Queries) -> Scores:
+        scores = self._scorer(queries)
+        popularity = self._popularity.values
         if isinstance(scores, Tensor):
-            return scores.double().add_(tie_break)
-        values = scores.values + tie_break[scores.items]
-        return replace(scores, global_scores=with_tie_break(scores.global_scores), values=values)
-
-    for_visitors = score if impersonal else prepared.for_visitors
-    return ListMaker(prepared.catalogue, score, prepared.rules, for_visitors)
+            return scores.double().add_(popularity * _TIE_BREAK)
+        shared = scores.global_scores
+        if shared not in self._untied:
+            self._untied = {shared: GlobalScores(shared.values + popularity * _TIE_BREAK)}
+        values = scores.values + popularity[scores.items] * _TIE_BREAK
+        return replace(scores, global_scores=self._untied[shared], values=values)
 
 
 def _goals(examples: RankingExamples, maker: ListMaker) -> Floats:
-    return examples.rows(maker)[GOAL.metric].to_numpy()
+    """Each example's NDCG@10. It needs only the lists, which cost far less than all the metrics."""
+    goals = []
+    for batch in examples.batches():
+        lists = maker.top(batch.queries, _CUTOFF).items
+        targets = batch.targets
+        wanted = maker.catalogue.rows_of(targets.vocabulary)[targets.items, None]
+        hits = (lists[targets.segment_ids] == wanted) & (wanted != UNKNOWN)
+        gains = (hits / np.log2(np.arange(lists.shape[1]) + 2)).sum(1)
+        found = sums_by(targets.segment_ids, gains, len(targets))
+        goals.append(found / ideal_gain(targets.lengths, _CUTOFF))
+        examples.log.histories.release()
+    return np.concatenate(goals)
 
 
 def _best(goals: dict[str, Floats]) -> str:

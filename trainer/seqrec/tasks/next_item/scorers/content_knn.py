@@ -80,6 +80,7 @@ class ContentKnn:
         rng = np.random.default_rng(0)
         users = rng.permutation(np.flatnonzero(events.lengths))[:_SAMPLE_USERS]
         sample = self._profiles(events.select(users))
+        events.release()
         if len(users) < _SAMPLE_USERS:
             # An item's own vector is the query of a history that has only that item.
             items = rng.integers(self.items, size=_SAMPLE_USERS - len(users))

@@ -2,22 +2,26 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqrec.tasks.common.arrays import Ints
+from seqrec.tasks.common.arrays import Ints, Matrix
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.lists import Queries
+from seqrec.tasks.next_item.scorers.newest import MOST_PAIRED_EVENTS, newest_events
 from seqrec.tasks.next_item.scorers.popularity import recency_weights
 
 # EASE inverts a matrix with a row and a column for each item.
 MOST_EASE_ITEMS = 8192
 _WEIGHTS_PER_ITEM = 200
 _CHUNK_USERS = 2048
+_CHUNK_ITEMS = 256
+# For a user who has had more than this share of the items, a dense product is the quicker.
+_DENSE_SHARE = 0.04
 _LEAST_WEIGHT = 0.01
 
 
@@ -37,26 +41,27 @@ class Ease:
 
     @classmethod
     def fit(cls, training: Sequences, half_life: float) -> Self:
-        matrix = _gram(training, training, half_life)
         items = len(training.vocabulary)
+        # In one process: another machine's BLAS would round differently.
+        training = newest_events(training, MOST_PAIRED_EVENTS)
+        end = training.newest_time()
+        x = _interactions(training, end, half_life)
+        # The other items' weights are 0, and the cost grows with the cube of the number.
+        active = np.flatnonzero(np.bincount(x.indices))
+        x = x[:, active]
+        gram = _gram(x, x)
         # The best λ grows about as the root of an item's users.
-        matrix.diagonal().add_(50 * matrix.diagonal().mean() ** 0.45)
-        # Under one name, so that no more than two of these are held at once.
-        matrix = torch.linalg.cholesky(matrix)
-        matrix = torch.cholesky_inverse(matrix).mT
+        gram[np.diag_indices_from(gram)] += 50 * (gram.trace() / items) ** 0.45
+        inverse = _inverse(gram)
         if training.target_types:
-            weights = matrix @ _gram(training, training.only_targets(), half_life)
-            weights -= matrix.mul_(weights.diagonal() / matrix.diagonal())
+            y = _interactions(training.only_targets(), end, half_life)[:, active]
+            weights = inverse @ _gram(x, y)
+            inverse *= weights.diagonal() / inverse.diagonal()
+            weights -= inverse
         else:
-            weights = matrix.div_(-matrix.diagonal())
-        weights.fill_diagonal_(0)
-        kept = weights.abs().topk(min(_WEIGHTS_PER_ITEM, items), sorted=False).indices
-        return cls(
-            np.arange(items + 1) * kept.shape[1],
-            kept.flatten().int().numpy(),
-            weights.gather(1, kept).flatten().numpy(),
-            half_life,
-        )
+            weights = np.divide(inverse, -inverse.diagonal(), out=inverse)
+        np.fill_diagonal(weights, 0)
+        return cls(*_pruned(weights, active, items), half_life)
 
     def refitted(self, events: Sequences) -> Self:
         return self.fit(events, self.half_life)
@@ -77,28 +82,61 @@ class Ease:
         return torch.from_numpy(table)
 
 
-def _gram(left: Sequences, right: Sequences, half_life: float) -> Tensor:
-    """[items, items] XᵀY for two sets of the same users' events, added up over chunks of users."""
-    items = len(left.vocabulary)
-    end = left.times.max()
+def _interactions(events: Sequences, end: float, half_life: float) -> Any:
+    """[users, items] X, as a CSR array of SciPy, which a server need not import."""
+    from scipy.sparse import csr_array, vstack
 
-    def recent(events: Sequences) -> Sequences:
-        events = events.last_of_each_item()
-        return events.where(0.5 ** ((end - events.times) / half_life) >= _LEAST_WEIGHT)
+    blocks = []
+    for block in events.blocks():
+        block = block.last_of_each_item()
+        weights = 0.5 ** ((end - block.times) / half_life)
+        is_recent = weights >= _LEAST_WEIGHT
+        block = block.where(is_recent)
+        indices = block.items.astype(np.int32), block.offsets.astype(np.int32)
+        shape = len(block), len(block.vocabulary)
+        blocks.append(csr_array((weights[is_recent], *indices), shape, dtype=np.float32))
+    return vstack(blocks, format="csr")
 
-    def matrix(events: Sequences) -> Tensor:
-        x = torch.zeros(len(events), items)
-        weights = 0.5 ** ((end - events.times) / half_life)
-        x[events.segment_ids, events.items] = torch.from_numpy(weights).float()
-        return x
 
-    is_square = right is left
-    left = recent(left)
-    right = left if is_square else recent(right)
-    users = np.flatnonzero(right.lengths)
-    gram = torch.zeros(items, items)
+def _gram(x: Any, y: Any) -> Matrix:
+    """[items, items] XᵀY, for two CSR arrays of the same users."""
+    items = x.shape[1]
+    gram = np.empty((items, items), np.float32)
+    is_dense = np.diff(x.indptr) > _DENSE_SHARE * items
+    left = x[~is_dense].T.tocsr()
+    right = y[~is_dense]
+    for start in range(0, items, _CHUNK_ITEMS):
+        rows = slice(start, start + _CHUNK_ITEMS)
+        (left[rows] @ right).toarray(out=gram[rows])
+    users = np.flatnonzero(is_dense)
     for start in range(0, len(users), _CHUNK_USERS):
         chunk = users[start : start + _CHUNK_USERS]
-        x = matrix(left.select(chunk))
-        gram.addmm_(x.mT, x if is_square else matrix(right.select(chunk)))
+        dense = x[chunk].toarray()
+        gram += dense.T @ (dense if y is x else y[chunk].toarray())
     return gram
+
+
+def _inverse(matrix: Matrix) -> Matrix:
+    """The inverse of a positive definite matrix, in that matrix's own memory."""
+    from scipy.linalg import cholesky, lapack
+
+    # LAPACK reads by columns, and fills in one triangle.
+    factor = cholesky(matrix.T, overwrite_a=True, check_finite=False)
+    inverse: Matrix = lapack.spotri(factor, overwrite_c=True)[0].T
+    for start in range(0, len(inverse), _CHUNK_ITEMS):
+        rows = slice(start, start + _CHUNK_ITEMS)
+        inverse[rows, start:] += np.tril(inverse[start:, rows], -1).T
+    return inverse
+
+
+def _pruned(weights: Matrix, active: Ints, items: int) -> tuple[Ints, NDArray[np.int32], Matrix]:
+    """The three arrays of an `Ease` for all `items`, from the weights among the `active` ones."""
+    width = min(_WEIGHTS_PER_ITEM, len(active))
+    columns = np.zeros((items, width), np.int32)
+    values = np.zeros((items, width), np.float32)
+    for start in range(0, len(active), _CHUNK_ITEMS):
+        rows = slice(start, start + _CHUNK_ITEMS)
+        largest = np.argpartition(np.abs(weights[rows]), -width)[:, -width:]
+        columns[active[rows]] = active[largest]
+        values[active[rows]] = np.take_along_axis(weights[rows], largest, 1)
+    return np.arange(items + 1) * width, columns.ravel(), values.ravel()

@@ -1,18 +1,21 @@
 """Popularity baselines: the items of the last week, and each user's own favourites."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 import torch
 
 from seqrec.tasks.common.arrays import Floats, Ints
+from seqrec.tasks.next_item.data.partitioned import map_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, empty_table, summed
 
 _RECENT_SECONDS = 7 * 86400
+_MOST_HELD_EVENTS = 10_000_000
 _RECENT_EVENTS = 50
 _FEW_EVENTS = 10
 # So that an item which the user has had stays above those that they have not, however old.
@@ -30,28 +33,37 @@ class AllTimeCount:
 
 
 class RecentlyPopular:
-    """Scores by the targets in the week before `as_of`, or before training's end if earlier."""
+    """Scores by the targets in the week before `as_of`, or before training's end if earlier.
+
+    It holds the targets for that, and of a very long log an evenly spaced sample.
+    """
 
     def __init__(self, training: Sequences) -> None:
-        self._training = training.only_targets()
-        self._end = training.times.max()
+        self._end = training.newest_time()
         self._last_week = LastWeekPopular.refitted(training)
-
-    @cached_property
-    def _by_time(self) -> tuple[Floats, Ints]:
-        order = np.argsort(self._training.times)
-        return self._training.times[order], self._training.items[order]
+        sample = partial(_spaced_targets, math.ceil(len(training.items) / _MOST_HELD_EVENTS))
+        parts = map_sequences("popularity", sample, training, training.offsets[:-1])
+        times, items = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(times)
+        self._times = times[order]
+        self._items = items[order]
 
     def __call__(self, queries: Queries) -> Scores:
         if queries.as_of.min() >= self._end:
             return self._last_week(queries)
-        times, items = self._by_time
         ends = np.minimum(queries.as_of, self._end)
-        spans = np.searchsorted(times, np.stack([ends - _RECENT_SECONDS, ends], 1), "right")
-        table = empty_table(len(queries), len(self._training.vocabulary), torch.float64)
+        spans = np.searchsorted(self._times, np.stack([ends - _RECENT_SECONDS, ends], 1), "right")
+        table = empty_table(len(queries), len(self._last_week.counts), torch.float64)
         for row, (start, stop) in zip(table.numpy(), spans, strict=True):
-            row[:] = np.bincount(items[start:stop], minlength=len(row))
+            row[:] = np.bincount(self._items[start:stop], minlength=len(row))
         return table
+
+
+def _spaced_targets(step: int, events: Sequences, starts: Ints) -> tuple[Floats, Ints]:
+    """The times and items of the targets among every `step`th event of the whole log."""
+    positions = np.arange(-starts[0] % step, len(events.items), step)
+    positions = positions[events.is_target()[positions]]
+    return events.times[positions], events.items[positions]
 
 
 @dataclass(frozen=True)
@@ -62,12 +74,14 @@ class LastWeekPopular:
 
     @classmethod
     def refitted(cls, events: Sequences) -> Self:
-        recent = events.where(events.times > events.times.max() - _RECENT_SECONDS)
-        recent = recent.only_targets()
-        counts = recent.item_counts()
+        count = partial(_count_targets_after, events.newest_time() - _RECENT_SECONDS)
+        counts = np.zeros(len(events.vocabulary), np.int64)
+        repeated = []
+        for items, own in map_sequences("popularity", count, events):
+            np.add.at(counts, items, own)
+            repeated.append(np.stack([items, own])[:, own > _FEW_EVENTS])
         # No one user makes a trend: beyond a few, theirs count only as far as the others' do.
-        pairs, own = np.unique(recent.pairs(), return_counts=True)
-        items = pairs % len(counts)
+        items, own = np.hstack(repeated)
         excess = (own - np.maximum(_FEW_EVENTS, counts[items] - own)).clip(min=0)
         return cls((counts - np.bincount(items, excess, len(counts))).astype(np.float64))
 
@@ -77,6 +91,14 @@ class LastWeekPopular:
 
     def __call__(self, queries: Queries) -> Scores:
         return self._scores.for_queries(len(queries))
+
+
+def _count_targets_after(time: float, events: Sequences) -> tuple[Ints, Ints]:
+    """For each pair of a user and an item since then, the item and the number of target events."""
+    pairs, counts = np.unique(
+        events.where((events.times > time) & events.is_target()).pairs(), return_counts=True
+    )
+    return pairs % len(events.vocabulary), counts
 
 
 def recency_weights(histories: Sequences, half_life: float) -> Floats:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
+from safetensors.torch import load_file
 
 from seqrec.store.files import usual_permissions
 from seqrec.tasks.next_item.data.sequences import Sequences
@@ -68,8 +69,9 @@ def save_scorers(scorers: Mapping[str, StoredScorer], path: Path) -> None:
 
 
 def load_scorers(path: Path) -> dict[str, StoredScorer]:
+    """The arrays are mapped from the file, so only the rows in use are read."""
     stored: dict[str, dict[str, Any]] = defaultdict(dict)
-    for key, array in load_file(path).items():
+    for key, tensor in load_file(path).items():
         name, field = key.split(".")
-        stored[name][field] = array if array.ndim else array.item()
+        stored[name][field] = tensor.numpy() if tensor.ndim else tensor.item()
     return {name: kind(**stored[name]) for name, kind in _CLASSES.items() if name in stored}

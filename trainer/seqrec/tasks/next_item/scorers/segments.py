@@ -8,10 +8,12 @@ import polars as pl
 
 from seqrec.contracts import Mask
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, offsets_of
+from seqrec.tasks.next_item.data.partitioned import transform_sequences
 from seqrec.tasks.next_item.data.segments import CodeRanges, SegmentSource, segmented_columns
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges
 from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.ranking.scores import Scores, summed
+from seqrec.tasks.next_item.scorers.newest import newest_events
 
 # The newest so many events are read, and a segment keeps so many items.
 _MOST_EVENTS = 2**22
@@ -49,7 +51,9 @@ class SegmentLift:
 
     @classmethod
     def refitted(cls, events: Sequences) -> Self:
-        events = _newest(events.only_targets())
+        if events.target_types:
+            events = transform_sequences("targets", Sequences.only_targets, events)
+        events = newest_events(events, _MOST_EVENTS)
         weights = _recency_weights(events.times)
         users = events.segment_ids
         none = np.empty(0, np.int64)
@@ -148,14 +152,6 @@ class _Tally(NamedTuple):
     def expected(self, cells: pl.DataFrame) -> Floats:
         """The counts that these cells would have if all segments liked the same."""
         return self.shares[cells["segment"].to_numpy()] * self.totals[cells["item"].to_numpy()]
-
-
-def _newest(events: Sequences) -> Sequences:
-    if len(events.items) <= _MOST_EVENTS:
-        return events
-    keep = np.zeros(len(events.items), bool)
-    keep[np.argsort(events.times, kind="stable")[-_MOST_EVENTS:]] = True
-    return events.where(keep)
 
 
 def _recency_weights(times: Floats) -> Floats:

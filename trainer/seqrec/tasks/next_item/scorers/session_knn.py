@@ -11,11 +11,15 @@ from seqrec.tasks.common.arrays import Floats, Ints, offsets_of
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges, stable_order
 from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.ranking.scores import Scores, summed
+from seqrec.tasks.next_item.scorers.newest import newest_events
 
 _NEIGHBOURS = 500
 _SESSION_EVENTS = 20
 # As in VMIS-kNN (Kersbergen et al. 2022), which bounds the work that a bestseller makes.
 _SESSIONS_PER_ITEM = 5000
+# It holds the newest so many events, and a session votes for so many items, its last.
+_MOST_EVENTS = 2**23
+_MOST_VOTES = 1000
 # Without session ids, a pause this long ends a known user's session.
 SESSION_PAUSE = 1800.0
 
@@ -41,10 +45,12 @@ class SessionKnn:
 
     @classmethod
     def fit(cls, training: Sequences, pause: float, decay: float) -> Self:
+        training = newest_events(replace(training, context=None), _MOST_EVENTS)
         starts = np.flatnonzero(_opens_session(training, pause))
-        past = replace(training, offsets=np.append(starts, len(training.items)))
+        past = replace(training, offsets=np.append(starts, len(training.items)), sessions=None)
         past = past.select(np.argsort(past.times[past.offsets[1:] - 1], kind="stable"))
-        targets = past.only_targets().first_of_each_item()
+        training.release()
+        targets = past.only_targets().first_of_each_item().last(_MOST_VOTES)
         past = past.first_of_each_item()
         counts = past.item_counts()
         kept = np.minimum(counts, _SESSIONS_PER_ITEM)
@@ -81,11 +87,22 @@ class SessionKnn:
             votes.append(np.repeat(similarities, sizes))
         return summed(len(current), width, np.concatenate(pairs), np.concatenate(votes))
 
-    def _nearest(self, items: Ints, weights: Floats) -> tuple[NDArray[np.int32], Floats]:
+    def _nearest(self, items: Ints, weights: Floats) -> tuple[Ints, Floats]:
         starts = self.item_starts[items]
         sizes = self.item_starts[items + 1] - starts
-        sessions, places = np.unique(self.sessions[ranges(starts, sizes)], return_inverse=True)
-        similarities = np.bincount(places, np.repeat(weights, sizes)) / self.norms[sessions]
+        # Each session is sorted as one number with the item that brought it.
+        keys = self.sessions[ranges(starts, sizes)] * np.int64(_SESSION_EVENTS)
+        keys += np.repeat(np.arange(len(items)), sizes)
+        keys.sort()
+        sessions = keys // _SESSION_EVENTS
+        is_new = np.diff(sessions, prepend=-1) != 0
+        overlaps = np.bincount(is_new.cumsum() - 1, weights[keys - sessions * _SESSION_EVENTS])
+        sessions = sessions[is_new]
+        similarities = overlaps / self.norms[sessions]
+        if len(sessions) > _NEIGHBOURS:
+            is_near = similarities >= np.partition(similarities, -_NEIGHBOURS)[-_NEIGHBOURS]
+            sessions = sessions[is_near]
+            similarities = similarities[is_near]
         nearest = np.argsort(similarities, kind="stable")[-_NEIGHBOURS:]
         return sessions[nearest], similarities[nearest]
 

@@ -4,12 +4,14 @@ A model cannot learn from a calm past how much such a day matters, so a fixed ru
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec.tasks.common.arrays import Floats, Ints
+from seqrec.tasks.common.arrays import Floats, Ints, in_blocks
+from seqrec.tasks.next_item.data.partitioned import map_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.scores import Scores, at, put, width_of
 from seqrec.tasks.next_item.state.trends import Trends
@@ -27,23 +29,32 @@ _PRIOR_EVENTS = 20
 
 def find_surges(events: Sequences) -> dict[int, float]:
     """For each surging item's row, the share of the active users who had it on the last day."""
-    end = events.times.max()
-    if (end - events.times.min()) / _DAY < _USUAL_DAYS:
+    end = events.newest_time()
+    if (end - min(times.min() for times in in_blocks(events.times))) / _DAY < _USUAL_DAYS:
         return {}
-    events = events.where((end - events.times) / _DAY < _ACTIVE_DAYS)
-    days = (end - events.times) / _DAY
-
-    def users(first_day: int, last_day: int) -> Ints:
-        inside = events.where((first_day <= days) & (days < last_day))
-        return inside.last_of_each_item().item_counts()
-
-    today = users(0, 1)
-    usual = sum(users(day, day + 1) for day in range(1, _USUAL_DAYS + 1))
-    shares = today / np.count_nonzero(events.lengths)
+    active = 0
+    by_period = np.zeros((2, len(events.vocabulary)), np.int64)
+    for users, counts in map_sequences("surges", partial(_count_users, end), events):
+        active += users
+        by_period += counts
+    today, usual = by_period
+    shares = today / active
     sudden = today >= np.maximum(_LEAST_USERS, _TIMES_THE_USUAL * usual / _USUAL_DAYS)
     return {
         int(row): float(shares[row]) for row in np.flatnonzero(sudden & (shares >= _LEAST_SHARE))
     }
+
+
+def _count_users(end: float, events: Sequences) -> tuple[int, Ints]:
+    """The active users, and [2, items] each item's on the last day and summed over usual days."""
+    events = events.where((end - events.times) / _DAY < _ACTIVE_DAYS)
+    recent = events.where((end - events.times) / _DAY < _USUAL_DAYS + 1)
+    days = ((end - recent.times) / _DAY).astype(np.int64)
+    by_day = [
+        recent.where(days == day).last_of_each_item().item_counts()
+        for day in range(_USUAL_DAYS + 1)
+    ]
+    return int(np.count_nonzero(events.lengths)), np.stack([by_day[0], sum(by_day[1:])])
 
 
 @dataclass(frozen=True)
