@@ -22,7 +22,7 @@ from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.sequences import Sequences, joined
 from seqrec.tasks.next_item.model.similarity import similarity_vectors
 from seqrec.tasks.next_item.rankers.two_stage import VisitorScorer
-from seqrec.tasks.next_item.ranking.lists import ListMaker, ListRules, Queries
+from seqrec.tasks.next_item.ranking.lists import AllTimeCount, ListMaker, ListRules, Queries
 from seqrec.tasks.next_item.ranking.topk import top_k
 from seqrec.tasks.next_item.scorers.fading_count import (
     FADING_COUNT,
@@ -30,7 +30,6 @@ from seqrec.tasks.next_item.scorers.fading_count import (
     HalfLives,
     live_count_maker,
 )
-from seqrec.tasks.next_item.scorers.popularity import AllTimeCount
 from seqrec.tasks.next_item.state.counts import HALF_LIVES, ItemCounts
 from seqrec.tasks.next_item.state.live_events import is_target
 from seqrec.tasks.next_item.state.state import State
