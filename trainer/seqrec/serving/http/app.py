@@ -74,16 +74,19 @@ def make_app(
 
     @app.get("/healthz")
     async def healthz() -> dict[str, str]:
+        """Answers 200 while the process lives."""
         return {"status": "ok"}
 
     @app.get("/readyz", responses={503: {"description": "The server is draining."}})
     async def readyz() -> Response:
+        """Gives the model and its version, or 503 while the server drains."""
         if is_draining():
             return refusal(503, "The server is draining.")
         return JSONResponse({"status": "ok", **model().target.json()})
 
     @app.get("/metrics", response_class=Response)
     async def scrape() -> Response:
+        """The server's metrics, for Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     for kind in (*_REFUSED, RequestValidationError):

@@ -118,6 +118,7 @@ class RecommendRequest(_ListRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user": "17850", "k": 10}]})
 
     user: TextId | None = None
+    """The user's id. One that the model does not know gets what is popular."""
     session: TextId | None = None
     """A visit, by the id that its live events have. It needs no user."""
     history: Ids | None = None
@@ -147,10 +148,13 @@ class SimilarRequest(_ListRequest):
     """A request for the items nearest to one."""
 
     item: Id
+    """The item to find others like."""
 
 
 class PredictRequest(BaseModel):
     """A request for ratings, re-ranked candidates or translations."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
     inputs: Annotated[list[dict[str, Any]], Field(fail_fast=True)]
     """Rows, with the columns that the model's task takes."""
@@ -164,8 +168,9 @@ class EventEntry(_StrictKeys):
     """One thing that a user, or a session without one, did with an item."""
 
     user: TextId | None = None
+    """It may be left out if there is a session."""
     item: TextId | None = None
-    """Only a login has none."""
+    """It need not be one that the model knows. Only a login has none."""
     time: Time | None = None
     """Epoch seconds or ISO. The default is now."""
     event_id: TextId | None = None
@@ -177,6 +182,7 @@ class EventEntry(_StrictKeys):
     list_id: TextId | None = None
     """Of the list in which the item was shown."""
     context: Context | None = None
+    """Further values by name, like the device. A run reads them as columns."""
 
 
 def events_request(max_events: int) -> type[BaseModel]:
@@ -228,18 +234,20 @@ class Items(BaseModel):
 
     items: list[ScoredItem]
     list_id: str = Field(description="To send back with the events that the list leads to.")
-    model_version: int
-    unknown_candidates: list[str]
-    unknown_pins: list[str]
+    model_version: int = Field(description="The version that made the list.")
+    unknown_candidates: list[str] = Field(
+        description="The request's candidates that the model does not know."
+    )
+    unknown_pins: list[str] = Field(description="The request's pins that the model does not know.")
 
 
 class Recommendations(Items):
     """A list for one user or history, with what the model knew of them."""
 
-    as_of: str
-    known_user: bool
-    popular: bool
-    unknown_items: int
+    as_of: str = Field(description="The time as of which the list was made.")
+    known_user: bool = Field(description="Whether the user has events, or a row in the user table.")
+    popular: bool = Field(description="There was no history to go on, so this is what is popular.")
+    unknown_items: int = Field(description="How many of the history's items the model lacks.")
     arm: str | None = Field(description="Which arm made the list, if the users are split.")
     degraded: bool = Field(description="The live log was down, so the list is without its events.")
 

@@ -28,6 +28,7 @@ class Boost(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     where: Annotated[str, Field(max_length=1000)]
+    """A condition on the item table."""
     factor: Annotated[float, Field(strict=True)]
     """Their ranks are divided by it: with 5 the 20th item competes as the 4th, and 0.2 buries."""
 
@@ -50,6 +51,7 @@ class Shaping(BaseModel):
     max_per: Annotated[dict[_Name, _Count], Field(max_length=_MOST_CAPS)] | None = None
     """For a column of the item table, the most items that may share a value."""
     boosts: Annotated[list[Boost], Field(max_length=_MOST_BOOSTS)] | None = None
+    """Conditions on the item table that lift or bury items."""
     pins: Annotated[dict[_Name, _Count], Field(max_length=_MOST_PINS)] | None = None
     """For an item, its position in the list. The first is 1."""
     diversity: Annotated[float, Field(ge=0, le=1, strict=True)] | None = None
