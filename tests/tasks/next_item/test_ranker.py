@@ -157,7 +157,7 @@ def plant_counts_of_the_whole_log(monkeypatch):
     monkeypatch.setattr(
         earlier_cutoffs.Cutoff,
         "inputs",
-        lambda self, log: replace(honest(self, log), stats=ItemStats.of(log, True)),
+        lambda self, log, items: replace(honest(self, log, items), stats=ItemStats.of(log, True)),
     )
 
 

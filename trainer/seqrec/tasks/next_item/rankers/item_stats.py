@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,9 @@ from safetensors.numpy import load_file, save_file
 
 from seqrec.store.files import usual_permissions
 from seqrec.tasks.common.arrays import Floats, Ints, Matrix, sums_by
-from seqrec.tasks.next_item.data.sequences import Sequences, is_first
+from seqrec.tasks.next_item.data.partitioned import map_sequences
+from seqrec.tasks.next_item.data.sequences import Sequences
+from seqrec.tasks.next_item.ranking.scores import union
 from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.state.counts import DAY
 from seqrec.tasks.next_item.state.trends import Trends
@@ -34,19 +37,10 @@ class ItemStats:
 
     @classmethod
     def of(cls, events: Sequences, reads_times: bool) -> Self:
-        width = len(events.vocabulary)
-        # Numbers of users: with any event of the item, with a target event, with several of those,
-        # and with one among their newest. The last tells a rising item where there are no times.
-        reached, users, returned, late = np.zeros((4, width))
-        for block in events.blocks():
-            reached += block.first_of_each_item().item_counts()
-            targets = (block.once_per_basket() if reads_times else block).only_targets()
-            firsts = is_first(targets.pairs())
-            users += targets.where(firsts).item_counts()
-            newest = targets.where(targets.ages < _NEWEST_EVENTS).first_of_each_item()
-            late += newest.item_counts()
-            returned += targets.where(~firsts).first_of_each_item().item_counts()
-        reached, users, returned, late = np.pad([reached, users, returned, late], ((0, 0), (0, 1)))
+        counts = np.zeros((4, len(events.vocabulary) + 1))
+        for part in map_sequences("item statistics", partial(_user_counts, reads_times), events):
+            counts[:, :-1] += part
+        reached, users, returned, late = counts
         columns = {
             "share of users": users / max(1, int(np.count_nonzero(events.lengths))),
             "repeat rate": _rate(returned, users),
@@ -79,6 +73,27 @@ class ItemStats:
     @classmethod
     def open(cls, path: Path) -> Self:
         return cls(load_file(path))
+
+
+def _user_counts(reads_times: bool, events: Sequences) -> Ints:
+    """[4, items] Each item's users: with any event of it, a target, several, and a newest target.
+
+    The last tells a rising item where there are no times.
+    """
+    width = len(events.vocabulary)
+    counts = np.zeros((4, width), np.int64)
+    for block in events.blocks():
+        targets = (block.once_per_basket() if reads_times else block).only_targets()
+        pairs = targets.pairs()
+        newest = union(pairs[targets.ages < _NEWEST_EVENTS])
+        ordered = np.sort(pairs)
+        is_repeat = np.diff(ordered, prepend=-1) == 0
+        distinct = ordered[~is_repeat]
+        reached = union(block.pairs()) if block.target_types else distinct
+        found = reached, distinct, union(ordered[is_repeat]), newest
+        for row, each in zip(counts, found, strict=True):
+            np.add.at(row, each % width, 1)
+    return counts
 
 
 def _rate(hits: Floats, trials: Floats) -> Floats:

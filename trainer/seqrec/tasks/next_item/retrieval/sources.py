@@ -98,6 +98,4 @@ def _had(queries: Queries, seen: Ints) -> Ints:
     if queries.new_only is None or not queries.new_only.any():
         return seen[:0]
     had = union(histories.only_targets().pairs()) if histories.target_types else seen
-    return (
-        had if queries.new_only.all() else had[queries.new_only[had // len(histories.vocabulary)]]
-    )
+    return had[queries.new_only[had // len(histories.vocabulary)]]

@@ -21,7 +21,7 @@ from seqrec.tasks.next_item.scorers.registry import StoredScorer
 from seqrec.tasks.next_item.scorers.segments import fit_segment_scorers
 from seqrec.tasks.next_item.scorers.surges import find_surges
 from seqrec.tasks.next_item.state.counts import ItemCounts
-from seqrec.tasks.next_item.training.ranker.fitting import fit_rankers
+from seqrec.tasks.next_item.training.ranker.fitting import ParentRankers, fit_rankers
 
 # They take up to 170 bytes an event, in each of the two sets of weights.
 _MOST_EVENTS_FOR_SEQUENTIAL = 5_000_000
@@ -34,9 +34,12 @@ _INDEX_QUERIES = 600
 
 @torch.no_grad()
 def complete_scored(
-    model: FittedModel, prepared: PreparedLog, settings: ModelSettings
+    model: FittedModel,
+    prepared: PreparedLog,
+    settings: ModelSettings,
+    parent: FittedModel | None = None,
 ) -> FittedModel:
-    """Adds all but the network to the scored weights."""
+    """Adds all but the network to the scored weights. `parent` is that of a warm start."""
     events = prepared.scored
     scorers: dict[str, StoredScorer] = dict(fit_segment_scorers(events))
     if settings.blend:
@@ -45,7 +48,8 @@ def complete_scored(
     model = replace(model, scorers=scorers, surges=find_surges(events) if settings.surges else {})
     if len(model.catalogue) > network_scores.MOST_EXACT_ITEMS:
         model = replace(model, index=_index(model, events))
-    return replace(model, rankers=fit_rankers(model, prepared, settings))
+    inherited = parent and ParentRankers(parent.rankers, parent.info)
+    return replace(model, rankers=fit_rankers(model, prepared, settings, inherited))
 
 
 @torch.no_grad()

@@ -54,7 +54,7 @@ class RankerFitter:
         ranker = RankerModel(linear=linear, count_trees=count_trees)
         if kind == "linear":
             return ranker
-        ranker.trees = fit_correction(examples, ranker.score(examples.features))
+        ranker.trees = fit_correction(examples, examples.scored_by(ranker.score))
         return ranker if ranker.has_trees else self.fit("linear", examples)
 
     def _prior(self, examples: LabelledCandidates, has_count_trees: bool) -> dict[str, float]:
@@ -130,7 +130,7 @@ class CrossValidation:
 
 
 def _scores(ranker: RankerModel | None, examples: LabelledCandidates) -> Matrix:
-    return examples.features[NETWORK] if ranker is None else ranker.score(examples.features)
+    return examples.features[NETWORK] if ranker is None else examples.scored_by(ranker.score)
 
 
 def _shuffled(examples: LabelledCandidates, group: str) -> LabelledCandidates:

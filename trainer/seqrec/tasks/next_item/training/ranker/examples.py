@@ -1,16 +1,19 @@
 """What a ranker learns from: replayed examples, each with its candidates, features and labels."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqrec.contracts import Mask, SourceRecall
-from seqrec.tasks.common.arrays import Floats, Ints, Matrix, offsets_of, segment_positions, sums_by
+from seqrec.tasks.common.arrays import Floats, Ints, Matrix, offsets_of, sums_by
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.rankers.inputs import CandidateBatch, RankerInputs
+from seqrec.tasks.next_item.rankers.ranker import Features
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
 from seqrec.tasks.next_item.ranking.lists import ListRules, Queries, chunks
 from seqrec.tasks.next_item.ranking.metrics import ideal_gain
@@ -18,6 +21,9 @@ from seqrec.tasks.next_item.ranking.scores import among, union
 
 ALL_SOURCES = "all sources"
 _CUTOFF = 10
+# By rank, and nothing beyond the cutoff.
+_DISCOUNTS = np.append(1 / np.log2(np.arange(_CUTOFF) + 2), 0)
+_SCORED_AT_ONCE = 2**15
 
 
 @dataclass(frozen=True)
@@ -34,17 +40,19 @@ class LabelledCandidates:
         return len(self.lengths)
 
     @classmethod
-    def joined(cls, parts: Sequence["LabelledCandidates"]) -> Self:
+    def joined(cls, parts: list["LabelledCandidates"]) -> Self:
+        """It takes the features out of the parts, so that none is held twice."""
         arrays = (
             np.concatenate([getattr(part, name) for part in parts])
             for name in ("is_target", "lengths", "targets", "users")
         )
-        names = parts[0].features
-        return cls(
-            {n: np.concatenate([part.features[n] for part in parts]) for n in names}, *arrays
-        )
+        features = {
+            name: np.concatenate([part.features.pop(name) for part in parts])
+            for name in list(parts[0].features)
+        }
+        return cls(features, *arrays)
 
-    @property
+    @cached_property
     def segment_ids(self) -> Ints:
         return np.repeat(np.arange(len(self)), self.lengths)
 
@@ -61,14 +69,15 @@ class LabelledCandidates:
     def rows_with_targets(self, keep: Mask) -> Ints:
         """The kept candidates of the examples that keep a target. The others teach nothing."""
         segment_ids = self.segment_ids
-        has_target = np.bincount(segment_ids, keep & self.is_target, len(self)) > 0
+        has_target = np.zeros(len(self), bool)
+        has_target[segment_ids[keep & self.is_target]] = True
         return np.flatnonzero(keep & has_target[segment_ids])
 
     def of_rows(self, rows: Ints) -> "LabelledCandidates":
         lengths = np.bincount(self.segment_ids[rows], minlength=len(self))
         kept = lengths > 0
         return LabelledCandidates(
-            {name: values[rows] for name, values in self.features.items()},
+            {name: values.take(rows) for name, values in self.features.items()},
             self.is_target[rows],
             lengths[kept],
             self.targets[kept],
@@ -78,17 +87,37 @@ class LabelledCandidates:
     def with_feature(self, name: str, values: Matrix) -> "LabelledCandidates":
         return replace(self, features=self.features | {name: values})
 
+    def scored_by(self, score: Callable[[Features], Matrix]) -> Matrix:
+        """[N] A model's scores, made a block at a time so that its temporaries stay small."""
+        scores = np.empty(len(self.is_target), np.float32)
+        for start in range(0, len(scores), _SCORED_AT_ONCE):
+            rows = slice(start, start + _SCORED_AT_ONCE)
+            scores[rows] = score({name: values[rows] for name, values in self.features.items()})
+        return scores
+
     def ranks(self, scores: Matrix) -> Ints:
         """[N] Each candidate's place in its list, from 0. A target stands behind its ties."""
-        segment_ids, positions = segment_positions(self.lengths)
+        starts = self.starts.repeat(self.lengths)
+        positions = np.arange(len(starts)) - starts
+        position_bits = int(self.lengths.max(initial=0)).bit_length()
+        assert len(self).bit_length() + position_bits <= 30
+        # Sorting one number that holds all four keys is many times faster than `lexsort`.
+        keys = self.segment_ids << 32
+        keys += _ordered_integers(-scores)
+        keys <<= 1
+        keys |= self.is_target
+        keys <<= position_bits
+        keys |= positions
+        keys.sort()
+        keys &= (1 << position_bits) - 1
         ranks = np.empty_like(positions)
-        ranks[np.lexsort((self.is_target, -scores, segment_ids))] = positions
+        ranks[starts + keys] = positions
         return ranks
 
     def gains(self, scores: Matrix) -> Floats:
         """[N] What each candidate would add to its example's NDCG@10, if it were a target."""
-        ranks = self.ranks(scores)
-        return (ranks < _CUTOFF) / np.log2(ranks + 2) / self.ideal_gains[self.segment_ids]
+        discounts = _DISCOUNTS.take(self.ranks(scores), mode="clip")
+        return discounts / self.ideal_gains.repeat(self.lengths)
 
     def ndcg(self, scores: Matrix) -> Floats:
         """[E] Each example's NDCG@10 under these scores."""
@@ -97,6 +126,13 @@ class LabelledCandidates:
     @property
     def ideal_gains(self) -> Floats:
         return ideal_gain(self.targets, _CUTOFF)
+
+
+def _ordered_integers(values: Matrix) -> NDArray[np.int32]:
+    """Integers that compare as these floats do."""
+    bits = np.asarray(values, np.float32).view(np.int32)
+    magnitudes = bits & np.iinfo(np.int32).max
+    return np.where(bits < 0, -magnitudes, magnitudes)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Fitting a model's rankers: for frozen counts, for live ones, and without the network."""
 
 import logging
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +12,10 @@ from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.data.histories import UserHistories
-from seqrec.tasks.next_item.rankers.ranker import COUNT_TREES, NETWORK, RankerModel, Trees
+from seqrec.tasks.next_item.data.log_stats import DataInfo
+from seqrec.tasks.next_item.rankers.ranker import COUNT_TREES, NETWORK, Features, RankerModel, Trees
 from seqrec.tasks.next_item.ranking.index import ItemIndex
+from seqrec.tasks.next_item.ranking.lists import ListRules
 from seqrec.tasks.next_item.ranking.metrics import GOAL
 from seqrec.tasks.next_item.training.ranker.choice import CrossValidation, RankerFitter
 from seqrec.tasks.next_item.training.ranker.earlier_cutoffs import earlier_examples
@@ -28,15 +31,47 @@ _VALIDATION_SCORES = 5 * 10**8
 _FEWEST_FOR_TREES = 150
 # The others are asked for ahead of time, as under `window` the measured lists are.
 _SHARE_WITH_CONTEXT = 0.5
+# Count trees suit lists for a period within this share of the one that they learnt from.
+_HORIZON_TOLERANCE = 0.2
 
 
-def fit_rankers(model: FittedModel, prepared: PreparedLog, settings: ModelSettings) -> Rankers:
+@dataclass(frozen=True)
+class ParentRankers:
+    """The rankers of the model that a run starts warm from, and the kind of data that it had.
+
+    Its count trees learnt from its training events alone, and a warm start has made sure that those
+    hold no target of this run. So they can serve again, until a cold start renews them.
+    """
+
+    rankers: Rankers
+    info: DataInfo
+
+    def count_trees(self, info: DataInfo, live: bool, features: Features) -> Trees | None:
+        """None if it has none, or if lists are now made by other rules or from other features."""
+        ranker = self.rankers.live if live else self.rankers.model
+        if ranker is None or ranker.count_trees is None:
+            return None
+        is_alike = (
+            ListRules.of(info) == ListRules.of(self.info)
+            and math.isclose(info.horizon, self.info.horizon, rel_tol=_HORIZON_TOLERANCE)
+            and set(ranker.count_trees.features) <= set(features)
+        )
+        return ranker.count_trees if is_alike else None
+
+    @property
+    def cutoffs(self) -> int:
+        return self.rankers.report.cutoffs if self.rankers.report else 0
+
+
+def fit_rankers(
+    model: FittedModel, prepared: PreparedLog, settings: ModelSettings, parent: ParentRankers | None
+) -> Rankers:
     """The rankers of a model that has all its other parts."""
     rankers = Rankers()
     kinds: list[RankerKind] = ["linear"]
     if settings.blend and settings.ranker != "linear":
         kinds = ["trees", "linear"] if settings.ranker == "auto" else ["trees"]
-    if settings.blend and (data := _RankerData.of(model, prepared, kinds, live=False)):
+    if settings.blend and (data := _RankerData.of(model, prepared, kinds, parent, live=False)):
         trial = CrossValidation(data.fitter, [*data.kinds, "network"], data.examples)
         chosen = trial.best() if settings.ranker == "auto" else data.kinds[0]
         rankers.model = data.fit(chosen)
@@ -49,10 +84,10 @@ def fit_rankers(model: FittedModel, prepared: PreparedLog, settings: ModelSettin
         )
         log.info("train: the ranker is '%s'. Validation %s: %s", chosen, GOAL.metric, figures)
     is_replayed = prepared.info.protocol == "next_event"
-    if is_replayed and (data := _RankerData.of(model, prepared, kinds, live=True)):
+    if is_replayed and (data := _RankerData.of(model, prepared, kinds, parent, live=True)):
         chosen = data.kinds[0]
         # Live counts are what the count trees read, so with those the trees are the safe choice.
-        if len(data.kinds) > 1 and not data.cutoffs:
+        if len(data.kinds) > 1 and not data.fitter.count_trees:
             chosen = CrossValidation(data.fitter, data.kinds, data.examples).best()
         rankers.live = data.fit(chosen)
     return rankers
@@ -70,7 +105,12 @@ class _RankerData:
 
     @classmethod
     def of(
-        cls, model: FittedModel, prepared: PreparedLog, kinds: list[RankerKind], live: bool
+        cls,
+        model: FittedModel,
+        prepared: PreparedLog,
+        kinds: list[RankerKind],
+        parent: ParentRankers | None,
+        live: bool,
     ) -> "_RankerData | None":
         """None if no target is retrieved, or if the network is ruined."""
         most = np.clip(_VALIDATION_SCORES // len(model.catalogue), *_VALIDATION_EXAMPLES)
@@ -87,9 +127,9 @@ class _RankerData:
         count_trees = None
         cutoffs = 0
         if "trees" in kinds and model.counts:
-            count_trees, cutoffs = _count_trees(prepared, live)
+            count_trees, cutoffs = _count_trees(prepared, parent, live, examples.features)
         if count_trees:
-            examples = examples.with_feature(COUNT_TREES, count_trees.score(examples.features))
+            examples = examples.with_feature(COUNT_TREES, examples.scored_by(count_trees.score))
         elif len(kinds) > 1 and len(examples) < _FEWEST_FOR_TREES:
             kinds = ["linear"]
         fitter = RankerFitter([NETWORK, *inputs.scorers], count_trees)
@@ -117,8 +157,13 @@ class _RankerData:
         )
 
 
-def _count_trees(prepared: PreparedLog, live: bool) -> tuple[Trees | None, int]:
+def _count_trees(
+    prepared: PreparedLog, parent: ParentRankers | None, live: bool, features: Features
+) -> tuple[Trees | None, int]:
     """The trees on counts alone, and the number of cutoffs that they learnt from."""
+    if parent and (trees := parent.count_trees(prepared.info, live, features)):
+        log.info("train: keeping the count trees of the model that this run started from")
+        return trees, parent.cutoffs
     training = UserHistories(prepared.users.ids, prepared.scored)
     examples, cutoffs = earlier_examples(training, prepared.info, live)
     if examples is None or len(examples) < _FEWEST_FOR_TREES:

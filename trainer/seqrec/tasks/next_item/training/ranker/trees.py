@@ -13,6 +13,7 @@ _SETTINGS = {
     "lambda_l2": 10,
     "feature_fraction": 0.5,
     "max_bin": 63,
+    "bin_construct_sample_cnt": 20_000,
     # The same examples give the same trees, on any number of threads.
     "deterministic": True,
     "force_row_wise": True,
@@ -53,7 +54,6 @@ def fit_correction(examples: LabelledCandidates, scores: Matrix) -> Trees | None
         scores[rows],
         num_leaves=int(np.clip(len(leading) // _EXAMPLES_PER_LEAF, 8, 24)),
         learning_rate=0.06 * steps / rounds,
-        bin_construct_sample_cnt=50_000,
     )
 
 
