@@ -11,9 +11,11 @@ import torch
 import seqrec
 from clicks import news
 from helpers import DAY, QUICK, RANKED, START, baskets, prepare, save, sequences_of
+from pickling import in_partitions
 from seqrec.store.locations import local_path
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
+from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.rankers import inputs
@@ -30,6 +32,7 @@ from seqrec.tasks.next_item.state.trends import Trends
 from seqrec.tasks.next_item.training.ranker import earlier_cutoffs
 from seqrec.tasks.next_item.training.ranker.choice import CrossValidation, RankerFitter
 from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
+from seqrec.tasks.next_item.training.ranker.fitting import ParentRankers, fit_rankers
 from seqrec.tasks.next_item.training.ranker.linear import fit_linear
 from seqrec.tasks.next_item.training.ranker.trees import fit_count_trees
 
@@ -121,6 +124,15 @@ def test_validation_takes_the_network_alone_where_a_fit_would_only_learn_noise()
     assert trial.best() == "network"
 
 
+def test_ranks_are_those_of_a_sort_with_targets_behind_their_ties():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, 70, 50)
+    values = rng.choice(np.float32([-np.inf, -3, -1e-30, -0.0, 0, 0.5, 1e30]), lengths.sum())
+    examples = LabelledCandidates({}, rng.random(len(values)) < 0.3, lengths, lengths, lengths)
+    order = np.lexsort((examples.is_target, -values, examples.segment_ids))
+    assert examples.ranks(values)[order].tolist() == [n for size in lengths for n in range(size)]
+
+
 def test_trees_are_the_same_on_any_number_of_threads():
     tables = noise("a", "b")
     examples = choices(tables["a"] * tables["b"], tables)
@@ -150,6 +162,16 @@ def test_history_features_are_those_of_a_count_by_hand():
     }
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, err_msg=name)
+
+
+def test_item_statistics_are_those_of_a_count_by_hand_in_any_partitions():
+    histories = sequences_of([[0, 0, 1, 2], [0, 0], [1], []], 3, [[1, 2, 3, 4], [1, 1], [1], []])
+    with in_partitions(3):
+        columns = ItemStats.of(histories, reads_times=True).columns
+    np.testing.assert_allclose(columns["share of users"], np.array([2, 2, 1, 0]) / 3)
+    # Each rate has five further users at the mean rate.
+    np.testing.assert_allclose(columns["repeat rate"], [2 / 7, 1 / 7, 1 / 6, 1 / 5])
+    np.testing.assert_allclose(columns["late rate"], [5 / 7, 6 / 7, 5 / 6, 4 / 5])
 
 
 def plant_counts_of_the_whole_log(monkeypatch):
@@ -183,6 +205,42 @@ def test_the_replay_catches_a_feature_that_sees_its_target(
     plant(monkeypatch)
     with pytest.raises(earlier_cutoffs.FeatureLeak, match=feature):
         earlier_cutoffs.earlier_examples(training, prepared.info, live)
+
+
+def test_a_large_logs_earlier_examples_are_some_users_with_everyones_counts(grocer, monkeypatch):
+    prepared = grocer[2]
+    training = UserHistories(prepared.users.ids, prepared.scored)
+    monkeypatch.setattr(earlier_cutoffs, "_CUTOFFS", 2)
+    monkeypatch.setattr(earlier_cutoffs, "_NEGATIVES_KEPT", 1)
+    whole, _ = earlier_cutoffs.earlier_examples(training, prepared.info, live=False)
+    events = len(prepared.scored.items)
+    monkeypatch.setattr(earlier_cutoffs, "_MOST_EVENTS_FOR_EXAMPLES", events // 3 + 1)
+    with in_partitions(3):
+        sample, _ = earlier_cutoffs.earlier_examples(training, prepared.info, live=False)
+    expected = whole.of_examples(whole.users % 3 == 0)
+    assert len(sample) == len(expected) > 50
+    for name, values in sample.features.items():
+        np.testing.assert_array_equal(np.sort(values), np.sort(expected.features[name]), name)
+
+
+def test_a_warm_start_keeps_count_trees_only_where_they_fit(grocer):
+    _, model, prepared, _ = grocer
+    trees = model.rankers.model.count_trees
+    parent = ParentRankers(model.rankers, model.info)
+    features = dict.fromkeys(trees.features)
+    assert parent.count_trees(prepared.info, False, features) is trees
+    assert parent.count_trees(prepared.info, True, features) is None
+    assert parent.count_trees(prepared.info, False, dict.fromkeys(trees.features[1:])) is None
+    for change in ({"horizon": 14 * DAY}, {"repeats": False}, {"protocol": "next_event"}):
+        assert parent.count_trees(prepared.info.model_copy(update=change), False, features) is None
+
+
+def test_no_trees_are_fitted_where_the_gate_would_judge_them_on_validation(grocer, monkeypatch):
+    _, model, prepared, _ = grocer
+    sets = {"valid": prepared.validation(), "test": prepared.validation().spaced(0)}
+    monkeypatch.setattr(prepared, "examples", sets.get)
+    rankers = fit_rankers(model, prepared, ModelSettings(blend=True, ranker="trees"), None)
+    assert rankers.report.chosen == "linear" and not rankers.model.has_trees
 
 
 def test_the_trees_learn_when_a_staple_is_due_and_the_report_says_so(grocer):

@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -83,11 +83,15 @@ class FittedModel:
     stats: ItemStats | None = None
     index: ItemIndex | None = None
     rankers: Rankers = field(default_factory=Rankers)
+    _network_scorers: dict[Networks, NetworkScorer] = field(default_factory=dict, repr=False)
 
-    @cached_property
+    @property
     def network_scorer(self) -> NetworkScorer:
-        """Made only once, because its keys are as large as the item table."""
-        return strategy_for(self.info).scorer(self.network)
+        """Its keys are as large as the item table, so copies with the same network share it."""
+        if self.network not in self._network_scorers:
+            self._network_scorers.clear()
+            self._network_scorers[self.network] = strategy_for(self.info).scorer(self.network)
+        return self._network_scorers[self.network]
 
     def list_maker(self, variant: Variant = "model", live: LiveCounts | None = None) -> ListMaker:
         """The one way from a model to its lists, for evaluation and for serving.
@@ -168,14 +172,12 @@ class FittedModel:
     @classmethod
     def open(cls, folder: Path, name: WeightsName, device: torch.device | str = "cpu") -> Self:
         config = NextItemModelConfig.open(folder)
-        strategy = strategy_for(config.data)
         catalogue, vocabulary = read_vocabulary(folder, name)
         network = load_network(_builder(config, catalogue, folder, name), folder, name, device)
         scorers, counts, stats, index = (
             _part(folder, name, kind) for kind in ("blend", "counts", "stats", "index")
         )
-        keys = strategy.scorer(network).index_keys() if index.exists() else None
-        return cls(
+        model = cls(
             config.data,
             network,
             catalogue,
@@ -185,17 +187,19 @@ class FittedModel:
             ItemCounts.open(counts, catalogue.ids) if config.half_lives else None,
             config.half_lives,
             ItemStats.open(stats) if stats.exists() else None,
-            None if keys is None else ItemIndex.open(index, keys),
-            Rankers.open(folder),
+            rankers=Rankers.open(folder),
         )
+        keys = model.network_scorer.index_keys() if index.exists() else None
+        return model if keys is None else replace(model, index=ItemIndex.open(index, keys))
 
     @classmethod
     def open_without_tables(cls, folder: Path, name: WeightsName) -> Self:
-        """The network alone, with its item tables left on disk. It can only start a sharded one."""
+        """The network and the rankers, with the item tables left on disk, for a sharded start."""
         config = NextItemModelConfig.open(folder)
         catalogue, vocabulary = read_vocabulary(folder, name)
         network = load_without_tables(_builder(config, catalogue, folder, name), folder, name)
-        return cls(config.data, network, catalogue, vocabulary["until"])
+        rankers = Rankers.open(folder)
+        return cls(config.data, network, catalogue, vocabulary["until"], rankers=rankers)
 
 
 def _builder(

@@ -68,9 +68,7 @@ def fit_rankers(
 ) -> Rankers:
     """The rankers of a model that has all its other parts."""
     rankers = Rankers()
-    kinds: list[RankerKind] = ["linear"]
-    if settings.blend and settings.ranker != "linear":
-        kinds = ["trees", "linear"] if settings.ranker == "auto" else ["trees"]
+    kinds = _kinds(prepared, settings)
     if settings.blend and (data := _RankerData.of(model, prepared, kinds, parent, live=False)):
         trial = CrossValidation(data.fitter, [*data.kinds, "network"], data.examples)
         chosen = trial.best() if settings.ranker == "auto" else data.kinds[0]
@@ -91,6 +89,19 @@ def fit_rankers(
             chosen = CrossValidation(data.fitter, data.kinds, data.examples).best()
         rankers.live = data.fit(chosen)
     return rankers
+
+
+def _kinds(prepared: PreparedLog, settings: ModelSettings) -> list[RankerKind]:
+    """The kinds that may be fitted, from the richest to the simplest."""
+    if not settings.blend or settings.ranker == "linear":
+        return ["linear"]
+    if not len(prepared.examples("test")):
+        log.info(
+            "train: the ranker gets no trees. With no test example the gate decides on validation, "
+            "which trees would have memorised"
+        )
+        return ["linear"]
+    return ["trees", "linear"] if settings.ranker == "auto" else ["trees"]
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class _Terms:
     names: list[str]
     squared: list[str]
     has_seen: bool
-    """Whether any candidate is seen. If not, the second half would be all zeros, and is left out."""
+    """Whether any candidate is seen. If not, the second half is all zeros, and is left out."""
 
     @property
     def count(self) -> int:
