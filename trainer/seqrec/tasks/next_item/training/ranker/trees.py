@@ -23,7 +23,7 @@ _SETTINGS = {
 _MOST_IN_A_LEAF = 100
 _MOST_ROUNDS = 100
 # The correction sees only the top of each list, which is where it can change a metric.
-_LEADING = 50
+_LEADING = 30
 # The trees' number and size follow from the examples, so that a small log is not memorised.
 _EXAMPLES_PER_CORRECTION = 20
 _EXAMPLES_PER_COUNT_TREE = 8
