@@ -24,6 +24,7 @@ from seqrec.contracts import DayReport, ScreeningState
 from seqrec.stages.ingest import ingest
 from seqrec.stages.run.context import Request, open_run
 from seqrec.stages.screening import screen
+from seqrec.tables.partitioned import partitioned
 from seqrec.tasks.next_item.screening.measures import day_number, events_by_day, with_days
 from seqrec.tasks.next_item.screening.verdicts import judge_days
 
@@ -62,9 +63,9 @@ def changes(log: pl.DataFrame, kinds: dict[str, Change]) -> Iterator[tuple[str, 
 
 
 def judged(past: pl.DataFrame, new: pl.DataFrame, before: DayReport | None = None) -> DayReport:
-    champion = events_by_day(with_days(past.lazy(), None))
+    champion = events_by_day(partitioned(past).pipe(with_days, None))
     state = ScreeningState(quarantined=before.left_out if before else [])
-    return judge_days(with_days(past.vstack(new).lazy(), None), champion, state)
+    return judge_days(partitioned(past.vstack(new)).pipe(with_days, None), champion, state)
 
 
 def is_held(report: DayReport) -> bool:
@@ -76,7 +77,7 @@ def checks(names: list[str]) -> None:
     alarms = 0
     for name in names or NIGHTS:
         log = read_log(name)
-        sizes = events_by_day(with_days(log.lazy(), None))
+        sizes = events_by_day(partitioned(log).pipe(with_days, None))
         days = list(sizes)[len(sizes) // 2 :]
         # A verdict depends on no later day, so a week's nights can be replayed at once.
         sound = [

@@ -196,7 +196,7 @@ def test_a_log_in_blocks_gives_what_sets_do(monkeypatch, block):
     pairs = {each[:2] for each in events_of(other)}
     assert log.among(other).tolist() == [each[:2] in pairs for each in events]
     ours = UserHistories(pl.Series([f"u{n}" for n in range(20)]), log)
-    theirs = UserHistories(pl.Series([f"u{n}" for n in range(24, 4, -1)]), other).without(["u7"])
+    theirs = UserHistories(pl.Series([f"u{n}" for n in range(24, 4, -1)]), other)
     rows = set(theirs.events().rows())
     assert ours.among(theirs).tolist() == [row in rows for row in ours.events().rows()]
 

@@ -9,6 +9,7 @@ import pytest
 from helpers import DAY, baskets
 from seqrec.contracts import ScreeningState
 from seqrec.tables.events.strays import Pauses
+from seqrec.tables.partitioned import partitioned
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.scorers.popularity import LastWeekPopular
 from seqrec.tasks.next_item.scorers.surges import find_surges
@@ -38,9 +39,13 @@ LATER = LOG.filter(DAYS.is_between(NIGHT + 1, NIGHT + 3))
 NEW_USERS = "u" + pl.col("user")
 
 
+def dated(events, zone=None):
+    return partitioned(events).pipe(with_days, zone)
+
+
 def judged(*new, past=PAST, champion=None, today=NIGHT + 999, **memory):
-    known = events_by_day(with_days((past if champion is None else champion).lazy(), None))
-    events = with_days(pl.concat([past, *new]).lazy(), None)
+    known = events_by_day(dated(past if champion is None else champion))
+    events = dated(pl.concat([past, *new]))
     return judge_days(events, known, ScreeningState(**memory), today)
 
 
@@ -247,7 +252,7 @@ def test_a_lasting_change_is_set_aside_every_day_until_one_day_is_accepted():
 
 def test_days_follow_the_time_zone():
     late = pl.LazyFrame({"time": [NIGHT * DAY + 23.5 * 3600]})
-    assert events_by_day(with_days(late, "Asia/Tokyo")) == {NIGHT + 1: 1}
+    assert events_by_day(dated(late.collect(), "Asia/Tokyo")) == {NIGHT + 1: 1}
 
 
 def test_one_user_makes_neither_a_trend_nor_a_surge():
@@ -261,7 +266,7 @@ def test_one_user_makes_neither_a_trend_nor_a_surge():
 
 
 def strays(times):
-    first = Pauses(pl.LazyFrame({"time": np.array(times, float)})).strays_from()
+    first = Pauses(partitioned(pl.DataFrame({"time": np.array(times, float)}))).strays_from()
     return 0 if first is None else int(np.sum(np.array(times) >= first))
 
 

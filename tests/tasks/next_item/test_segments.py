@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 import polars as pl
@@ -45,7 +45,8 @@ def context_of(events, names, suffix="csv", **settings):
     """The columns, and each event's codes."""
     recipe = recipe_of({"data.context": names, **settings})
     parts = [part_of(events, recipe, suffix)]
-    columns = reader.context_columns(parts, recipe)
+    with TemporaryDirectory() as folder:
+        columns = reader.write_users(parts, recipe, Path(folder)).context
     rows = reader.events(parts, recipe, columns).drop("user", "item", "time")
     return columns, rows.collect().to_numpy()
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 import polars as pl
 
 from seqrec.errors import InputError
+from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tables.table import Table, column
 
 _PERSON = (
@@ -182,11 +183,11 @@ def clear_ids(table: Table, name: str) -> pl.Expr:
     return as_ids(id_text(table, name), CLEAR_ZERO_FRACTION)
 
 
-def settle_ids(rows: pl.LazyFrame, name: str) -> pl.LazyFrame:
+def settle_ids(rows: PartitionedFrame, name: str) -> PartitionedFrame:
     """Make 17 of 17.000 in a column of `clear_ids`, unless it also has ids like 17.850."""
     ids = column(name)
     dotted = rows.select(ids).filter(ids.str.contains(_DOTTED_CODE))
-    zeros, total = dotted.select(ids.str.contains(r"\.0+$").sum(), pl.len()).collect().row(0)
+    zeros, total = dotted.totals(ids.str.contains(r"\.0+$").sum(), pl.len())
     return rows.with_columns(as_ids(ids)) if 0 < zeros == total else rows
 
 

@@ -81,7 +81,7 @@ def batched(rows: Iterable[T]) -> Iterator[list[T]]:
         yield batch
 
 
-def scan_parquet(path: Path) -> pl.LazyFrame:
+def scan_parquet(path: Path | list[Path]) -> pl.LazyFrame:
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
 
 

@@ -5,6 +5,8 @@ not apply to them. The keys of an event's context stand for an export's further 
 """
 
 import json
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -12,6 +14,7 @@ import polars as pl
 from seqrec.tables.columns import CLEAR_ZERO_FRACTION, as_ids, cell_text
 from seqrec.tables.events.part_files import COLUMNS, EVENTS, EXTRA_PREFIX, EventPart
 from seqrec.tables.events.users import SESSION
+from seqrec.tables.partitioned import ROW, PartitionedFrame, concat
 from seqrec.tables.reader import DROPPED, FileReport
 from seqrec.tables.streams import first_bytes
 from seqrec.tables.table import column, scan_parquet
@@ -25,7 +28,9 @@ IS_REPEAT = "is repeat"
 
 _LOGIN = "a login without an item"
 _SECOND = "second"
-_OCCURRENCE = "occurrence"
+_IS_COPY = "is copy"
+_LIVE_TIME = "live time"
+_MATCHING = "matching live events"
 
 
 def is_flushed_file(source: Path) -> bool:
@@ -74,49 +79,64 @@ def flushed_cells(part: EventPart, name: str) -> pl.Expr:
     return pl.coalesce(cell_text(part.table, stored), in_context) if stored else in_context
 
 
-def beside_export(export: pl.LazyFrame | None, live: pl.LazyFrame) -> pl.LazyFrame:
+def beside_export(export: PartitionedFrame | None, live: PartitionedFrame) -> PartitionedFrame:
     """The export's rows and then the live events, in the export's columns and with IS_REPEAT.
 
     A live event is the export's if they have the same item and `event_id`, or the same item and
     second and either user or session. Each of the export's rows stands for one live event.
     """
-    has_id = pl.col(EVENT_ID).is_not_null()
-    is_first = pl.struct(POSITION, "user").is_first_distinct()
-    is_first &= ~has_id | pl.col(EVENT_ID).is_first_distinct()
-    is_repeat = live.select(~is_first).collect().to_series()
-    if export is not None:
-        columns = export.collect_schema()
-        live = pl.concat([export.clear(), live], how="diagonal_relaxed")
-        firsts = live.with_row_index().filter(pl.lit(~is_repeat))
-        for keys in ([EVENT_ID], ["user", _SECOND], [SESSION, _SECOND]):
-            if keys[0] in columns:
-                is_repeat.scatter(_shared_rows(firsts, export, ["item", *keys]), True)
-        if EVENT_ID in columns:
-            export = _with_live_times(export, firsts)
-        live = live.select(columns.names())
-    live = pl.concat([live, is_repeat.rename(IS_REPEAT).to_frame().lazy()], how="horizontal")
-    return live if export is None else pl.concat([export, live], how="diagonal_relaxed")
-
-
-def _shared_rows(live: pl.LazyFrame, export: pl.LazyFrame, keys: list[str]) -> pl.Series:
-    """The `index` of the live events that pair off with the export's rows, by these columns."""
-    second = pl.col("time").floor().alias(_SECOND)
-    occurrence = pl.int_range(pl.len()).over(keys).alias(_OCCURRENCE)
-    ours = live.with_columns(second).select("index", *keys).drop_nulls()
-    theirs = export.with_columns(second).select(keys).join(ours, on=keys, how="semi")
-    paired = ours.with_columns(occurrence).join(
-        theirs.with_columns(occurrence), on=[*keys, _OCCURRENCE], how="semi"
+    live = live.numbered()
+    copies = chain(
+        live.repeats(_MATCHING, POSITION, "user"),
+        live.filter(pl.col(EVENT_ID).is_not_null()).repeats(_MATCHING, EVENT_ID),
     )
-    return paired.select("index").collect().to_series()
+    live = live.marked(_IS_COPY, copies).cached()
+    if export is None:
+        return live.with_columns(pl.col(_IS_COPY).alias(IS_REPEAT)).drop(ROW, _IS_COPY)
+    columns = export.schema
+    empty = pl.LazyFrame(schema=columns)
+    live = live.pipe(lambda rows: pl.concat([empty, rows], how="diagonal_relaxed"))
+    firsts = live.filter(~pl.col(_IS_COPY))
+    live = live.marked(IS_REPEAT, _in_export(firsts, export))
+    if EVENT_ID in columns:
+        export = _with_live_times(export, firsts)
+    return concat(
+        export, live.select(pl.selectors.by_name(columns), pl.col(IS_REPEAT) | pl.col(_IS_COPY))
+    )
 
 
-def _with_live_times(export: pl.LazyFrame, live: pl.LazyFrame) -> pl.LazyFrame:
+def _in_export(live: PartitionedFrame, export: PartitionedFrame) -> Iterator[pl.DataFrame]:
+    """The ROWs of the live events that pair off with the export's rows."""
+    if EVENT_ID in export.schema:
+        yield from live.shared(_MATCHING, export, "item", EVENT_ID)
+    second = pl.col("time").floor().alias(_SECOND)
+    live = live.with_columns(second)
+    first = live.select(pl.min(_SECOND)).collect().to_series().min()
+    # Most of an export is older than any live event, and need not be shuffled.
+    export = export.with_columns(second).filter(pl.col(_SECOND) >= pl.lit(first))
+    for name in ("user", SESSION):
+        if name in export.schema:
+            yield from live.shared(_MATCHING, export, "item", name, _SECOND)
+
+
+def _with_live_times(export: PartitionedFrame, live: PartitionedFrame) -> PartitionedFrame:
     """A server knows by their times which of its events a model has, so those have to stay."""
-    times = live.select(EVENT_ID, "item", live_time="time").drop_nulls()
-    rows = export.join(times, on=[EVENT_ID, "item"], how="left", maintain_order="left")
-    differs = pl.col("live_time").floor() != pl.col("time").floor()
-    time = pl.when(differs).then("live_time").otherwise("time")
-    return rows.with_columns(time=time).drop("live_time")
+    export = export.numbered()
+    times = live.select(EVENT_ID, "item", pl.col("time").alias(_LIVE_TIME))
+    both = concat(export.select(ROW, EVENT_ID, "item", "time"), times)
+    both = both.filter(pl.col(EVENT_ID).is_not_null()).shuffled(EVENT_ID)
+    export = export.joined(both.map(_MATCHING, _other_times))
+    return export.with_columns(time=pl.coalesce(_LIVE_TIME, "time")).drop(ROW, _LIVE_TIME)
+
+
+def _other_times(both: pl.DataFrame) -> pl.DataFrame:
+    """The export's ROWs whose live event has another second, with the time of that."""
+    export = both.drop(_LIVE_TIME).drop_nulls(ROW)
+    live = both.select(EVENT_ID, "item", _LIVE_TIME).drop_nulls()
+    pairs = export.join(live, on=[EVENT_ID, "item"])
+    return pairs.filter(pl.col(_LIVE_TIME).floor() != pl.col("time").floor()).select(
+        ROW, _LIVE_TIME
+    )
 
 
 def _context_value(context: pl.Expr, key: str) -> pl.Expr:

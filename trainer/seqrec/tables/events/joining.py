@@ -1,6 +1,6 @@
 """Joining the parts of an event log into one table, in which each row has its user."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -22,10 +22,11 @@ from seqrec.tables.events.flushed import (
     flushed_cells,
     is_flushed_part,
 )
-from seqrec.tables.events.part_files import EXTRA_PREFIX, EventPart
+from seqrec.tables.events.part_files import EXTRA_PREFIX, EventPart, scan_parts
 from seqrec.tables.events.roles import ROLES
 from seqrec.tables.events.settings import SourceSettings
 from seqrec.tables.events.users import PERSON, STAND_INS, choose_users
+from seqrec.tables.partitioned import PartitionedFrame
 
 EXTRAS_HASH = "extras hash"
 
@@ -60,7 +61,7 @@ class JoinedParts:
                 f"column. Name it with data.columns.{role}, or remove {key}."
             )
 
-    def _join_all_parts(self) -> tuple[pl.LazyFrame, bool]:
+    def _join_all_parts(self) -> tuple[PartitionedFrame, bool]:
         """Live events have their users already, and have no say in how the export's are chosen."""
         if not self.live_parts:
             return self._join_parts(self.export_parts)
@@ -68,22 +69,22 @@ class JoinedParts:
             self._join_parts(self.export_parts) if self.export_parts else (None, False)
         )
         live, live_may_lack = self._join_parts(self.live_parts)
-        return beside_export(export, live), may_lack or live_may_lack
+        return beside_export(export, live).cached(), may_lack or live_may_lack
 
-    def _join_parts(self, parts: list[EventPart]) -> tuple[pl.LazyFrame, bool]:
+    def _join_parts(self, parts: list[EventPart]) -> tuple[PartitionedFrame, bool]:
         """The needed columns of all rows, and whether some may have no user."""
         id_names = self._id_names(parts)
         names = {
-            kind: next(each[kind] for each in id_names if kind in each)
+            kind: next(each[kind] for each in id_names.values() if kind in each)
             for kind in (PERSON, *STAND_INS)
-            if any(kind in each for each in id_names)
+            if any(kind in each for each in id_names.values())
         }
-        rows = pl.concat(
-            part.table.rows.select(
-                *self._needed(part), *(part.ids(own.get(kind)).alias(kind) for kind in names)
-            )
-            for part, own in zip(parts, id_names, strict=True)
-        )
+
+        def columns(part: EventPart) -> Iterator[pl.Expr]:
+            yield from self._needed(part)
+            yield from (part.ids(id_names[part.form].get(kind)).alias(kind) for kind in names)
+
+        rows = scan_parts(parts, columns).cached()
         for name in ("item", *names):
             rows = settle_ids(rows, name)
         choice = choose_users(rows, names, self._data.keep_placeholders)
@@ -91,14 +92,15 @@ class JoinedParts:
         rows = rows.with_columns(user=choice.user)
         if self.roles.get("user") == "user":
             rows = rows.with_columns(pl.col("user").alias(EXTRA_PREFIX + "user"))
-        return rows, choice.may_lack
+        return rows.cached(), choice.may_lack
 
-    def _id_names(self, parts: list[EventPart]) -> list[dict[str, str]]:
-        """Each part's columns of user ids.
+    def _id_names(self, parts: list[EventPart]) -> dict[Hashable, dict[str, str]]:
+        """The columns of user ids, for each form of part.
 
         A file whose column of people is empty has fallen back on another. It still gets the one
         that the other files use, so that nobody has two ids.
         """
+        parts = list({part.form: part for part in parts}.values())
         found = [part.id_names for part in parts]
         people = usual_columns(sorted({each[PERSON] for each in found if PERSON in each}), "user")
         replaced = {}
@@ -112,7 +114,7 @@ class JoinedParts:
             f"from. To take all users from the former, set data.columns.user={unused}."
             for unused, used in replaced.items()
         ]
-        return found
+        return {part.form: names for part, names in zip(parts, found, strict=True)}
 
     def _needed(self, part: EventPart) -> Iterator[pl.Expr]:
         yield pl.col("item", "time", "rating")

@@ -1,7 +1,10 @@
 """The stored form of an event log. A *part* is the folder that one source file is parsed into."""
 
 import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate, groupby
 from pathlib import Path
 
 import polars as pl
@@ -23,6 +26,7 @@ from seqrec.tables.events.users import (
     is_placeholder,
     prefixed,
 )
+from seqrec.tables.partitioned import PartitionedFrame, row_spans
 from seqrec.tables.table import Table, column, scan_parquet
 
 EVENTS = "events.parquet"
@@ -43,6 +47,11 @@ class EventPart:
         self.folder = folder
         self.table = Table(Path("the data"), "a part", scan_parquet(folder / EVENTS))
         self.roles: dict[str, str] = json.loads((folder / COLUMNS).read_text())
+
+    @cached_property
+    def form(self) -> Hashable:
+        """Equal for parts that have the same columns in the same roles."""
+        return tuple(self.roles.items()), tuple(self.table.rows.collect_schema().items())
 
     @cached_property
     def stored(self) -> dict[str, str]:
@@ -108,6 +117,30 @@ class EventPart:
         """Write STAND_IN_IDS, if the part has such columns."""
         if columns := [self.table.rows.select(user=ids).unique() for ids in self.stand_in_ids()]:
             pl.concat(columns).drop_nulls().sort("user").sink_parquet(self.folder / STAND_IN_IDS)
+
+
+def scan_parts(
+    parts: Sequence[EventPart], columns: Callable[[EventPart], Iterable[pl.Expr]]
+) -> PartitionedFrame:
+    """Some columns of all the parts' rows. Small parts share a partition, and a large one is cut.
+
+    There may be thousands of parts, so `columns` is asked once for all that have one `form`.
+    """
+    forms = {part.form: part for part in parts}
+    wanted = {form: list(columns(part)) for form, part in forms.items()}
+    lengths = (part.table.rows.select(pl.len()).collect().item() for part in parts)
+    starts = [0, *accumulate(lengths)]
+
+    def scans(span: slice) -> Iterator[pl.LazyFrame]:
+        first = min(bisect_right(starts, span.start), len(parts)) - 1
+        end = max(bisect_left(starts, span.stop), first + 1)
+        for form, alike in groupby(range(first, end), lambda index: parts[index].form):
+            run = list(alike)
+            rows = scan_parquet([parts[index].folder / EVENTS for index in run])
+            start = max(span.start, starts[run[0]])
+            yield rows.slice(start - starts[run[0]], span.stop - start).select(wanted[form])
+
+    return PartitionedFrame([pl.concat(scans(span)) for span in row_spans(starts[-1])])
 
 
 def list_spellings(table: Table, name: str, folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -36,11 +35,13 @@ from seqrec.tables.parsing.times import (
     parse_time,
     time_column,
 )
+from seqrec.tables.partitioned import COUNT, PartitionedFrame
 from seqrec.tables.reader import DROPPED, Tally
 from seqrec.tables.table import Table, column, scan_parquet
 
 _REASON = "reason"
 _HOLDS = "holds"
+_FOUND = "found"
 
 
 class EventLog:
@@ -60,7 +61,6 @@ class EventLog:
         drop_strays: bool = False,
     ) -> None:
         self._data = data
-        self._reasons: list[str] = []
         texts = [data.where] if isinstance(data.where, str) else data.where or []
         conditions = [each for text in texts for each in parse_conditions(text)]
         keys = {c.column: "data.where" for each in conditions for c in each.comparisons}
@@ -71,6 +71,7 @@ class EventLog:
             self._parts.require("rating", ratings_needed_by)
         self._cells = self._parts.cells
         self._rows = self._cells.with_columns(pl.lit(None, pl.UInt16).alias(_REASON))
+        self._dropped: dict[str, int] = {}
         if self._parts.live_parts:
             self._drop("a live event that is there already", pl.col(IS_REPEAT))
         if self._parts.may_lack_users:
@@ -84,54 +85,62 @@ class EventLog:
             self._drop("below data.min_rating", pl.col("rating") < data.min_rating)
         self._cut_period(drop_strays)
         if data.drop_duplicates:
-            self._drop("duplicate", ~pl.struct(*ROLES, EXTRAS_HASH, _REASON).is_first_distinct())
+            self._drop_duplicates()
         if data.core:
             for role in ("item", "user"):
-                events = pl.col(_REASON).is_null().sum().over(role)
-                self._drop(f"{role} below data.core", events < data.core)
+                self._drop_rare(role, data.core)
+        self._dropped = {reason: count for reason, count in self._dropped.items() if count}
 
     @property
     def has_sessions(self) -> bool:
         """Whether `events` can give a column `session`, of ids beside those of the users."""
-        kinds = set(self._cells.collect_schema()) & {PERSON, *STAND_INS}
+        kinds = set(self._cells.schema) & {PERSON, *STAND_INS}
         return SESSION in kinds and len(kinds) > 1
 
-    def events(self, *more: str | pl.Expr) -> pl.LazyFrame:
+    def events(self, *more: str | pl.Expr) -> PartitionedFrame:
         """User, item, time and any more columns, in the order of the files and their lines."""
-        rows = self._cells
-        if self._dropped:
-            rows = pl.concat([rows, self._verdicts.lazy()], how="horizontal")
-            rows = rows.filter(pl.col(_REASON).is_null())
-        return rows.select("user", "item", "time", *more)
+        return self._kept().select("user", "item", "time", *more).cached()
 
     def tally(self) -> Tally:
         """The size of the events and the rows dropped. It is an error if none is left."""
-        sizes = self.events().select(
-            events=pl.len(), users=pl.col("user").n_unique(), items=pl.col("item").n_unique()
-        )
-        data = sizes.collect().row(0, named=True)
+        data = event_sizes(self.events())
         if self._dropped and not data["events"]:
             raise self._nothing_left()
         rows = data["events"] + sum(self._dropped.values())
         return Tally(data, self._dropped, [*self._warnings, *self._mostly_without_ids(rows)])
 
-    @cached_property
-    def _verdicts(self) -> pl.DataFrame:
-        """Each row's reason, as an index. Kept, so that the filters are evaluated only once."""
-        return self._rows.select(_REASON).collect()
+    def _kept(self) -> PartitionedFrame:
+        """The rows that are not yet dropped."""
+        if not any(self._dropped.values()):
+            return self._cells
+        return self._rows.filter(pl.col(_REASON).is_null())
 
-    @cached_property
-    def _dropped(self) -> dict[str, int]:
-        if not self._reasons:
-            return {}
-        counts = self._verdicts[_REASON].drop_nulls().value_counts().sort(_REASON)
-        return {self._reasons[index]: count for index, count in counts.rows()}
+    def _drop(self, reason: str, condition: pl.Expr) -> None:
+        self._drop_each({reason: condition}, self._rows)
 
-    def _drop(self, reason: str, rows: pl.Expr) -> None:
-        if reason not in self._reasons:
-            self._reasons.append(reason)
-        index = pl.lit(self._reasons.index(reason), pl.UInt16)
-        self._rows = self._rows.with_columns(pl.coalesce(_REASON, pl.when(rows).then(index)))
+    def _drop_each(self, conditions: Mapping[str, pl.Expr], rows: PartitionedFrame) -> None:
+        """`rows` are `_rows` with any further columns that the conditions need."""
+        reasons = list(self._dropped | dict.fromkeys(conditions))
+        indexes = (
+            pl.when(condition).then(pl.lit(reasons.index(reason), pl.UInt16))
+            for reason, condition in conditions.items()
+        )
+        # Stored, so that no condition is evaluated twice.
+        verdicts = rows.select(pl.coalesce(_REASON, *indexes)).stored()
+        counts = verdicts.totals(*((pl.col(_REASON) == n).sum() for n in range(len(reasons))))
+        self._dropped = dict(zip(reasons, counts, strict=True))
+        self._rows = self._cells.beside(verdicts)
+
+    def _drop_duplicates(self) -> None:
+        rows = self._rows.numbered()
+        kept = rows.filter(pl.col(_REASON).is_null())
+        rows = rows.marked(_FOUND, kept.repeats("finding duplicates", *ROLES, EXTRAS_HASH))
+        self._drop_each({"duplicate": pl.col(_FOUND)}, rows)
+
+    def _drop_rare(self, role: str, least: int) -> None:
+        rare = self._kept().counts(f"counting {role}s", role).filter(pl.col(COUNT) < least).lazy()
+        rows = self._rows.pipe(lambda each: each.join(rare, role, "left", maintain_order="left"))
+        self._drop_each({f"{role} below data.core": pl.col(COUNT).is_not_null()}, rows)
 
     def _apply(self, condition: Condition) -> None:
         # Reasons go into logs and reports, which hold no user's id.
@@ -140,16 +149,18 @@ class EventLog:
         holds = condition.holds(self._holds)
         if self._parts.live_parts:
             holds |= self._live_events_lacking(condition)
-        self._rows = self._rows.with_columns(holds.alias(_HOLDS))
-        self._drop(f"{label} (a cell is no clear number or time)", pl.col(_HOLDS).is_null())
-        self._drop(label, ~pl.col(_HOLDS))
+        conditions = {
+            f"{label} (a cell is no clear number or time)": pl.col(_HOLDS).is_null(),
+            label: ~pl.col(_HOLDS),
+        }
+        self._drop_each(conditions, self._rows.with_columns(holds.alias(_HOLDS)))
 
     def _live_events_lacking(self, condition: Condition) -> pl.Expr:
         """They are kept. Otherwise a condition on an export's own column would drop them all."""
         names = sorted({each.column for each in condition.comparisons})
         cells = (column(EXTRA_PREFIX + name).is_null() for name in names)
         lacking = self._parts.is_live & pl.any_horizontal(cells)
-        if count := self._cells.select((lacking & ~pl.col(IS_REPEAT)).sum()).collect().item():
+        if count := self._cells.totals((lacking & ~pl.col(IS_REPEAT)).sum())[0]:
             self._warnings.append(
                 f"{count:,} live events are kept untested, as they lack a column of data.where: "
                 f"{', '.join(names)}. To have them tested, send it in their context."
@@ -164,7 +175,7 @@ class EventLog:
             self._check_moments(comparison)
             return compare_times(comparison, pl.col("time"), times.zone)
         if compares_times(comparison):
-            table = Table(Path("the data"), "parts", self._cells)
+            table = Table(Path("the data"), "parts", self._cells.lazy())
             seconds = time_column(table, name, times).seconds
             return column(name).is_not_null() & compare_times(comparison, seconds, times.zone)
         return compare_text(comparison, column(name), is_id=role in IDS)
@@ -178,13 +189,10 @@ class EventLog:
                 "time like 2026-03-04, or keep the newest days with data.since=30d."
             )
 
-    def _times_left(self) -> pl.LazyFrame:
-        return self._rows.filter(pl.col(_REASON).is_null()).select("time")
-
     def _newest(self, before: float | None = None) -> float:
         """The time of the newest row that is not yet dropped."""
-        times = self._times_left().filter(pl.col("time") < (before or math.inf))
-        return times.max().fill_null(0).collect().item()
+        times = self._kept().filter(pl.col("time") < (before or math.inf))
+        return times.select(pl.max("time")).collect().max().fill_null(0).item()
 
     def _cut_period(self, drop_strays: bool) -> None:
         since = self._data.since
@@ -213,7 +221,7 @@ class EventLog:
 
     def _drop_strays(self) -> float | None:
         """Returns the time from which events are too far ahead to count a duration back from."""
-        pauses = Pauses(self._times_left())
+        pauses = Pauses(self._kept())
         if first := pauses.strays_from():
             self._drop("dated far after the rest", pl.col("time") >= first)
             self._warnings.append(
@@ -225,7 +233,7 @@ class EventLog:
     def _mostly_without_ids(self, rows: int) -> Iterator[str]:
         """A warning if most rows lack an id. `rows` are those that reached the parts."""
         parts = [*self._parts.export_parts, *self._parts.live_parts]
-        unparsed = pl.concat(scan_parquet(part.folder / DROPPED) for part in parts)
+        unparsed = scan_parquet([part.folder / DROPPED for part in parts])
         counts = dict(unparsed.group_by("reason").len().collect().rows())
         total = rows + sum(counts.values())
         for role, reason in zip(IDS, (NO_USER, NO_ITEM), strict=True):
@@ -246,8 +254,17 @@ class EventLog:
         if reason == NO_USER:
             advice = " ".join([*self._warnings, "Check data.columns.user."])
         elif reason.endswith(("data.since", "data.until")):
-            first, last = self._cells.select(a=pl.min("time"), b=pl.max("time")).collect().row(0)
+            ends = self._cells.select(first=pl.min("time"), last=pl.max("time")).collect()
+            first, last = ends.select(pl.min("first"), pl.max("last")).row(0)
             advice = f"The log runs from {format_time(first)} to {format_time(last)}. {advice}"
         return InputError(
             f"No events are left: the last {count:,} were dropped ({reason}). {advice}"
         )
+
+
+def event_sizes(events: PartitionedFrame) -> dict[str, int]:
+    return {
+        "events": events.totals(pl.len())[0],
+        "users": len(events.counts("counting users", "user")),
+        "items": len(events.counts("counting items", "item")),
+    }

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from seqrec.tables.parsing.times import LEAST_EPOCH
+from seqrec.tables.partitioned import COUNT, PartitionedFrame
 
 FAR_DAYS = 28
 _DAY = 86400
@@ -19,13 +20,11 @@ _SMALL_TAIL = 0.1
 class Pauses:
     """The pauses after which a log does not really go on. Times are epoch seconds."""
 
-    def __init__(self, times: pl.LazyFrame) -> None:
-        day = (pl.col("time") // _DAY).alias("day")
-        counts = (
-            times.filter(pl.col("time") >= LEAST_EPOCH).group_by(day).len().sort("day").collect()
-        )
+    def __init__(self, times: PartitionedFrame) -> None:
+        days = times.filter(pl.col("time") >= LEAST_EPOCH).select(day=pl.col("time") // _DAY)
+        counts = days.counts("counting days", "day").sort("day")
         self._days = counts["day"].to_numpy()
-        self._before = np.append(0, counts["len"].to_numpy().cumsum(dtype=np.int64))
+        self._before = np.append(0, counts[COUNT].to_numpy().cumsum(dtype=np.int64))
 
     def strays_from(self) -> float | None:
         """The time from which all events are strays, if any are."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from seqrec.tables.columns import means_missing
+from seqrec.tables.partitioned import COUNT, PartitionedFrame
 
 PERSON = "person"
 ANONYMOUS = "anonymous"
@@ -52,7 +53,7 @@ class UserChoice:
 
 
 def choose_users(
-    rows: pl.LazyFrame, names: Mapping[str, str], keep_placeholders: bool
+    rows: PartitionedFrame, names: Mapping[str, str], keep_placeholders: bool
 ) -> UserChoice:
     """`rows` has a column for each kind of id in `names`, which gives the files' name for it."""
     columns: list[_IdColumn] = []
@@ -73,7 +74,7 @@ def choose_users(
     user = columns[0].ids
     taken = columns[0].distinct
     for each in columns[1:]:
-        count = rows.select((user.is_null() & each.ids.is_not_null()).sum()).collect().item()
+        (count,) = rows.totals((user.is_null() & each.ids.is_not_null()).sum())
         if count:
             warnings.append(
                 f"{count:,} rows have no user, and '{each.name}' stands in for it. To drop them "
@@ -87,11 +88,13 @@ def choose_users(
 class _IdColumn:
     """One kind of id throughout the log, with its placeholders taken out."""
 
-    def __init__(self, rows: pl.LazyFrame, kind: str, name: str, keep_placeholders: bool) -> None:
+    def __init__(
+        self, rows: PartitionedFrame, kind: str, name: str, keep_placeholders: bool
+    ) -> None:
         self.kind = kind
         self.name = name
         self.warnings: list[str] = []
-        counts = rows.group_by(id=pl.col(kind)).len("rows").collect()
+        counts = rows.counts("counting users", kind).rename({kind: "id", COUNT: "rows"})
         total = int(counts["rows"].sum())
         counts = counts.drop_nulls()
         placeholders = [] if keep_placeholders else self._placeholders(counts, total)
@@ -152,7 +155,7 @@ class _IdColumn:
         return found
 
 
-def _has_few_logins(rows: pl.LazyFrame, columns: list[_IdColumn]) -> bool:
+def _has_few_logins(rows: PartitionedFrame, columns: list[_IdColumn]) -> bool:
     """Then most people's events would be split between their login and their anonymous id."""
     if [each.kind for each in columns[:2]] != [PERSON, ANONYMOUS]:
         return False
@@ -160,7 +163,7 @@ def _has_few_logins(rows: pl.LazyFrame, columns: list[_IdColumn]) -> bool:
     if person.share >= _FEW_LOGGED_IN:
         return False
     # Such as the events that a server sends. They keep their person, if no visitor has that id.
-    lone = rows.filter(person.ids.is_not_null()).select(anonymous.ids.is_null().mean())
-    lone_share = lone.collect().item()
+    logins = rows.filter(person.ids.is_not_null())
+    lone, total = logins.totals(anonymous.ids.is_null().sum(), pl.len())
     clashes = person.distinct.is_in(anonymous.distinct.implode()).any()
-    return lone_share == 0 or (lone_share < 0.5 and not clashes)
+    return not lone or (lone < total / 2 and not clashes)

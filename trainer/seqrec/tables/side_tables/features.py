@@ -19,6 +19,7 @@ from seqrec.tables.columns import (
     settle_ids,
 )
 from seqrec.tables.parsing.numbers import number
+from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tables.side_tables import movielens
 from seqrec.tables.side_tables.feature_kinds import kind_of, parse
 from seqrec.tables.side_tables.matching import KnownIds
@@ -136,7 +137,7 @@ def _read_cells(
         others = (_text(table, each) for each in table.columns if each != name)
         ids = clear_ids(table, name).alias(name)
         cells = faultless(table.rows.select(FAULT, LINE, ids, *others), path)
-        rows = settle_ids(cells, name).collect()
+        rows = settle_ids(PartitionedFrame([cells]), name).collect()
     rows = rows.filter(column(name).is_not_null())
     if rows[name].tail(1).str.contains(_TOTAL).any():
         log.warning("%s: the last row is taken for a total, and left out.", path)

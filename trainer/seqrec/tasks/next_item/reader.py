@@ -14,15 +14,16 @@ from seqrec.tables.events.part_files import EXTRA_PREFIX, EventPart, drop_users
 from seqrec.tables.events.parts import write_part
 from seqrec.tables.events.selection import EventLog
 from seqrec.tables.events.settings import READER_KEYS
+from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tables.reader import FileContext, FileReport, Tally
 from seqrec.tasks.next_item.config import DataSettings, Recipe
 from seqrec.tasks.next_item.data.context import ContextColumns, ContextKind, context_kind
 from seqrec.tasks.next_item.data.event_attributes import require_types, with_attributes
 from seqrec.tasks.next_item.data.histories import (
-    EVENT_COLUMNS,
     SESSION,
     UserHistories,
     is_timed,
+    save_histories,
     session_hashes,
 )
 from seqrec.tasks.next_item.demo import write_demo
@@ -69,49 +70,49 @@ def write_users(
     folder: Path,
     day_report: Path | None = None,
     context: ContextColumns | None = None,
-    without: pl.LazyFrame | None = None,
 ) -> WrittenLog:
     """Writes the selected events into a new folder, as `UserHistories.open` reads them.
 
-    `day_report` has the quarantine. A further log is read with the main log's `context`, and
-    `without` the rows of user, item and time that are given. If none is left, nothing is written.
+    `day_report` has the quarantine. A further log is read with the main log's `context`. If it has
+    no event, nothing is written.
     """
+    data = recipe.data
+    logged = context.in_log() if context else _logged_context(parts, data)
+    log = _event_log(parts, data, logged)
     if context is None:
-        check_targets(parts, recipe)
-        context = context_columns(parts, recipe)
-    rows = outside_quarantine(events(parts, recipe, context), day_report, recipe.data.timezone)
-    timed = is_timed(rows)
-    if without is not None:
-        rows = rows.with_columns(pl.col("time").fill_null(0))
-        rows = rows.join(without, on=EVENT_COLUMNS, how="anti", maintain_order="left")
-    if count := rows.select(pl.len()).collect().item():
-        UserHistories.from_events(rows).save(folder)
-    return WrittenLog(timed, context, count)
+        _check_targets(log, data)
+        context = _context_columns(log, data, logged)
+    rows = outside_quarantine(_events(log, data, context), day_report, data.timezone)
+    (count,) = rows.totals(pl.len())
+    written = WrittenLog(is_timed(rows), context, count)
+    if count:
+        save_histories(rows, folder)
+    return written
 
 
 def events(
     parts: list[Path], recipe: Recipe, context: ContextColumns | None = None
-) -> pl.LazyFrame:
+) -> PartitionedFrame:
     """The selected events in file order: user, item, time, any session, attributes and context."""
-    data = recipe.data
     context = context or ContextColumns()
-    log = _event_log(parts, data, context.in_log())
+    return _events(_event_log(parts, recipe.data, context.in_log()), recipe.data, context)
+
+
+def _events(log: EventLog, data: DataSettings, context: ContextColumns) -> PartitionedFrame:
     sessions = [session_hashes(pl.col(SESSION))] if log.has_sessions else []
     extras = {EXTRA_PREFIX + name for name in (data.event_type, data.event_weight) if name}
     has_attributes = bool(extras or data.event_rating)
     extras |= {EXTRA_PREFIX + name for name in context.in_log()}
     rows = log.events(*sessions, "rating", *extras)
     rows = with_attributes(rows, data) if has_attributes else rows.drop("rating")
-    return rows.with_columns(context.of_events(rows)).drop(pl.selectors.by_name(extras))
+    return rows.with_columns(*context.of_events(rows)).drop(*extras).cached()
 
 
-def context_columns(parts: list[Path], recipe: Recipe) -> ContextColumns:
+def _context_columns(log: EventLog, data: DataSettings, logged: list[str]) -> ContextColumns:
     """How this log's `data.context` is read."""
-    data = recipe.data
     if not data.context_names():
         return ContextColumns()
-    logged = _logged_context(parts, data)
-    rows = _event_log(parts, data, logged).events(*(EXTRA_PREFIX + name for name in logged))
+    rows = log.events(*(EXTRA_PREFIX + name for name in logged))
     kinds = {
         name: (kind or context_kind(rows, name)) if name in logged else plain_name(name)
         for name, kind in data.context_names().items()
@@ -140,11 +141,10 @@ def _logged_context(parts: list[Path], data: DataSettings) -> list[str]:
     return logged
 
 
-def check_targets(parts: list[Path], recipe: Recipe) -> None:
+def _check_targets(log: EventLog, data: DataSettings) -> None:
     """Refuses a `data.target_events` that names a type which no selected event has."""
-    data = recipe.data
     if data.event_type and data.target_events:
-        typed = _event_log(parts, data).events(EXTRA_PREFIX + data.event_type)
+        typed = log.events(EXTRA_PREFIX + data.event_type)
         require_types(typed, data.event_type, data.target_names())
 
 
@@ -157,5 +157,4 @@ def _event_log(parts: list[Path], data: DataSettings, context: Iterable[str] = (
 
 
 def copy_users(source: Path, without: list[str], folder: Path) -> None:
-    folder.rmdir()  # `save` makes it.
-    UserHistories.open(source).without(without).save(folder)
+    UserHistories.open(source).save_without(without, folder)

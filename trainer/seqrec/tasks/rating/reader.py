@@ -7,7 +7,8 @@ import polars as pl
 from seqrec.tables.events import settings as event_settings
 from seqrec.tables.events.part_files import drop_users as drop_users
 from seqrec.tables.events.parts import write_part
-from seqrec.tables.events.selection import EventLog
+from seqrec.tables.events.selection import EventLog, event_sizes
+from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tables.reader import FileContext, FileReport, Tally
 from seqrec.tables.table import scan_parquet
 from seqrec.tasks.rating.config import DataSettings, Recipe
@@ -28,22 +29,18 @@ def count(parts: list[Path], recipe: Recipe) -> Tally:
     log = EventLog(parts, recipe.data)
     tally = log.tally()
     selected = _rounded(log, recipe.data)
-    kept = _latest(selected)
-    unrated = selected["rating"].null_count()
-    levels_of(kept["rating"])
-    own = {"no rating": unrated, "rated again later": len(selected) - unrated - len(kept)}
-    sizes = {
-        "events": len(kept),
-        "users": kept["user"].n_unique(),
-        "items": kept["item"].n_unique(),
-    }
+    total, unrated = selected.totals(pl.len(), pl.col("rating").null_count())
+    kept = selected.shuffled(*PAIR).apply("finding the latest ratings", _latest)
+    levels_of(kept.counts("counting ratings", "rating")["rating"])
+    sizes = event_sizes(kept)
+    own = {"no rating": unrated, "rated again later": total - unrated - sizes["events"]}
     dropped = tally.dropped | {reason: rows for reason, rows in own.items() if rows}
     return Tally(sizes, dropped, tally.warnings)
 
 
 def ratings(parts: list[Path], data: DataSettings) -> pl.DataFrame:
     """The user, item, time and rating of each pair that the recipe selects."""
-    return _latest(_rounded(EventLog(parts, data), data))
+    return _latest(_rounded(EventLog(parts, data), data).collect())
 
 
 def copy_users(source: Path, without: list[str], folder: Path) -> None:
@@ -51,13 +48,13 @@ def copy_users(source: Path, without: list[str], folder: Path) -> None:
         scan_parquet(path).filter(~pl.col("user").is_in(without)).sink_parquet(folder / path.name)
 
 
-def _rounded(log: EventLog, data: DataSettings) -> pl.DataFrame:
+def _rounded(log: EventLog, data: DataSettings) -> PartitionedFrame:
     """The events with their ratings, rounded to `data.rating_step`."""
     rows = log.events("rating")
     if step := data.rating_step:
         steps = (pl.col("rating") / step).round(mode="half_away_from_zero")
         rows = rows.with_columns((steps * step).round_sig_figs(12))
-    return rows.collect()
+    return rows
 
 
 def _latest(rows: pl.DataFrame) -> pl.DataFrame:

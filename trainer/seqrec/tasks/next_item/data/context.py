@@ -20,6 +20,7 @@ from seqrec.errors import InputError, did_you_mean
 from seqrec.tables.columns import as_ids, means_missing, named_column, plain_name
 from seqrec.tables.events.part_files import EXTRA_PREFIX
 from seqrec.tables.parsing.numbers import numbers
+from seqrec.tables.partitioned import COUNT, PartitionedFrame
 from seqrec.tables.side_tables.feature_kinds import kind_of
 from seqrec.tables.side_tables.features import report_respellings
 from seqrec.tables.table import column
@@ -62,7 +63,7 @@ class ContextColumns(BaseModel, frozen=True):
         """The names that are columns of the log."""
         return [name for name, kind in self.kinds.items() if kind not in _SPELLINGS]
 
-    def of_events(self, events: pl.LazyFrame) -> list[pl.Expr]:
+    def of_events(self, events: PartitionedFrame) -> list[pl.Expr]:
         """A column of codes for each, from events with the `in_log` ones under `EXTRA_PREFIX`."""
         columns = []
         for slot, (name, kind) in enumerate(self.kinds.items()):
@@ -71,7 +72,8 @@ class ContextColumns(BaseModel, frozen=True):
                 distinct = pl.Series(sorted(set(_SPELLINGS[kind].values())))
             else:
                 cells = column(EXTRA_PREFIX + name)
-                distinct = events.select(cells.drop_nulls().unique().sort()).collect().to_series()
+                written = events.counts(f"reading {name}", EXTRA_PREFIX + name)
+                distinct = written.select(cells.drop_nulls().sort()).to_series()
             if kind == "category":
                 report_respellings("The log", distinct.rename(name))
             codes, unreadable = _codes(name, kind, distinct)
@@ -133,26 +135,28 @@ class ContextColumns(BaseModel, frozen=True):
         return InputError(f"The model has no context '{key[:40]}'.{hint} {known}")
 
 
-def context_kind(events: pl.LazyFrame, name: str) -> ContextKind:
+def context_kind(events: PartitionedFrame, name: str) -> ContextKind:
     """The kind of a log's column, where the recipe names none.
 
     Whole numbers are often codes, as a store's is. So they are categories, unless most events have
     one that too few users share.
     """
-    cells = column(EXTRA_PREFIX + name).alias(name)
-    by_value = events.group_by(cells).agg(
-        pl.len().alias("\0events"), pl.col("user").n_unique().alias("\0users")
-    )
-    written, counts, users = by_value.collect().get_columns()
-    texts = _clean(written, keep_na=False)
+    stored = EXTRA_PREFIX + name
+    written, counts = events.counts(f"reading {name}", stored).get_columns()
+    texts = _clean(written.rename(name), keep_na=False)
     if kind_of(texts, ("number", "category"), wanted=True) != "number":
         return "category"
     values, unreadable = numbers(texts)
     if (values != values.floor()).any():
         return "number"
+    if unreadable.any():
+        return "category"
+    by_user = events.select("user", value=column(stored)).shuffled("user")
+    users = by_user.apply(f"reading {name}", pl.DataFrame.unique).counts(f"reading {name}", "value")
+    rare = users.filter(pl.col(COUNT) < FEWEST_USERS)["value"]
     counts = counts * texts.is_not_null()
-    is_rare = counts.filter(users < FEWEST_USERS).sum() > counts.sum() / 2
-    return "number" if is_rare and not unreadable.any() else "category"
+    is_rare = counts.filter(written.is_in(rare.implode())).sum() > counts.sum() / 2
+    return "number" if is_rare else "category"
 
 
 def _from_time(kind: str, seconds: pl.Expr, zone: str | None) -> pl.Expr:

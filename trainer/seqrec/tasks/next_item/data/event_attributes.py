@@ -15,6 +15,7 @@ from seqrec.errors import InputError, did_you_mean
 from seqrec.tables.columns import as_ids, means_missing
 from seqrec.tables.events.part_files import EXTRA_PREFIX
 from seqrec.tables.parsing.numbers import numbers
+from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tables.table import column
 from seqrec.tasks.next_item.config import DataSettings
 
@@ -70,7 +71,7 @@ def target_weights(attributes: Attributes | None, count: int) -> NDArray[np.floa
     )
 
 
-def with_attributes(events: pl.LazyFrame, data: DataSettings) -> pl.LazyFrame:
+def with_attributes(events: PartitionedFrame, data: DataSettings) -> PartitionedFrame:
     """The events with three attribute columns, made from those that the recipe names."""
     columns = dict.fromkeys(ATTRIBUTE_NAMES, pl.lit(None))
     if data.event_type:
@@ -92,7 +93,7 @@ def target_types(data: DataSettings) -> tuple[float, ...]:
     return tuple(map(type_hash, data.target_names()))
 
 
-def require_types(events: pl.LazyFrame, column_name: str, names: list[str]) -> None:
+def require_types(events: PartitionedFrame, column_name: str, names: list[str]) -> None:
     types = _distinct(events, column_name)[1].to_list()
     for name in names:
         if name not in types:
@@ -104,13 +105,14 @@ def require_types(events: pl.LazyFrame, column_name: str, names: list[str]) -> N
             )
 
 
-def _distinct(events: pl.LazyFrame, name: str) -> tuple[pl.Expr, pl.Series]:
+def _distinct(events: PartitionedFrame, name: str) -> tuple[pl.Expr, pl.Series]:
     cells = column(EXTRA_PREFIX + name)
     text = pl.when(~means_missing(cells)).then(as_ids(cells.str.normalize("NFC"))).alias(name)
-    return text, events.select(text.drop_nulls().unique().sort()).collect().to_series()
+    written = events.counts(f"reading {name}", EXTRA_PREFIX + name)
+    return text, written.select(text.drop_nulls().unique().sort()).to_series()
 
 
-def _types(events: pl.LazyFrame, name: str) -> pl.Expr:
+def _types(events: PartitionedFrame, name: str) -> pl.Expr:
     text, types = _distinct(events, name)
     if len(types) > _MOST_TYPES:
         raise InputError(
@@ -121,7 +123,7 @@ def _types(events: pl.LazyFrame, name: str) -> pl.Expr:
     return text.replace_strict(types, hashes, default=None)
 
 
-def _weights(events: pl.LazyFrame, name: str) -> pl.Expr:
+def _weights(events: PartitionedFrame, name: str) -> pl.Expr:
     text, written = _distinct(events, name)
     values, bad = numbers(written)
     bad |= ~values.is_between(0, _MOST_WEIGHT)

@@ -7,6 +7,7 @@ from statistics import median
 import polars as pl
 
 from seqrec.contracts import IdleNight, ScreeningState
+from seqrec.tables.partitioned import COUNT
 from seqrec.tasks.next_item.screening.measures import date_of, day_number
 from seqrec.tasks.next_item.screening.signals import HOLIDAY_SHARE
 
@@ -33,12 +34,13 @@ def usual_closure(day: int, log: Mapping[int, int]) -> str | None:
 
 
 def idle_night(
-    events: pl.LazyFrame, champion: Mapping[int, int], state: ScreeningState, set_aside: bool
+    hours: pl.DataFrame, champion: Mapping[int, int], state: ScreeningState, set_aside: bool
 ) -> IdleNight:
     """The verdict on a run whose log ends where the champion's does.
 
     Only the clock could tell which day such a run is for, and a replay has no clock. So each run in
-    a row stands for one more day. `set_aside` says that a day did arrive, and was bad.
+    a row stands for one more day. `set_aside` says that a day did arrive, and was bad. `hours`
+    has the log's COUNT of events for each day and hour.
     """
     last = max(champion)
     before = state.idle
@@ -47,7 +49,7 @@ def idle_night(
     count = before.count + 1 if before else 1
     was_overdue = bool(before and before.overdue)
     closure = None
-    if not (set_aside or was_overdue or _stops_early(events, last)):
+    if not (set_aside or was_overdue or _stops_early(hours, last)):
         closure = usual_closure(last + count, champion)
     if not (set_aside or closure) and state.new_empty_file and count <= _LONGEST_HOLIDAY:
         closure = "the export has a new file with no rows"
@@ -60,8 +62,8 @@ def is_closed_weekly(day: int, log: Mapping[int, int]) -> bool:
     return len(weeks) >= _LEAST_WEEKS and sum(each in log for each in weeks) <= len(weeks) / 4
 
 
-def _stops_early(events: pl.LazyFrame, last: int) -> bool:
+def _stops_early(hours: pl.DataFrame, last: int) -> bool:
     """Whether a good part of that weekday's trade usually comes after the last day's last hour."""
-    weeks = events.filter(pl.col("day").is_in(range(last - 7 * _WEEKS_SEEN, last + 1, 7)))
+    weeks = hours.filter(pl.col("day").is_in(range(last - 7 * _WEEKS_SEEN, last + 1, 7)))
     is_later = pl.col("hour") > pl.col("hour").filter(pl.col("day") == last).max()
-    return weeks.select(is_later.mean()).collect().item() > HOLIDAY_SHARE
+    return weeks.filter(is_later)[COUNT].sum() / weeks[COUNT].sum() > HOLIDAY_SHARE

@@ -5,6 +5,8 @@ into an old day go, and that day's own stay.
 """
 
 import time
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -13,16 +15,20 @@ from seqrec.contracts import DayReport, Registered, ScreeningState
 from seqrec.errors import InputError
 from seqrec.settings import duration_seconds
 from seqrec.tables.parsing.times import last_moment
+from seqrec.tables.partitioned import PartitionedFrame, partitioned
 from seqrec.tasks.next_item.config import DataSettings
 from seqrec.tasks.next_item.data.histories import EVENT_COLUMNS, UserHistories, is_timed
-from seqrec.tasks.next_item.screening.measures import day_number, events_by_day, with_days
+from seqrec.tasks.next_item.data.partitioned import map_sequences
+from seqrec.tasks.next_item.data.sequences import Sequences
+from seqrec.tasks.next_item.screening.measures import day_number, with_days
 from seqrec.tasks.next_item.screening.verdicts import judge_days
 
 _SPARED = "spared.parquet"
+_IS_SPARED = "is spared"
 
 
 def screen_events(
-    events: pl.LazyFrame,
+    events: PartitionedFrame,
     data: DataSettings,
     champion: Registered | None,
     state: ScreeningState,
@@ -30,52 +36,69 @@ def screen_events(
 ) -> DayReport:
     """Judges the days, and writes to the folder which events their quarantine spares."""
     zone = data.timezone
-    events = with_days(events, zone)
+    events = events.pipe(with_days, zone).cached()
     if champion is None:
         return judge_days(events, {}, state)
     known = UserHistories.open(champion.users())
-    sizes = events_by_day(with_days(pl.LazyFrame({"time": known.histories.times}), zone))
+    counted = map_sequences("counting days", partial(_day_sizes, zone), known.histories)
+    sizes = dict(sorted(sum(counted, Counter[int]()).items()))
     report = judge_days(events, sizes, state, _first_unfinished_day(data))
     shared = {day_number(each.day): each for each in report.left_out}
     shared = {number: day for number, day in shared.items() if number in sizes}
     if shared:
-        is_shared = pl.col("day").is_in(list(shared))
-        theirs = with_days(known.events().lazy(), zone).filter(is_shared)
-        spared = _numbered(events.filter(is_shared)).join(
-            _numbered(theirs), on=[*EVENT_COLUMNS, "copy"], how="semi"
-        )
-        table = spared.select(*EVENT_COLUMNS, "copy", "day").collect()
-        table.drop("day").write_parquet(folder / _SPARED)
-        for number, count in events_by_day(table.lazy()).items():
+        on_days = partial(_events_on, list(shared), zone)
+        theirs = pl.concat(map_sequences("reading days", on_days, known.histories, known.ids))
+        ours = _with_spared(events, list(shared), theirs)
+        spared = ours.filter(pl.col(_IS_SPARED)).select(*EVENT_COLUMNS, "day").collect()
+        spared.drop("day").rechunk().write_parquet(folder / _SPARED)
+        for number, count in spared["day"].value_counts().rows():
             shared[number].spared = count
     return report
 
 
 def outside_quarantine(
-    events: pl.LazyFrame, report_file: Path | None, zone: str | None
-) -> pl.LazyFrame:
+    events: PartitionedFrame, report_file: Path | None, zone: str | None
+) -> PartitionedFrame:
     """The events of any log, less those that a `DayReport` leaves out. The order stays."""
     if report_file is None or not is_timed(events):
         return events
     report = DayReport.model_validate_json(report_file.read_bytes())
-    is_in_quarantine = pl.col("day").is_in([day_number(each.day) for each in report.left_out])
-    rows = with_days(events.with_row_index(), zone).select("index", *EVENT_COLUMNS, "day")
-    left_out = _numbered(rows.filter(is_in_quarantine))
+    days = [day_number(each.day) for each in report.left_out]
+    rows = events.pipe(with_days, zone)
+    is_kept = ~pl.col("day").is_in(days)
     if (path := report_file.with_name(_SPARED)).exists():
-        spared = pl.read_parquet(path, glob=False).lazy()
-        left_out = left_out.join(spared, on=[*EVENT_COLUMNS, "copy"], how="anti")
-    indexes = left_out.select("index").collect().to_series()
-    if len(indexes) == events.select(pl.len()).collect().item():
+        rows = _with_spared(rows, days, pl.read_parquet(path, glob=False))
+        is_kept |= pl.col(_IS_SPARED)
+    kept = rows.filter(is_kept).select(*events.schema).cached()
+    if not kept.totals(pl.len())[0]:
         raise InputError(
             "Every day of a log is in quarantine. Give more of it, or run `seqrec models accept` "
             "for this model."
         )
-    return events.with_row_index().filter(~pl.col("index").is_in(indexes.implode())).drop("index")
+    return kept
 
 
-def _numbered(events: pl.LazyFrame) -> pl.LazyFrame:
-    """With a column that numbers equal events, so that a second copy is not taken for the first."""
-    return events.with_columns(copy=pl.int_range(pl.len()).over(EVENT_COLUMNS))
+def _with_spared(
+    events: PartitionedFrame, days: list[int], known: pl.DataFrame
+) -> PartitionedFrame:
+    """Marks the known events of these days. A second copy is not taken for the first."""
+    events = events.numbered()
+    on_days = events.filter(pl.col("day").is_in(days))
+    found = on_days.shared("finding known events", partitioned(known), *EVENT_COLUMNS)
+    return events.marked(_IS_SPARED, found)
+
+
+def _day_sizes(zone: str | None, histories: Sequences) -> Counter[int]:
+    days = with_days(pl.LazyFrame({"time": histories.times}), zone)
+    return Counter(dict(days.group_by("day").len().collect().rows()))
+
+
+def _events_on(
+    days: list[int], zone: str | None, histories: Sequences, ids: pl.Series
+) -> pl.DataFrame:
+    times = with_days(pl.LazyFrame({"time": histories.times}), zone)
+    is_wanted = times.select(pl.col("day").is_in(days)).collect().to_series().to_numpy()
+    return UserHistories(ids, histories.where(is_wanted)).events().select(EVENT_COLUMNS)
 
 
 def _first_unfinished_day(data: DataSettings) -> int:
@@ -85,4 +108,4 @@ def _first_unfinished_day(data: DataSettings) -> int:
         end = 0
     elif data.until:
         end = min(end, last_moment(data.until, data.timezone) + 1)
-    return next(iter(events_by_day(with_days(pl.LazyFrame({"time": [end]}), data.timezone))))
+    return with_days(pl.LazyFrame({"time": [end]}), data.timezone).collect()["day"].item()

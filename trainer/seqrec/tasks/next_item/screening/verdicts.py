@@ -8,12 +8,13 @@ from itertools import pairwise
 import polars as pl
 
 from seqrec.contracts import Day, DayReport, DayStatus, ScreeningState
+from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tasks.next_item.screening.closures import idle_night, usual_closure
+from seqrec.tasks.next_item.screening.counting import count_days
 from seqrec.tasks.next_item.screening.dates import grown_days, last_full_day, misdated_days
 from seqrec.tasks.next_item.screening.measures import (
     HOURS,
     DayCounts,
-    count_days,
     date_of,
     day_number,
     events_by_day,
@@ -29,7 +30,7 @@ _DAYS_SHOWN = 42
 
 
 def judge_days(
-    events: pl.LazyFrame,
+    events: PartitionedFrame,
     champion: Mapping[int, int],
     state: ScreeningState,
     first_unfinished_day: float = math.inf,
@@ -45,7 +46,8 @@ def judge_days(
     log.judge(first_unfinished_day)
     report = DayReport(days=log.report(), note="")
     if state.judge_new_days and log.ends_as_champion():
-        report.idle = idle_night(events, champion, state, bool(report.having("set_aside")))
+        hours = events.counts("counting days", "day", "hour")
+        report.idle = idle_night(hours, champion, state, bool(report.having("set_aside")))
     report.note = _note(report, champion)
     return report
 
@@ -54,9 +56,9 @@ class _Log:
     """A log's events, and the verdicts on its days so far."""
 
     def __init__(
-        self, events: pl.LazyFrame, champion: Mapping[int, int], state: ScreeningState
+        self, events: PartitionedFrame, champion: Mapping[int, int], state: ScreeningState
     ) -> None:
-        kind = pl.col("type").fill_null(-1) if "type" in events.collect_schema() else pl.lit(0.0)
+        kind = pl.col("type").fill_null(-1) if "type" in events.schema else pl.lit(0.0)
         self._events = events.select(
             pl.col("user", "item").hash(), "time", "day", "hour", type=kind
         )
@@ -195,8 +197,9 @@ class _Log:
         )
 
     def _digest(self, day: int) -> str:
-        hashes = self._events.filter(day=day).collect().hash_rows()
-        return f"{hashes.to_numpy().sum():016x}"
+        events = self._events.filter(pl.col("day") == day)
+        total = sum(int(each.hash_rows().to_numpy().sum()) for each in events.frames())
+        return f"{total % 2**64:016x}"
 
 
 def _with_closures(days: Sequence[DayCounts], may_stop_early: bool) -> list[DayCounts]:
