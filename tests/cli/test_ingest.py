@@ -4,6 +4,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from pickling import in_partitions
 from processes import SEQREC
 from seqrec.stages.ingest import open_parts
 from seqrec.stages.run.context import Request, open_run
@@ -48,6 +49,23 @@ def test_only_new_files_are_parsed_whatever_is_selected(ingest):
     assert outcome.json["rows"] == {"read": 3, "kept": 2, "dropped": {"after data.until": 1}}
     assert outcome.json["data"] == {"events": 2, "users": 1, "items": 1}
     ingest("--run-id=night", until="2026-01-03").refused("data.until was 2026-01-02")
+
+
+def test_files_are_parsed_elsewhere_and_errors_still_name_them(ingest):
+    write({"a.csv": dated("03/04/2026"), "b.csv": dated("13/04/2026") + ",y,13/04/2026\n"})
+    with in_partitions(3):
+        result = ingest().json
+        write({"c.csv": "user,what\nann,x\n"})
+        ingest().refused(f"No item or time column was found in {Path('data/c.csv').absolute()}.")
+    assert result["rows"] == {"read": 3, "kept": 2, "dropped": {"no user": 1}}
+    assert days_of(result) == ["2026-04-03", "2026-04-13"]
+
+
+@pytest.mark.parametrize("recipe", ["gcmc", "rerank"])
+def test_other_tasks_files_are_parsed_elsewhere_too(cli, recipe):
+    with in_partitions(3):
+        cut = cli("ingest", "--recipe", recipe, "--json").json
+    assert cut["data"] == cli("ingest", "--recipe", recipe, "--json", "--store=other").json["data"]
 
 
 def test_one_file_settles_the_date_order_of_all(ingest):

@@ -191,8 +191,9 @@ def _save_dropped_rows(run: Run, parts: list[Artifact]) -> None:
         if part.summary["dropped"]
     ]
     if frames:
-        rows = pl.concat(frames).collect().with_columns(escape_formulas())
-        run.storage.write(_dropped_key(run), rows.write_csv().encode())
+        with run.storage.scratch() as scratch:
+            pl.concat(frames).with_columns(escape_formulas()).sink_csv(scratch / "dropped.csv")
+            run.storage.put_file(scratch / "dropped.csv", _dropped_key(run))
 
 
 def _count(run: Run, parts: list[Artifact]) -> IngestResult:

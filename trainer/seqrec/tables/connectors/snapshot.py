@@ -38,14 +38,12 @@ class Fragment:
     def __str__(self) -> str:
         return self.name
 
-    @contextmanager
-    def reading(self, scratch: Path) -> Iterator[Path]:
-        """The rows as a Parquet file in `scratch`. An InputError about it names the fragment."""
-        path = scratch / FRAGMENT_FILE
+    def save(self, folder: Path) -> Path:
+        """Writes the rows as a Parquet file in the folder."""
+        path = folder / FRAGMENT_FILE
         with explained(self.name), self.scan() as rows:
             rows.sink_parquet(path, compression="lz4", statistics=False)
-        with named(path, self.name):
-            yield path
+        return path
 
 
 @dataclass(frozen=True)

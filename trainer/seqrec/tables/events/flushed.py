@@ -47,7 +47,7 @@ def is_flushed_part(part: EventPart) -> bool:
 
 
 def write_flushed_part(source: Path, folder: Path) -> FileReport:
-    rows = scan_parquet(source).with_columns(line=pl.int_range(1, pl.len() + 1))
+    rows = scan_parquet(source).with_row_index("line", offset=1).cast({"line": pl.Int64})
     item = pl.col("item")
     others = ("type", SESSION, EVENT_ID, "context", POSITION)
     rows.filter(item.is_not_null()).select(

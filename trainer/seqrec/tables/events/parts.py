@@ -26,7 +26,16 @@ from seqrec.tables.formats.detect import read_table
 from seqrec.tables.parsing.numbers import number
 from seqrec.tables.parsing.times import TimeColumn, TimeSettings, time_column
 from seqrec.tables.reader import DROPPED, FileContext, FileReport
-from seqrec.tables.table import FAULT, LINE, NOTE, REPEATED_HEADER, SHEET, Table, column
+from seqrec.tables.table import (
+    FAULT,
+    LINE,
+    NOTE,
+    REPEATED_HEADER,
+    SHEET,
+    Table,
+    column,
+    scan_parquet,
+)
 
 NO_USER = "no user"
 NO_ITEM = "no item"
@@ -78,7 +87,9 @@ def write_part(
             order = data.date_order or context.date_order
             how = TimeSettings(order, data.time_numbers, data.timezone)
             times = time_column(table, chosen["time"], how, chosen.get("time_of_day"))
-        dropped = _write_events(_interpret(table, chosen, times.seconds), folder)
+        _write_events(_interpret(table, chosen, times.seconds), folder)
+        dropped = scan_parquet(folder / DROPPED)
+        reasons = dict(sorted(dropped.group_by("reason").len().collect().rows()))
         read = table.rows.select(pl.len()).collect().item()
         _check_last_line(own, chosen, dropped)
         _check_bad_share(source, dropped, read, data.max_bad_share, needs_ratings)
@@ -88,10 +99,8 @@ def write_part(
             *passed_over(table, named, chosen),
             *_suspect_ids(table, chosen),
         ]
-    dropped.write_parquet(folder / DROPPED)
     (folder / COLUMNS).write_text(json.dumps(chosen))
     EventPart(folder).list_stand_ins()
-    reasons = dict(sorted(dropped["reason"].value_counts().rows()))
     return FileReport(table.layout, chosen, read, reasons, times.date_order, warnings)
 
 
@@ -139,13 +148,13 @@ def _stand_ins(table: Table, chosen: dict[str, str], user: pl.Expr) -> list[pl.E
     return []
 
 
-def _write_events(rows: pl.LazyFrame, folder: Path) -> pl.DataFrame:
-    """Write the rows that are events, and return the others. The file is interpreted once."""
+def _write_events(rows: pl.LazyFrame, folder: Path) -> None:
+    """Write the rows that are events, and list the others. The file is interpreted once."""
     rows = rows.cache()
     events = rows.filter(pl.col("reason").is_null()).drop("reason", "sheet")
     writing = events.sink_parquet(folder / EVENTS, compression_level=1, lazy=True)
     dropped = rows.select("line", "reason", "sheet").drop_nulls("reason")
-    return pl.collect_all([writing, dropped], engine="streaming")[1]
+    pl.collect_all([writing, dropped.sink_parquet(folder / DROPPED, lazy=True)], engine="streaming")
 
 
 def _suspect_ids(table: Table, chosen: dict[str, str]) -> list[str]:
@@ -169,13 +178,13 @@ def _suspect_ids(table: Table, chosen: dict[str, str]) -> list[str]:
     return [warning for warning, applies in found.row(0, named=True).items() if applies]
 
 
-def _check_last_line(table: Table, chosen: dict[str, str], dropped: pl.DataFrame) -> None:
+def _check_last_line(table: Table, chosen: dict[str, str], dropped: pl.LazyFrame) -> None:
     """A last row without a line break is refused only if it shows a sign of being cut."""
     if table.open_line is None:
         return
     last_column = table.columns[-1]
     at_fault = dropped.filter(pl.col("line") == table.open_line, ~pl.col("reason").is_in(_HARMLESS))
-    sign = next(iter(at_fault["reason"]), None)
+    sign = next(iter(at_fault.collect()["reason"]), None)
     # A cell that another follows is whole, whatever it holds.
     if sign in _ROLE_AT_FAULT and last_column not in (
         chosen[_ROLE_AT_FAULT[sign]],
@@ -201,25 +210,25 @@ def _last_time_is_cut(table: Table) -> bool:
         .otherwise(text.str.replace_all(r"\d\d?", "0").str.replace_all(r"\p{L}+", "a"))
     )
     is_last = pl.col(LINE) == table.open_line
-    others = ~is_last & (text.str.len_bytes() >= _LEAST_TIME_CHARACTERS)
-    found = table.rows.filter(pl.col(FAULT).is_null()).select(
-        last=shape.filter(is_last).first(),
-        shapes=shape.filter(~is_last & text.str.contains(r"\d")).unique().implode(),
-        long_times=others.sum(),
-    )
-    last, shapes, long_times = found.collect().row(0)
+    rows = table.rows.filter(pl.col(FAULT).is_null())
+    last = next(iter(rows.filter(is_last).select(shape).collect().to_series()), None)
+    others = rows.filter(~is_last, text.str.contains(r"\d"))
+    shapes = others.select(shape).unique().collect().to_series().to_list()
+    is_long = text.str.len_bytes() >= _LEAST_TIME_CHARACTERS
+    long_times = rows.filter(~is_last).select(is_long.sum()).collect().item()
     if last is None or long_times < _LEAST_TIMES or last in shapes:
         return False
     return any(each.startswith(last) for each in shapes)
 
 
 def _check_bad_share(
-    source: Path, dropped: pl.DataFrame, read: int, limit: float, needs_ratings: bool
+    source: Path, dropped: pl.LazyFrame, read: int, limit: float, needs_ratings: bool
 ) -> None:
     bad = dropped.filter(~pl.col("reason").is_in(_HARMLESS))
-    if len(bad) <= limit * read:
+    count = bad.select(pl.len()).collect().item()
+    if count <= limit * read:
         return
-    line, reason, sheet = bad.row(0)
+    line, reason, sheet = bad.head(1).collect().row(0)
     place = f"line {line}" if sheet is None else f"row {line} of the sheet '{sheet}'"
     fix = "Mend the file or data.columns"
     if reason == "unreadable time":
@@ -229,6 +238,6 @@ def _check_bad_share(
     elif reason == "unreadable rating":
         fix = "Mend the file, set data.columns.rating=none if these are no ratings"
     raise InputError(
-        f"{len(bad):,} of the {read:,} rows of {source} cannot be read, the first on {place} "
+        f"{count:,} of the {read:,} rows of {source} cannot be read, the first on {place} "
         f"({reason}). {fix}, or raise data.max_bad_share (now {limit:g})."
     )
