@@ -1,17 +1,24 @@
 """Sequences that are read and written a partition at a time."""
 
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
+from kinds_of_log import KINDS, assert_same_files, inputs_of
+from pickling import in_partitions
 from seqrec.partitions.executor import Executor, executing
 from seqrec.tasks.common.arrays import offsets_of
+from seqrec.tasks.next_item.artifacts import example_sets, later_events
+from seqrec.tasks.next_item.artifacts.prepared import LATER_EVENTS
+from seqrec.tasks.next_item.artifacts.preprocess import preprocess
+from seqrec.tasks.next_item.data.baskets import Baskets
 from seqrec.tasks.next_item.data.partitioned import SequencesWriter, map_sequences
-from seqrec.tasks.next_item.data.sequences import Sequences
-from support.pickling import in_partitions
+from seqrec.tasks.next_item.data.sequences import ARRAYS, Sequences, is_first
+from seqrec.tasks.next_item.state.counts import DAY, ItemCounts, counted
 
 
 def sequences_of(lengths, items=5):
@@ -81,3 +88,52 @@ def test_saved_events_leave_memory_with_their_partition(tmp_path):
     assert resident_kilobytes() > 700
     assert sum(map_sequences("sum", item_sum, saved, most=10_000)) == item_sum(whole)
     assert resident_kilobytes() == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_preprocessing_makes_the_same_files_in_any_number_of_partitions(
+    tmp_path, monkeypatch, kind
+):
+    parts, recipe, sides = inputs_of(kind, tmp_path)
+    whole, parted = tmp_path / "whole", tmp_path / "parted"
+    whole.mkdir(), parted.mkdir()
+    summary = preprocess(parts, recipe, whole, sides)
+    assert summary["baskets"].startswith("on") == (kind == "baskets")
+    assert (whole / LATER_EVENTS).exists() == (kind in ("sessions", "context"))
+    # So that samples are cut down, and sorted runs merged, many times over.
+    monkeypatch.setattr(example_sets, "_SURPLUS", 0)
+    monkeypatch.setattr(later_events, "_SAMPLE_STEP", 4)
+    monkeypatch.setattr(later_events, "PARTITION_EVENTS", 40)
+    with in_partitions(7):
+        assert preprocess(parts, recipe, parted, sides) == summary
+    assert_same_files(whole, parted)
+
+
+def test_a_logs_baskets_on_disk_are_those_in_memory(monkeypatch):
+    monkeypatch.setattr("seqrec.tasks.next_item.data.sequences.BLOCK_ROWS", 20)
+    histories = sequences_of([3, 0, 1, 200, 0, 7, 30, 0])
+    histories = replace(histories, times=np.arange(241) // 4 * 1.0)
+    ours, theirs = Baskets.on_disk(histories), Baskets.of(histories)
+    assert ours.offsets.tolist() == theirs.offsets.tolist()
+    for name in ARRAYS:
+        np.testing.assert_array_equal(getattr(ours.contents, name), getattr(theirs.contents, name))
+
+
+@pytest.mark.parametrize("largest", [5, 2**40, 2**63 - 1])
+def test_first_occurrences_are_found_among_keys_of_any_size(largest):
+    keys = largest - np.random.default_rng(0).choice([0, 1, 2, largest // 2, largest], 100)
+    assert is_first(keys).tolist() == [key not in keys[:n] for n, key in enumerate(keys)]
+
+
+def test_item_counts_made_at_once_are_those_folded_event_by_event():
+    histories = sequences_of([400] * 20, items=3000)
+    times = np.sort(1.7e9 + 400 * DAY * histories.times.reshape(20, -1) ** 8).ravel()
+    histories = replace(histories, times=times)
+    folded = ItemCounts.empty(histories.vocabulary)
+    folded.add(histories.items[counted(histories)], times[counted(histories)])
+    with in_partitions(3):
+        counts = ItemCounts.of(histories)
+    for name, logs in folded.logs.items():
+        np.testing.assert_allclose(counts.logs[name], logs, rtol=1e-14)
+    assert (counts.first == folded.first).all()
+    assert (counts.last == folded.last).all()

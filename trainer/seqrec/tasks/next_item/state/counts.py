@@ -19,7 +19,7 @@ from seqrec.tasks.next_item.data.partitioned import transform_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences, is_first
 
 DAY = 86400
-# In seconds, by the names that reports and stored models use.
+# In seconds and ascending, by the names that reports and stored models use.
 HALF_LIVES = {
     "10m": 600,
     "1h": 3600,
@@ -30,8 +30,8 @@ HALF_LIVES = {
     "28d": 28 * DAY,
 }
 _MOST_ITEMS_A_DAY = 100
-# A term this small changes no sum, and one that underflows is slow to compute.
-_LEAST_LOG = -100
+# In half-lives. An event that is this much older than its item's last is lost in rounding.
+_NEGLIGIBLE_AFTER = 64
 
 
 def counted(histories: Sequences) -> NDArray[np.bool_]:
@@ -96,8 +96,11 @@ class ItemCounts:
         sums = {name: np.zeros(len(counts.items)) for name in HALF_LIVES}
         for items, times in zip(in_blocks(events.items), in_blocks(events.times), strict=True):
             ages = counts.last[items] - times
-            for name, seconds in HALF_LIVES.items():
-                np.add.at(sums[name], items, np.exp2(np.maximum(ages / -seconds, _LEAST_LOG)))
+            for name, seconds in reversed(HALF_LIVES.items()):
+                matters = np.flatnonzero(ages < _NEGLIGIBLE_AFTER * seconds)
+                items = items[matters]
+                ages = ages[matters]
+                np.add.at(sums[name], items, np.exp2(ages / -seconds))
         for name, seconds in HALF_LIVES.items():
             # An item's last event adds 1. Without one, `last` is -inf.
             counts.logs[name] = counts.last / seconds + np.log2(np.maximum(sums[name], 1))
