@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 import kernel_builds
 import reference
 from helpers import recipe_of, sequences_of
+from seqrec.engine.optim.adagrad import step_rows
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.hstu import Hstu, HstuBlock
 from seqrec.nn.jagged import Jagged
-from seqrec.nn.kernels.cpu import library, narrow
+from seqrec.nn.kernels.cpu import library
 from seqrec.nn.kernels.cpu.hstu import time_buckets
-from seqrec.nn.rows import add_rows
+from seqrec.nn.rows import ScaledRows, add_rows, distinct_rows, lookup_sum, table_gradients_in_place
 from seqrec.nn.t5 import T5, T5Config
 from seqrec.tasks.next_item.model.network import SequenceNetwork
 from seqrec.tasks.next_item.training.dataset import EventWindows
@@ -78,6 +79,7 @@ def encoder_and_batch(lengths, width, heads, timed, dropout):
 @example(lengths=[0, WINDOW, 1, 0, 64, 65, 128, 0], width=50, heads=1, timed=True, dropout=0.2)
 @example(lengths=[17, WINDOW], width=130, heads=4, timed=True, dropout=0.2)
 @example(lengths=[16, 33], width=256, heads=1, timed=False, dropout=0)
+@example(lengths=[3] * 50 + [70], width=260, heads=2, timed=True, dropout=0.2)
 def test_hstu(lengths, width, heads, timed, dropout):
     model, batch = encoder_and_batch(lengths, width, heads, timed, dropout)
     assert_same_as_float64(model, lambda model: model(model.x, *batch))
@@ -108,7 +110,7 @@ def test_time_buckets_of_whole_seconds_are_exact():
     ages = [*range(-5, 20_000), 1e7, 1e9, 1e30]
     ones = Jagged(torch.ones(len(ages), dtype=torch.int64))
     buckets = time_buckets(ones, torch.zeros(len(ages)), torch.tensor(ages, dtype=torch.float64))
-    assert buckets.flatten().tolist() == [reference.time_bucket(age) for age in ages]
+    assert buckets[:, 0].tolist() == [reference.time_bucket(age) for age in ages]
 
 
 def network_and_batch(lengths, loss, model, items=40):
@@ -179,6 +181,18 @@ def test_a_row_outside_the_table_is_refused(row):
         add_rows(torch.zeros(5, 2), torch.tensor([row]), torch.ones(1, 2))
 
 
+@pytest.mark.parametrize("shape", [(150,), (150, 52), (900, 128)])
+def test_rowwise_adagrad(shape):
+    fast = torch.randn(shape), torch.zeros(shape[0])
+    plain = [each.double() for each in fast]
+    for count in (0, 1, 9, shape[0], 70):
+        rows = torch.randperm(shape[0])[:count].sort().values
+        gradients = torch.randn(count, *shape[1:])
+        step_rows(*fast, rows, gradients, kept=0.9, rate=0.2)
+        step_rows(*plain, rows, gradients.double(), kept=0.9, rate=0.2)
+    torch.testing.assert_close(fast, [each.float() for each in plain])
+
+
 def test_the_kernels_bits_do_not_depend_on_their_threads(monkeypatch):
     network, batch, settings = network_and_batch([70] * 20, {"skip_seen": True}, {"width": 20})
     found = []
@@ -188,19 +202,24 @@ def test_the_kernels_bits_do_not_depend_on_their_threads(monkeypatch):
     torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
-@given(st.integers(0, 1500), st.integers(1, 70), st.integers(1, 210))
-@example(0, 3, 5)
-@example(1, 1, 1)
-@example(1088, 64, 256)
-def test_a_narrow_product(rows, inner, columns):
-    torch.manual_seed(rows)
-    pair = torch.nn.ParameterList([torch.randn(rows, inner), torch.randn(columns, inner)])
+@given(st.lists(st.integers(0, 199), max_size=400))
+def test_distinct_rows(rows):
+    rows = torch.tensor(rows, dtype=torch.int64)
+    torch.testing.assert_close(distinct_rows(rows, 200), rows.unique(return_inverse=True))
 
-    def compute(pair):
-        multiply = narrow.matmul if pair[0].dtype == torch.float32 else torch.matmul
-        return multiply(pair[0], pair[1].T)
 
-    assert_same_as_float64(pair, compute)
+@pytest.mark.parametrize("width", [1, 7, 50])
+def test_a_sum_of_lookups_adds_its_gradients_in_place(width):
+    first, second = (torch.randn(height, width, requires_grad=True) for height in (9, 40))
+    rows, direction = torch.randint(9, [300]), torch.randn(300, width)
+    plain = 2 * first[rows] + second[4 * rows]
+    expected = torch.autograd.grad(plain, [first, second], direction)
+    first.grad = torch.ones_like(first)
+    fast = lookup_sum([ScaledRows(first, rows, 2), ScaledRows(second, 4 * rows)])
+    with table_gradients_in_place():
+        fast.backward(direction)
+    found = fast, first.grad - 1, second.grad
+    torch.testing.assert_close(found, (plain, *expected), rtol=0, atol=1e-4)
 
 
 @given(

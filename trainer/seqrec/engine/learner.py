@@ -14,7 +14,7 @@ from seqrec.engine.optim.optimizers import build_optimizers
 from seqrec.engine.optim.schedules import DropoutSchedule, learning_rate
 from seqrec.engine.state import StateDict, prefixed, under
 from seqrec.errors import Diverged
-from seqrec.nn.rows import RowParameter
+from seqrec.nn.rows import RowParameter, table_gradients_in_place
 from seqrec.nn.sharded_rows import sharded_tables
 from seqrec.settings import TrainSettings
 
@@ -78,7 +78,8 @@ class Learner:
         self.gradients.zero_()
 
     def backward(self, loss: Tensor) -> None:
-        (loss * self.loss_scale).backward()
+        with table_gradients_in_place():
+            (loss * self.loss_scale if self._scales_loss else loss).backward()
 
     def gradient_norm(self, only: Container[str] | None = None) -> float:
         return self.gradients.norm(only).item() / self.loss_scale

@@ -16,7 +16,7 @@ from seqrec.engine.distributed.group import WorkerGroup
 from seqrec.engine.distributed.hardware import numerics, seed_torch
 from seqrec.engine.distributed.table_shards import ModelBuilder, outline
 from seqrec.engine.distributed.tensor_parallel import ParallelGroups
-from seqrec.engine.memory import activation_checkpointing, is_out_of_memory
+from seqrec.engine.memory import activation_checkpointing, is_out_of_memory, retained_heap
 from seqrec.engine.plan.batching import RandomStream, Seeds
 from seqrec.engine.plan.planner import Operation, Planner
 from seqrec.engine.position import Position, StopReason
@@ -133,7 +133,8 @@ class _Loop:
         with signals.deferred(), activation_checkpointing(*(each.model for each in recomputed)):
             try:
                 while position.stopped_by is None:
-                    self._train_epoch()
+                    with retained_heap():
+                        self._train_epoch()
                     self._finish_epoch()
             except (Stopped, WorkerLost) as error:
                 # State changes only after an update's collectives, so it is consistent here,

@@ -8,17 +8,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqrec.nn.devices import matmul_dtype
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.functional import layer_norm
 from seqrec.nn.hstu_attention import TIME_BUCKETS, Tile, hstu_attention, plan_tiles, time_buckets
 from seqrec.nn.jagged import Jagged
 from seqrec.nn.kernels.cpu import hstu as fused
-from seqrec.nn.kernels.cpu import library, narrow
+from seqrec.nn.kernels.cpu import library
 from seqrec.nn.kernels.gpu.checks import usable
 
 NORM_EPS = 1e-6
 # The published model divides by its padded length: the window and 11 slots for its output.
 _OUTPUT_SLOTS = 11
+# Up to these widths the CPU kernel makes the projections too. Beyond them a BLAS is faster.
+_FUSED_WIDTH = 256
+_FUSED_WIDTH_UNDER_AUTOCAST = 64
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class AttentionContext:
 
     @cached_property
     def buckets(self) -> Tensor | None:
-        """[B, L, L] Each pair's time bucket, for the CPU kernel."""
+        """Each pair's time bucket, for the CPU kernel."""
         return fused.time_buckets(self.jagged, self.times, self.next_times) if self.timed else None
 
     @cached_property
@@ -89,19 +93,19 @@ class HstuBlock(nn.Module):
         nn.init.xavier_uniform_(self.output.weight)
 
     def forward(self, x: Tensor, context: AttentionContext) -> Tensor:
-        normed = layer_norm(x, NORM_EPS)
         if len(set(self.sizes)) > 1:
-            return self._forward_uneven(x, normed, context)
+            return self._forward_uneven(x, context)
         if library.handles(x):
-            gated = self._fused_attention(narrow.matmul(normed, self.uvqk), context)
-            return (x + self.output.bias).add_(narrow.matmul(gated, self.output.weight.T))
+            return self._forward_fused(x, context)
+        normed = layer_norm(x, NORM_EPS)
         # Two products, so that U and the rest are each contiguous.
         u = F.silu(normed @ self.uvqk[:, : self.inner])
         vqk = F.silu(normed @ self.uvqk[:, self.inner :]).unflatten(1, (3, self.heads, -1))
         return self._gate_and_project(x, u, context.attend(vqk, self.position_bias, self.time_bias))
 
-    def _forward_uneven(self, x: Tensor, normed: Tensor, context: AttentionContext) -> Tensor:
+    def _forward_uneven(self, x: Tensor, context: AttentionContext) -> Tensor:
         """Attention takes V, Q and K of one width, so the narrower are padded with zeros."""
+        normed = layer_norm(x, NORM_EPS)
         u, *vqk = map(self._by_head, F.silu(normed @ self.uvqk).split(self.sizes, 1))
         widest = max(self.sizes) // self.heads
         padded = torch.stack([F.pad(each, (0, widest - each.shape[2])) for each in vqk], 1)
@@ -111,11 +115,26 @@ class HstuBlock(nn.Module):
     def _by_head(self, x: Tensor) -> Tensor:
         return x.unflatten(1, (self.heads, -1))
 
-    def _fused_attention(self, projected: Tensor, context: AttentionContext) -> Tensor:
-        mask = self.dropout.mask((len(projected), self.inner), projected.device)
-        constants = fused.BlockConstants(context.jagged, context.buckets, self.gate_eps, mask)
-        projected = projected.unflatten(1, (4, self.heads, -1))
-        return fused.GatedAttention.apply(projected, self.position_bias, self.time_bias, constants)
+    def _forward_fused(self, x: Tensor, context: AttentionContext) -> Tensor:
+        tokens, width = x.shape
+        constants = fused.BlockConstants(
+            context.jagged,
+            self.heads,
+            self.inner,
+            context.buckets,
+            NORM_EPS,
+            self.gate_eps,
+            self.dropout.mask((tokens, self.inner), x.device),
+            torch.is_grad_enabled(),
+        )
+        biases = self.position_bias, self.time_bias
+        output = self.output
+        is_float32 = matmul_dtype(x.device, torch.float32) == torch.float32
+        if width <= (_FUSED_WIDTH if is_float32 else _FUSED_WIDTH_UNDER_AUTOCAST):
+            projections = self.uvqk, output.weight, output.bias
+            return fused.FusedBlock.apply(constants, x, *biases, *projections)
+        projected = layer_norm(x, NORM_EPS) @ self.uvqk
+        return x + output(fused.FusedBlock.apply(constants, projected, *biases))
 
     def last(self, x: Tensor, jagged: Jagged, buckets: Tensor | None) -> Tensor:
         """[B, D] The output at each sequence's last token, which needs one row of attention."""

@@ -10,9 +10,9 @@ import torch.distributed as dist
 from torch import nn
 
 from seqrec.contracts import Shardable, Trainable
+from seqrec.engine.distributed import fbgemm
 from seqrec.engine.distributed.group import WorkerGroup
 from seqrec.errors import InputError
-from seqrec.nn.kernels import fbgemm
 from seqrec.nn.rows import tables_from
 from seqrec.nn.sharded_rows import MappedParameter, row_blocks, sharded_tables, with_tables
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrec.engine.distributed.group import WorkerGroup
-from seqrec.nn.rows import RowParameter, add_rows
+from seqrec.nn.rows import RowParameter, add_rows, distinct_rows, large_zeros
 from seqrec.nn.sharded_rows import ShardedParameter, shard_size
 
 
@@ -48,14 +48,14 @@ class Gradients:
             # A worker may have read no rows.
             no_rows = self._flat.new_empty(0, dtype=torch.int64)
             no_gradients = self._flat.new_empty(0, *table.shape[1:])
-            summed = _coalesced([(no_rows, no_gradients), *table.row_gradients])
+            summed = _coalesced(table, [(no_rows, no_gradients), *table.row_gradients])
             table.row_gradients.clear()
             if isinstance(table, ShardedParameter):
                 summed = _sent_to_owners(table, summed)
             elif group.size > 1:
                 rows = group.all_gather(summed.rows)
                 gradients = group.all_gather(summed.gradients)
-                summed = _coalesced(list(zip(rows, gradients, strict=True)))
+                summed = _coalesced(table, list(zip(rows, gradients, strict=True)))
             self.sparse[name] = summed
 
     def norm(self, only: Container[str] | None = None) -> Tensor:
@@ -77,14 +77,15 @@ def _sent_to_owners(table: ShardedParameter, own: RowGradients) -> RowGradients:
     counts = owners.bincount(minlength=workers.size).tolist()
     rows = workers.all_to_all(list(own.rows.split(counts)))
     gradients = workers.all_to_all(list(own.gradients.split(counts)))
-    summed = _coalesced(list(zip(rows, gradients, strict=True)))
+    summed = _coalesced(table, list(zip(rows, gradients, strict=True)))
     return RowGradients(summed.rows - table.own.start, summed.gradients)
 
 
-def _coalesced(pieces: list[tuple[Tensor, Tensor]]) -> RowGradients:
+def _coalesced(table: RowParameter, pieces: list[tuple[Tensor, Tensor]]) -> RowGradients:
     """Sum the gradients of repeated rows, over pairs of rows and their gradients."""
-    rows, slots = torch.cat([rows for rows, _ in pieces]).unique(return_inverse=True)
-    sums = pieces[0][1].new_zeros(len(rows), *pieces[0][1].shape[1:])
+    height = table.total if isinstance(table, ShardedParameter) else len(table)
+    rows, slots = distinct_rows(torch.cat([rows for rows, _ in pieces]), height)
+    sums = large_zeros((len(rows), *table.shape[1:]), like=pieces[0][1])
     for (_, gradients), own in zip(pieces, slots.split([len(r) for r, _ in pieces]), strict=True):
         add_rows(sums, own, gradients)
     return RowGradients(rows, sums)

@@ -95,7 +95,6 @@ class Doctor:
 
     def _kernels(self) -> str:
         from seqrec.engine.distributed import hardware
-        from seqrec.nn.kernels import fbgemm
         from seqrec.nn.kernels.backend import describe
 
         try:
@@ -103,7 +102,7 @@ class Doctor:
         except SeqrecError:
             raise _Skip("They depend on the device.") from None
         path = describe(device, hardware.native_precision(device))
-        return f"Training runs on {path}. {fbgemm.describe()}"
+        return f"Training runs on {path}."
 
     def _crd(self) -> str:
         cluster = self._cluster()

@@ -1,20 +1,11 @@
-"""Bindings of the kernels for layer norm, dropout and adding to a table's rows."""
+"""Bindings of the kernels for layer norm and dropout."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from seqrec.nn.kernels.cpu.library import as_float32, call, check_rows, typed
-
-
-def add_rows(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    check_rows(rows, len(table))
-    assert table.dtype == torch.float32 and values.shape == (len(rows), *table.shape[1:])
-    call(
-        "add_rows", table, rows.contiguous(), as_float32(values), len(rows), table.shape[1:].numel()
-    )
-    return table
+from seqrec.nn.kernels.cpu.library import as_float32, call, typed
 
 
 class LayerNormKernel(torch.autograd.Function):

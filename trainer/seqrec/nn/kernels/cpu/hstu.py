@@ -1,4 +1,4 @@
-"""The middle of an HSTU block, fused: SiLU, attention and its bias, norm, gate and dropout."""
+"""An HSTU block in one call each way, or only its middle, between the two projections."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,72 +9,107 @@ from torch import Tensor
 from seqrec.nn.dropout import DropoutMask
 from seqrec.nn.hstu_attention import TIME_BUCKETS
 from seqrec.nn.jagged import Jagged
-from seqrec.nn.kernels.cpu.library import as_float32, call
+from seqrec.nn.kernels.cpu.library import as_float32, call, padded
+
+# As in `hstu.cpp` and `hstu_attention.h`.
+_JOB_TOKENS = 128
+_BUCKET_PADDING = 32
 
 
 def time_buckets(jagged: Jagged, times: Tensor, next_times: Tensor) -> Tensor:
-    """[B, L, L] Each pair's time bucket, as uint8. Only those for j ≤ i in a sequence are set."""
-    assert len(times) == len(next_times) == jagged.tokens
-    buckets = torch.empty(jagged.count, jagged.longest, jagged.longest, dtype=torch.uint8)
+    """[T, L or more] For each key, the uint8 time bucket of each query from its own position on."""
+    assert times.shape == next_times.shape == (jagged.tokens,)
+    stride = -(-jagged.longest // _BUCKET_PADDING) * _BUCKET_PADDING
+    buckets = torch.empty(jagged.tokens, stride, dtype=torch.uint8)
     seconds = (each.double().contiguous() for each in (times, next_times))
-    call("time_buckets", *seconds, jagged.ends.long(), jagged.count, jagged.longest, buckets)
+    call("time_buckets", *seconds, jagged.ends.long(), jagged.count, stride, buckets)
     return buckets
 
 
 @dataclass(frozen=True)
 class BlockConstants:
-    """The inputs of `GatedAttention` that get no gradient."""
+    """The inputs of `FusedBlock` that get no gradient. `inner` is I, the width of all heads."""
 
     jagged: Jagged
+    heads: int
+    inner: int
     buckets: Tensor | None
-    eps: float
+    norm_eps: float
+    gate_eps: float
     mask: DropoutMask
+    needs_gradient: bool
+
+    @property
+    def most_jobs(self) -> int:
+        return self.jagged.tokens // _JOB_TOKENS + 1
+
+    def arguments(self, width: int) -> tuple[Tensor | int | float | None, ...]:
+        jagged = self.jagged
+        sizes = jagged.ends.long(), jagged.count, jagged.longest, width, self.heads, self.inner
+        dropout = self.mask.draws, self.mask.threshold
+        return *sizes, self.buckets, self.norm_eps, self.gate_eps, *dropout
 
 
-class GatedAttention(torch.autograd.Function):
-    """Dropout(U ⊙ LN(A·V)) as [T, H·d], from the projection before SiLU, [T, 4, H, d].
+class FusedBlock(torch.autograd.Function):
+    """`HstuBlock`, from [T, D] to [T, D]. The backward pass computes the attention weights again.
 
-    The backward pass computes A again, so it is never stored.
+    Without the projections' three parameters it is only the block's middle, from the first
+    projection [T, 4·I] to the second one's input [T, I].
     """
 
     @staticmethod
     def forward(
         ctx: Any,
-        projected: Tensor,
+        constants: BlockConstants,
+        x: Tensor,
         position_bias: Tensor,
         time_bias: Tensor | None,
-        constants: BlockConstants,
+        uvqk: Tensor | None = None,
+        output_weight: Tensor | None = None,
+        output_bias: Tensor | None = None,
     ) -> Tensor:
-        if constants.jagged.longest > len(position_bias):
+        if constants.jagged.longest > position_bias.shape[0]:
             raise IndexError("A sequence is longer than the model's window.")
-        assert len(projected) == constants.jagged.tokens
-        projected = as_float32(projected)
-        attended = projected.new_empty(len(projected), projected.shape[2:].numel())
-        gated = torch.empty_like(attended)
-        shared = _shared_arguments(projected, position_bias, time_bias, constants)
-        call("hstu_forward", *shared, attended, gated)
-        ctx.save_for_backward(projected, position_bias, time_bias, attended)
+        tokens = constants.jagged.tokens
+        inner = constants.inner
+        width = 0 if uvqk is None else uvqk.shape[0]
+        assert x.shape == (tokens, width or 4 * inner)
+        assert (time_bias is None) == (constants.buckets is None)
+        given = x, position_bias, time_bias, uvqk, output_weight, output_bias
+        inputs = [None if each is None else as_float32(each) for each in given]
+        out = torch.empty(tokens, width or inner, dtype=torch.float32)
+        saved = None
+        if constants.needs_gradient:
+            saved = out.new_empty(tokens + 16 * (constants.most_jobs + 1), 5 * inner)
+        ctx.arguments = constants.arguments(width)
+        call("hstu_block", *ctx.arguments, *inputs, saved, out, None, None, 0, 0)
+        ctx.save_for_backward(*inputs, saved)
         ctx.constants = constants
-        return gated
+        ctx.width = width
+        return out
 
     @staticmethod
-    def backward(ctx: Any, d_gated: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
-        projected, position_bias, time_bias, attended = ctx.saved_tensors
-        d_projected = torch.empty_like(projected)
-        d_position = projected.new_zeros(ctx.constants.jagged.count, len(position_bias))
-        d_time = projected.new_zeros(ctx.constants.jagged.count, TIME_BUCKETS)
-        shared = _shared_arguments(projected, position_bias, time_bias, ctx.constants)
-        outputs = d_projected, d_position, len(position_bias), d_time
-        call("hstu_backward", *shared, attended, as_float32(d_gated), *outputs)
-        return d_projected, d_position.sum(0), None if time_bias is None else d_time.sum(0), None
-
-
-def _shared_arguments(
-    projected: Tensor, position_bias: Tensor, time_bias: Tensor | None, constants: BlockConstants
-) -> tuple[Tensor | int | float | None, ...]:
-    jagged = constants.jagged
-    heads, width = projected.shape[2:]
-    sizes = jagged.ends.long(), jagged.count, jagged.longest, heads, width
-    timing = (None, None) if time_bias is None else (as_float32(time_bias), constants.buckets)
-    dropout = constants.mask.draws, constants.mask.threshold
-    return projected, *sizes, as_float32(position_bias), *timing, constants.eps, *dropout
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        x, position_bias, time_bias, *_ = saved = ctx.saved_tensors
+        constants = ctx.constants
+        inner = constants.inner
+        longest = constants.jagged.longest
+        window = position_bias.shape[0]
+        # The kernel's `GradientLayout`.
+        stride = padded(ctx.width)
+        time_at = (5 * inner + 1) * stride
+        position_at = time_at + TIME_BUCKETS
+        size = padded(position_at + window)
+        sums = x.new_empty(constants.most_jobs, size) if longest else x.new_zeros(1, size)
+        d_x = torch.empty_like(x)
+        call("hstu_block", *ctx.arguments, *saved, d_x, as_float32(d_out), sums, stride, size)
+        d_position = sums.as_strided([window], [1], position_at)
+        if longest < window:
+            d_position[longest:] = 0
+        d_time = None if time_bias is None else sums.as_strided([TIME_BUCKETS], [1], time_at)
+        if not ctx.width:
+            return None, d_x, d_position, d_time
+        d_uvqk = sums.as_strided([ctx.width, 4 * inner], [1, stride])
+        d_weight = sums.as_strided([ctx.width, inner], [1, stride], 4 * inner * stride)
+        d_bias = sums.as_strided([ctx.width], [1], 5 * inner * stride)
+        return None, d_x, d_position, d_time, d_uvqk, d_weight, d_bias

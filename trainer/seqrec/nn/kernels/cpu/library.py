@@ -57,17 +57,23 @@ def describe() -> str:
     return f"plain PyTorch, because {_library()}"
 
 
-def call(kernel: str, *arguments: Tensor | int | float | None) -> None:
+def call(kernel: str, *arguments: Tensor | int | float | None) -> int:
     """Call a C function of `csrc`, with the number of threads before these arguments.
 
-    A tensor is passed as a pointer, an integer as int64 and a float as float32.
+    A tensor is passed as a pointer, an integer as int64 and a float as float32. The result
+    means something only if the function returns an int.
     """
-    getattr(_library(), kernel)(*map(_to_c, (torch.get_num_threads(), *arguments)))
+    return getattr(_library(), kernel)(*map(_to_c, (torch.get_num_threads(), *arguments)))
 
 
 def as_float32(x: Tensor) -> Tensor:
     """`x` as a kernel reads a `float*`: float32 and contiguous."""
-    return x.float().contiguous()
+    return (x if x.dtype == torch.float32 else x.float()).contiguous()
+
+
+def padded(floats: int) -> int:
+    """This many floats, rounded up to whole vectors of any instruction set."""
+    return -(-floats // 16) * 16
 
 
 def typed(x: Tensor) -> tuple[Tensor, bool]:
@@ -77,7 +83,8 @@ def typed(x: Tensor) -> tuple[Tensor, bool]:
 
 def check_rows(rows: Tensor, count: int) -> None:
     """Refuse indices outside a table of `count` rows. The kernels do not check bounds."""
-    if rows.dtype != torch.int64 or (rows.numel() and not 0 <= rows.min() <= rows.max() < count):
+    is_index = rows.dtype == torch.int64
+    if not (is_index and call("rows_are_within", rows.contiguous(), rows.numel(), count)):
         raise IndexError(f"Rows have to be int64, from 0 to {count - 1}.")
 
 

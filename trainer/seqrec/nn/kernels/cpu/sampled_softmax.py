@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from seqrec.nn.heads import NORM_EPS, DotProduct, Head
-from seqrec.nn.kernels.cpu import library
-from seqrec.nn.kernels.cpu.elements import add_rows
-from seqrec.nn.kernels.cpu.library import as_float32, call, check_rows
+from seqrec.nn.kernels.cpu import library, tables
+from seqrec.nn.kernels.cpu.library import as_float32, call, check_rows, padded
 from seqrec.nn.rows import table_gradient
 
 
@@ -61,28 +60,30 @@ class _SampledSoftmax(torch.autograd.Function):
         count = len(sampled.targets)
         width = table.shape[1]
         groups, size, drawn = sampled.excluded.shape
-        rows = torch.cat([sampled.targets, sampled.negatives.flatten()])
+        read = torch.cat([sampled.targets, sampled.negatives.flatten()])
+        rows, slots = tables.distinct_rows(read, table.shape[0])
+        distinct = rows.shape[0]
         weights = as_float32(sampled.weights)
-        check_rows(rows, len(table))
-        check_rows(sampled.positions, len(states))
+        check_rows(sampled.positions, states.shape[0])
         assert groups * size >= count and sampled.negatives.shape == (groups, drawn)
-        assert sampled.log_q is None or sampled.log_q.shape == rows.shape
+        assert sampled.log_q is None or sampled.log_q.shape == read.shape
+        vector_room = (2 * count + distinct) * (padded(width) + 1)
+        scratch = weights.new_empty(vector_room + groups * (drawn + 1) * padded(size))
         losses = weights.new_empty(count)
-        d_states = weights.new_empty(count, width)
-        d_keys = weights.new_empty(len(rows), width)
+        ctx.d_states = weights.new_zeros(states.shape)
+        ctx.d_keys = weights.new_empty(distinct, width)
         queries = as_float32(states), sampled.positions, *state_norm
-        keys = as_float32(table), unit_keys, width
-        targets = rows[:count], weights, count
-        negatives = rows[count:], sampled.excluded, groups, size, drawn, sampled.log_q
-        call("sampled_softmax", *queries, *keys, *targets, *negatives, losses, d_states, d_keys)
+        keys = as_float32(table), unit_keys, width, rows, distinct, slots
+        draws = weights, count, sampled.excluded, groups, size, drawn, sampled.log_q
+        call("sampled_softmax", *queries, *keys, *draws, scratch, losses, ctx.d_states, ctx.d_keys)
         ctx.table = table
         ctx.rows = rows
-        ctx.d_keys = d_keys
-        ctx.d_states = add_rows(d_states.new_zeros(states.shape), sampled.positions, d_states)
         ctx.mark_non_differentiable(losses)
+        ctx.set_materialize_grads(False)
         return (losses * weights).sum(), losses
 
     @staticmethod
-    def backward(ctx: Any, d_total: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        d_states, d_keys = (d if d_total == 1 else d * d_total for d in (ctx.d_states, ctx.d_keys))
-        return d_states, table_gradient(ctx.table, ctx.rows, d_keys), None, None, None
+    def backward(ctx: Any, d_total: Tensor, _: None) -> tuple[Tensor | None, ...]:
+        factor = d_total.item()
+        d_states = ctx.d_states if factor == 1 else ctx.d_states * factor
+        return d_states, table_gradient(ctx.table, ctx.rows, ctx.d_keys, factor), None, None, None

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqrec.nn.hstu_attention import TIME_BUCKETS, time_buckets
-from seqrec.nn.rows import lookup
+from seqrec.nn.rows import ScaledRows, lookup, lookup_sum
 from seqrec.tasks.next_item.data.event_attributes import ATTRIBUTE_NAMES, AttributeLevels
 from seqrec.tasks.next_item.data.item_features import ItemFeatures
 
@@ -109,9 +109,13 @@ class GapEmbedding(nn.Module):
         self.since = nn.Parameter(torch.zeros(TIME_BUCKETS + 1, width))
 
     def forward(self, gaps: Tensor, is_first: Tensor) -> Tensor:
-        """[T, D] from the seconds after each event [T], and whether it starts its window [T]."""
+        """[T, D] The sum of `terms`."""
+        return lookup_sum(self.terms(gaps, is_first))
+
+    def terms(self, gaps: Tensor, is_first: Tensor) -> list[ScaledRows]:
+        """From the seconds after each event [T], and whether it starts its window [T]."""
         # The added second gives equal times a bucket of their own.
         until = time_buckets(gaps.clamp(min=0) + 1)
         since = until.roll(1).masked_fill(is_first, TIME_BUCKETS)
         # Doubled, so that these rows keep up with the items', which are scaled too.
-        return 2 * (lookup(self.until, until) + lookup(self.since, since))
+        return [ScaledRows(self.until, until, 2), ScaledRows(self.since, since, 2)]

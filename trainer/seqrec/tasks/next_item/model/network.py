@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from seqrec.nn.dropout import Dropout
 from seqrec.nn.hstu import Hstu
 from seqrec.nn.jagged import Jagged
-from seqrec.nn.rows import RowParameter, lookup, new_table
+from seqrec.nn.rows import RowParameter, ScaledRows, lookup, lookup_sum, new_table
 from seqrec.nn.sharded_rows import MappedParameter, ShardedParameter, row_blocks
 from seqrec.tasks.common.arrays import Floats
 from seqrec.tasks.next_item.config import ModelSettings
@@ -123,18 +123,23 @@ class SequenceNetwork(nn.Module):
         return self.encoder.last(x, events.jagged, events.times, events.next_times)
 
     def _inputs(self, events: EventInputs) -> Tensor:
-        items = self.embeddings(events.items)
-        if self.as_input is not None:
-            items = items + lookup(self.as_input, events.items)
-        if self.attributes:
-            items = items + self.attributes(events.attributes)
-        if self.session_start is not None and events.opens_session is not None:
-            items = items + events.opens_session[:, None] * self.session_start
-        positions = lookup(self.positions, events.jagged.places)
+        scale = math.sqrt(self.items.shape[1])
+        places = events.jagged.places
+        terms = [ScaledRows(self.positions, places)]
         if self.gaps:
-            is_first = events.jagged.places == 0
-            positions = positions + self.gaps(events.next_times - events.times, is_first)
-        return self.dropout(positions.add(items, alpha=math.sqrt(self.items.shape[1])))
+            terms += self.gaps.terms(events.next_times - events.times, is_first=places == 0)
+        if not self.features:
+            terms.append(ScaledRows(self.items, events.items, scale))
+        if self.as_input is not None:
+            terms.append(ScaledRows(self.as_input, events.items, scale))
+        x = lookup_sum(terms)
+        if self.features:
+            x = x.add(self.embeddings(events.items), alpha=scale)
+        if self.attributes:
+            x = x.add(self.attributes(events.attributes), alpha=scale)
+        if self.session_start is not None and events.opens_session is not None:
+            x = x.add(events.opens_session[:, None] * self.session_start, alpha=scale)
+        return self.dropout(x)
 
     def embeddings(self, items: Tensor | None = None) -> Tensor:
         """[..., D] The embeddings of these items, or [items, D] of the whole catalogue."""

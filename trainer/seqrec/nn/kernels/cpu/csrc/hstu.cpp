@@ -1,323 +1,344 @@
-// The middle of an HSTU block (Zhai et al. 2024): from the projection to Dropout(U ⊙ LN(A·V)),
-// forward and backward. A = SiLU(Q·Kᵀ + bias), causally masked.
+// An HSTU block (Zhai et al. 2024) in one call each way: x + Linear(Dropout(U ⊙ LN(A·V))), where
+// U, V, Q, K = SiLU(LN(x)·W).
 //
-// A thread takes one sequence at a time, and A exists only as a tile of QUERIES by KEYS.
-#include "products.h"
+// A thread takes one job at a time: the sequences that start in one stretch of JOB_TOKENS tokens.
+// It turns their rows into columns, so that no width needs padding and no sum crosses lanes.
+#include "hstu_attention.h"
 #include "rows.h"
 
-namespace {
+namespace hstu {
 
-constexpr Index QUERIES = 16, KEYS = 64, TIME_BUCKETS = 129, TIME_SUMS = 8;
+constexpr Index JOB_TOKENS = 128;
 enum Part { U, V, Q, K };
 
-// One call's inputs: B = `count` sequences, T tokens, H = `heads` of d = `width`.
-struct Problem {
-  const float* projected;  // [T, 4, H, d], before SiLU
-  const Index* ends;       // [B]
-  Index count, longest, heads, width;
-  const float *position_bias, *time_bias;
-  const uint8_t* buckets;  // [B, longest, longest], or null
-  float eps;
+// The sequences `first` to `end`, which have `tokens` tokens from `start`.
+struct Job {
+  Index number, first, end, start, tokens;
+
+  Index columns() const { return round_up(tokens, LANES); }
+};
+
+// One call's inputs: `count` sequences of T tokens in all, D = `width`, and I = `inner`.
+struct Block {
+  const Index* ends;
+  Index count, width, heads, inner;
+  // Null where the caller makes the projections. Then the input is LN(x)·W, [T, 4·I], and the
+  // output Dropout(U ⊙ LN(A·V)), [T, I].
+  const float *uvqk, *output_weight, *output_bias;  // [D, 4·I], [D, I] and [D]
+  Bias bias;
+  float norm_eps, gate_eps;
   Dropout drop;
+  const float* input;
+  // [T + 16 · (jobs + 1), 5·I] For the backward pass: each job's projection and A·V. It may be null.
+  float* saved;
 
-  Index inner() const { return heads * width; }
-  Index start(Index sequence) const { return sequence ? ends[sequence - 1] : 0; }
-  Index offset(Index token, Part part, Index head = 0) const {
-    return (token * 4 + part) * inner() + head * width;
+  Index start_of(Index sequence) const { return sequence ? ends[sequence - 1] : 0; }
+
+  std::vector<Job> jobs() const {
+    std::vector<Job> all;
+    for (Index first = 0, end = 0; first < count; first = end) {
+      Index start = start_of(first);
+      while (end < count && start_of(end) / JOB_TOKENS == start / JOB_TOKENS) end++;
+      if (Index tokens = start_of(end) - start) all.push_back({Index(all.size()), first, end, start, tokens});
+    }
+    // The longest first, so that the threads finish together.
+    std::stable_sort(all.begin(), all.end(), [](auto& a, auto& b) { return a.tokens > b.tokens; });
+    return all;
   }
 };
 
-// A block of the attention matrix of one sequence.
-struct Tile {
-  Index first_query, queries, first_key, keys;
+// Calls `step(row, column)` for each vector of a matrix.
+template <class Step>
+inline void for_vectors(Index rows, Index columns, Step step) {
+  for (Index row = 0; row < rows; row++)
+    for (Index column = 0; column < columns; column += LANES) step(row, column);
+}
 
-  // How many of the keys are at or before a query.
-  Index seen_by(Index row) const { return std::min(keys, first_query + row + 1 - first_key); }
-};
+// The layer norm of each column of a matrix.
+struct ColumnNorm {
+  Index rows;
+  float eps;
+  Matrix scales, sums;
 
-// What both directions do for one head of one sequence.
-struct Attention {
-  const Problem& p;
-  Index padded = round_up(p.longest, QUERIES), start = 0, length = 0;
-  const uint8_t* buckets = nullptr;
-  Matrix v{padded, p.width}, q{padded, p.width}, k{padded, p.width};
-  Matrix k_transposed{round_up(p.width, 4), KEYS}, scores{QUERIES, KEYS};
-  // The bias for distance i - j is at `padded - (i - j)`, so that a row's lie in the keys' order.
-  Matrix by_distance{1, padded + 2 * QUERIES};
+  ColumnNorm(Index rows, Index columns, float eps)
+      : rows(rows), eps(eps), scales(1, columns), sums(2, columns) {}
 
-  explicit Attention(const Problem& problem) : p(problem) {
-    for (Index i = 0; i < p.longest; i++) by_distance[0][padded - i] = p.position_bias[i];
+  // `out` may be `x` itself.
+  void forward(Matrix& x, Matrix& out, Index columns) {
+    float *total = sums[0], *squares = sums[1], *scale = scales[0], share = 1.f / rows;
+    sums.clear(2);
+    for_vectors(rows, columns, [&](Index r, Index c) { store(total + c, load(total + c) + load(x[r] + c)); });
+    for_vectors(rows, columns, [&](Index r, Index c) {
+      Floats centred = load(x[r] + c) - load(total + c) * share;
+      store(out[r] + c, centred), store(squares + c, load(squares + c) + centred * centred);
+    });
+    for (Index c = 0; c < columns; c++) scale[c] = 1 / __builtin_sqrtf(squares[c] * share + eps);
+    for_vectors(rows, columns, [&](Index r, Index c) { store(out[r] + c, load(out[r] + c) * load(scale + c)); });
   }
 
-  void select_sequence(Index sequence) {
-    start = p.start(sequence), length = p.ends[sequence] - start;
-    if (p.buckets) buckets = p.buckets + sequence * p.longest * p.longest;
-  }
-
-  // Fills v, q and k with SiLU of the projection. If `slopes` is given, which is laid out like the
-  // projection, SiLU's derivatives are kept there.
-  void activate(Index head, float* slopes) {
-    Index inner = p.inner();
-    for (Index i = 0; i < length; i++) {
-      Index at = p.offset(start + i, V, head);
-      const float* from = p.projected + at;
-      prefetch(from + 8 * inner, 3 * inner);
-      across(p.width, [&](Index c, Index n) {
-        // Three at once, so that none waits for its own long chain of steps.
-        Silu a = silu(load(from + c, n)), b = silu(load(from + inner + c, n));
-        Silu d = silu(load(from + 2 * inner + c, n));
-        store(v[i] + c, a.value), store(q[i] + c, b.value), store(k[i] + c, d.value);
-        if (!slopes) return;
-        float* to = slopes + at + c;
-        store(to, a.slope, n), store(to + inner, b.slope, n), store(to + 2 * inner, d.slope, n);
-      });
-    }
-  }
-
-  // Calls `visit` for each tile on or below the diagonal, once `scores` has q·k + bias.
-  template <class OnKeys, class Visit>
-  void for_tiles(OnKeys on_keys, Visit visit) {
-    for (Index key = 0; key < length; key += KEYS) {
-      Index keys = std::min(KEYS, length - key);
-      transpose(k[key], k.stride, keys, p.width, k_transposed);
-      on_keys(key, keys);
-      for (Index query = key; query < length; query += QUERIES) {
-        Index queries = std::min(QUERIES, length - query);
-        Tile tile{query, queries, key, std::min(keys, query + queries - key)};
-        if (buckets) look_up_times(tile);
-        product(buckets ? ADD : SET, from_row(scores), rows_of(q, query), from_row(k_transposed),
-                queries, p.width, tile.keys);
-        visit(tile);
-      }
-    }
-  }
-
-  const uint8_t* buckets_of(Tile tile, Index row) const {
-    return buckets + (tile.first_query + row) * p.longest + tile.first_key;
-  }
-
-  // Starts the tile's scores at their time bias.
-  void look_up_times(Tile tile) {
-    for (Index row = 0; row < tile.queries; row++) {
-      const uint8_t* own = buckets_of(tile, row);
-      float* out = scores[row];
-      Index seen = tile.seen_by(row);
-#pragma GCC unroll 8
-      for (Index j = 0; j < seen; j++) out[j] = p.time_bias[own[j]];
-    }
-  }
-
-  // LANES attention weights of one query and their derivatives. Both are zero for later keys.
-  Silu weights(Tile tile, Index row, Index column) {
-    Index distance = tile.first_query + row - tile.first_key - column;
-    Silu s = silu(load(scores[row] + column) + load(by_distance[0] + padded - distance));
-    Ints seen = first_lanes(distance + 1);
-    return {seen ? s.value : Floats{}, seen ? s.slope : Floats{}};
+  // Turns `d` from the gradient of the last `forward`'s result, `normed`, into that of its input.
+  void backward(Matrix& normed, Matrix& d, Index columns) {
+    float *total = sums[0], *along = sums[1], *scale = scales[0], share = 1.f / rows;
+    sums.clear(2);
+    for_vectors(rows, columns, [&](Index r, Index c) {
+      Floats own = load(d[r] + c);
+      store(total + c, load(total + c) + own);
+      store(along + c, load(along + c) + own * load(normed[r] + c));
+    });
+    for_vectors(rows, columns, [&](Index r, Index c) {
+      Floats shift = load(total + c) + load(normed[r] + c) * load(along + c);
+      store(d[r] + c, (load(d[r] + c) - shift * share) * load(scale + c));
+    });
   }
 };
 
-struct Forward : Attention {
-  using Attention::Attention;
-  Matrix out{padded, p.width};
+// What a thread needs in both directions.
+struct BlockWork {
+  const Block& p;
+  Index most_tokens;
+  Index width = p.width, inner = p.inner, stride = odd_lines(most_tokens + LANES);
+  Matrix normed{width, stride}, activated{4 * inner, stride}, attended{inner, stride};
+  Matrix kept{inner, stride}, by_token{most_tokens, odd_lines(std::max(width, inner))};
+  ColumnNorm input_norm{width, stride, p.norm_eps}, gate_norm{inner, stride, p.gate_eps};
 
-  void attend(Index head, float* attended) {
-    activate(head, nullptr);
-    for_tiles([](Index, Index) {},
-              [&](Tile tile) {
-                for (Index row = 0; row < tile.queries; row += 2) {
-                  for (Index j = 0; j < tile.keys; j += LANES) {
-                    Floats a = weights(tile, row, j).value, b = weights(tile, row + 1, j).value;
-                    store(scores[row] + j, a), store(scores[row + 1] + j, b);
-                  }
-                }
-                product(tile.first_key ? ADD : SET, from_row(out, tile.first_query),
-                        rows_of(scores), from_row(v, tile.first_key), tile.queries, tile.keys,
-                        p.width);
-              });
-    for (Index i = 0; i < length; i++)
-      across(p.width, [&](Index c, Index n) {
-        store(attended + (start + i) * p.inner() + head * p.width + c, load(out[i] + c), n);
-      });
+  static void read(const Job& job, const float* from, Index features, Matrix& to) {
+    transpose(from + job.start * features, features, job.tokens, features, to);
   }
 
-  // gated = Dropout(SiLU(U) ⊙ LN(attended))
-  void gate(const float* attended, float* gated) {
-    Index inner = p.inner();
-    for (Index token = start; token < start + length; token++) {
-      const float *a = attended + token * inner, *u = p.projected + p.offset(token, U);
-      Moments moments(a, inner, p.eps);
-      across(inner, [&](Index c, Index n) {
-        Floats product = silu(load(u + c, n)).value * moments.normed(load(a + c, n));
-        store(gated + token * inner + c, p.drop(product, token * inner + c), n);
-      });
-    }
-  }
-};
-
-struct Backward : Attention {
-  using Attention::Attention;
-  Matrix d_attended{padded, p.inner()}, d_out{padded, p.width}, d_scores{QUERIES, KEYS};
-  Matrix d_v{padded, p.width}, d_q{padded, p.width}, d_k{padded, p.width};
-  Matrix v_transposed{round_up(p.width, 4), KEYS};
-  // A row of sums for each row of a tile, which makes every addition an aligned one.
-  Matrix d_by_distance{QUERIES, padded + QUERIES};
-  // Neighbours often share a bucket, and would wait for each other's addition.
-  Matrix d_by_time{TIME_SUMS, TIME_BUCKETS};
-
-  // The backward pass of `Forward::gate`: fills `d_attended`, and U's part of `d_projected`.
-  void gate_backward(const float* attended, const float* d_gated, float* d_projected) {
-    Index inner = p.inner();
-    for (Index i = 0; i < length; i++) {
-      Index at = (start + i) * inner, u_at = p.offset(start + i, U);
-      Moments moments(attended + at, inner, p.eps);
-      across(inner, [&](Index c, Index n) {
-        Floats d = p.drop(load(d_gated + at + c, n), at + c);
-        Floats normed = moments.normed(load(attended + at + c, n));
-        Silu u = silu(load(p.projected + u_at + c, n));
-        store(d_projected + u_at + c, d * normed * u.slope, n);
-        store(d_attended[i] + c, d * u.value);
-      });
-      moments.backward(attended + at, d_attended[i], d_attended[i], inner);
-    }
+  static void write(const Job& job, Matrix& from, Index features, float* to) {
+    transpose(from[0], from.stride, features, job.tokens, to + job.start * features, features);
   }
 
-  void attend(Index head, float* d_projected) {
-    activate(head, d_projected);
-    for (Index i = 0; i < length; i++)
-      across(p.width, [&](Index c, Index n) {
-        store(d_out[i] + c, load(d_attended[i] + head * p.width + c, n));
-      });
-    d_v.clear(length), d_k.clear(length);
-    for_tiles(
-        [&](Index key, Index keys) { transpose(v[key], v.stride, keys, p.width, v_transposed); },
-        [&](Tile tile) { differentiate(tile); });
-    Matrix* parts[] = {nullptr, &d_v, &d_q, &d_k};
-    for (Index i = 0; i < length; i++) {
-      for (Part part : {V, Q, K}) {
-        float* slopes = d_projected + p.offset(start + i, part, head);
-        across(p.width, [&](Index c, Index n) {
-          store(slopes + c, load(slopes + c, n) * load((*parts[part])[i] + c), n);
-        });
-      }
-    }
+  // [5·I, the job's columns]
+  float* saved(const Job& job) const {
+    return p.saved + (round_up(job.start, LANES) + job.number * LANES) * 5 * inner;
   }
 
-  // Adds one tile's share to the gradients of q, k, v and both biases.
-  void differentiate(Tile tile) {
-    auto [query, queries, key, keys] = tile;
-    product(SET, from_row(d_scores), rows_of(d_out, query), from_row(v_transposed), queries,
-            p.width, keys);
-    for (Index row = 0; row < queries; row++) {
-      float* d_distance = d_by_distance[row] + padded + key - query;
-      for (Index j = 0; j < keys; j += LANES) {
-        Silu s = weights(tile, row, j);
-        Floats d = load(d_scores[row] + j) * s.slope;
-        store(scores[row] + j, s.value), store(d_scores[row] + j, d);
-        store(d_distance + j, load(d_distance + j) + d);
-      }
-    }
-    if (buckets) accumulate_time_gradients(tile);
-    product(key ? ADD : SET, from_row(d_q, query), rows_of(d_scores), from_row(k, key), queries,
-            keys, p.width);
-    product(ADD, from_row(d_k, key), columns_of(d_scores), from_row(q, query), keys, queries,
-            p.width);
-    product(ADD, from_row(d_v, key), columns_of(scores), from_row(d_out, query), keys, queries,
-            p.width);
+  // Fills `kept` with dropout's factors.
+  void read_dropout(const Job& job) {
+    Dropout drop = p.drop;
+    if (!drop.draws) return void(std::fill_n(kept[0], inner * stride, 1.f));
+    float* flat = by_token[0];
+    for (Index i = 0; i < job.tokens * inner; i += LANES)
+      store(flat + i, drop(splat(1), job.start * inner + i));
+    transpose(flat, inner, job.tokens, inner, kept);
   }
 
-  void accumulate_time_gradients(Tile tile) {
-    constexpr Index STRIDE = (TIME_BUCKETS + LANES - 1) / LANES * LANES;
-    float* sums = d_by_time[0];
-    for (Index row = 0; row < tile.queries; row++) {
-      const uint8_t* own = buckets_of(tile, row);
-      const float* d = d_scores[row];
-      Index seen = tile.seen_by(row), j = 0;
-      for (; j + TIME_SUMS <= seen; j += TIME_SUMS)
-#pragma GCC unroll 8
-        for (Index n = 0; n < TIME_SUMS; n++) sums[n * STRIDE + own[j + n]] += d[j + n];
-      for (; j < seen; j++) sums[j % TIME_SUMS * STRIDE + own[j]] += d[j];
-    }
+  // Calls `visit(first row, first column, sequence)` for each head of each sequence, in order.
+  template <class Visit>
+  void for_heads(const Job& job, Visit visit) {
+    for (Index sequence = job.first; sequence < job.end; sequence++)
+      for (Index row = 0; row < inner; row += inner / p.heads)
+        visit(row, p.start_of(sequence) - job.start, sequence);
   }
 
-  void write_bias_gradients(float* d_position, float* d_time) {
-    for (Index row = 0; row < QUERIES; row++)
-      for (Index i = 0; i < length; i++) d_position[i] += d_by_distance[row][padded + row - i];
-    for (Index n = 0; n < TIME_SUMS; n++)
-      for (Index bucket = 0; bucket < TIME_BUCKETS; bucket++)
-        d_time[bucket] += d_by_time[n][bucket];
-    d_by_distance.clear(QUERIES), d_by_time.clear(TIME_SUMS);
+  Head head_in(Matrix& parts, Index row, Index column, Index sequence) const {
+    auto part = [&](Part which) { return Rows{parts[which * inner + row] + column, stride}; };
+    Index start = p.start_of(sequence);
+    return {start, p.ends[sequence] - start, inner / p.heads, part(V), part(Q), part(K)};
   }
 };
 
-}  // namespace
+struct BlockForward : BlockWork {
+  Attention attention{p.bias};
+  Matrix x{width, stride}, uvqk_turned{p.uvqk ? 4 * inner : 0, width};
+
+  BlockForward(const Block& p, Index most_tokens) : BlockWork{p, most_tokens} {
+    if (p.uvqk) transpose(p.uvqk, 4 * inner, width, 4 * inner, uvqk_turned);
+  }
+
+  void run(const Job& job, float* out) {
+    if (!p.uvqk) {
+      read(job, p.input, 4 * inner, activated);
+      attend_and_gate(job);
+      return write(job, attended, inner, out);
+    }
+    Index columns = job.columns();
+    read(job, p.input, width, x);
+    input_norm.forward(x, normed, columns);
+    product(SET, from_row(activated), rows_of(uvqk_turned), from_row(normed), 4 * inner, width, columns);
+    attend_and_gate(job);
+    const float* bias = p.output_bias;
+    for_vectors(width, columns, [&](Index r, Index c) { store(x[r] + c, load(x[r] + c) + bias[r]); });
+    product(ADD, from_row(x), {p.output_weight, inner, 1}, from_row(attended), width, inner, columns);
+    write(job, x, width, out);
+  }
+
+  // From the projection in `activated` to Dropout(U ⊙ LN(A·V)) in `attended`.
+  void attend_and_gate(const Job& job) {
+    Index columns = job.columns();
+    float* keep = p.saved ? saved(job) : nullptr;
+    for_vectors(2 * inner, columns, [&](Index pair, Index c) {
+      // Two at once, so that neither waits for its own long chain of steps.
+      float *first = activated[2 * pair] + c, *second = first + stride;
+      Floats a = load(first), b = load(second);
+      if (keep) store(keep + 2 * pair * columns + c, a), store(keep + (2 * pair + 1) * columns + c, b);
+      store(first, silu(a).value), store(second, silu(b).value);
+    });
+    for_heads(job, [&](Index row, Index column, Index sequence) {
+      attention.forward(head_in(activated, row, column, sequence), {attended[row] + column, stride});
+    });
+    for (Index r = 0; keep && r < inner; r++)
+      std::copy_n(attended[r], columns, keep + (4 * inner + r) * columns);
+    gate_norm.forward(attended, attended, columns);
+    read_dropout(job);
+    for_vectors(inner, columns, [&](Index r, Index c) {
+      store(attended[r] + c, load(attended[r] + c) * load(activated[r] + c) * load(kept[r] + c));
+    });
+  }
+};
+
+// Where the weights' gradients lie in one flat array. Those of the projections come first, as a
+// matrix whose rows are padded: 4·I for the transposed W, I for the transposed output weight and
+// one for its bias. The time bias and the position bias follow.
+struct GradientLayout {
+  Index inner, stride;
+
+  Rows uvqk(float* flat) const { return {flat, stride}; }
+  Rows output(float* flat) const { return {flat + 4 * inner * stride, stride}; }
+  float* time_bias(float* flat) const { return flat + (5 * inner + 1) * stride; }
+  float* position_bias(float* flat) const { return time_bias(flat) + TIME_BUCKETS; }
+};
+
+struct BlockBackward : BlockWork {
+  AttentionGradients attention{p.bias};
+  Matrix slopes{std::max(4 * inner, width), stride}, d_parts{4 * inner, stride};
+  Matrix d_attended{inner, stride};
+  Matrix d_y{width, stride}, output_turned{p.uvqk ? inner : 0, width};
+  // Its last row holds ones, so that the output's bias gets its gradient in the weight's product.
+  Matrix gated{inner + 1, stride};
+
+  BlockBackward(const Block& p, Index most_tokens) : BlockWork{p, most_tokens} {
+    if (p.uvqk) transpose(p.output_weight, inner, width, inner, output_turned);
+    std::fill_n(gated[inner], stride, 1.f);
+  }
+
+  void run(const Job& job, const float* d_out, float* d_input, GradientLayout layout, float* sums) {
+    Index columns = job.columns();
+    if (p.uvqk) {
+      read(job, d_out, width, d_y);
+      product(SET, from_row(d_attended), rows_of(output_turned), from_row(d_y), inner, width, columns);
+    } else {
+      read(job, d_out, inner, d_attended);
+    }
+    through_gate_and_attention(job);
+    attention.take_bias_gradients(layout.position_bias(sums), layout.time_bias(sums));
+    if (!p.uvqk) return write(job, d_parts, 4 * inner, d_input);
+    weight_gradient(job, gated, inner + 1, d_y, layout.output(sums));
+    read(job, p.input, width, normed);
+    input_norm.forward(normed, normed, columns);
+    weight_gradient(job, d_parts, 4 * inner, normed, layout.uvqk(sums));
+    // The slopes are spent, so their room is free.
+    Matrix& d_x = slopes;
+    product(SET, from_row(d_x), {p.uvqk, 4 * inner, 1}, from_row(d_parts), width, 4 * inner, columns);
+    input_norm.backward(normed, d_x, columns);
+    for_vectors(width, columns, [&](Index r, Index c) { store(d_x[r] + c, load(d_x[r] + c) + load(d_y[r] + c)); });
+    write(job, d_x, width, d_input);
+  }
+
+  // out[rows, D] = left · rightᵀ, summed over the job's tokens.
+  void weight_gradient(const Job& job, Matrix& left, Index rows, Matrix& right, Rows out) {
+    transpose(right[0], stride, width, job.tokens, by_token);
+    product(SET, out, rows_of(left), from_row(by_token), rows, job.tokens, width);
+  }
+
+  // From the gradient of the gate's result in `d_attended` to the projection's in `d_parts`. It
+  // computes that result again, in `gated`.
+  void through_gate_and_attention(const Job& job) {
+    Index columns = job.columns();
+    const float* projected = saved(job);
+    for_vectors(2 * inner, columns, [&](Index pair, Index c) {
+      Index r = 2 * pair;
+      Silu a = silu(load(projected + r * columns + c)), b = silu(load(projected + (r + 1) * columns + c));
+      store(activated[r] + c, a.value), store(activated[r + 1] + c, b.value);
+      store(slopes[r] + c, a.slope), store(slopes[r + 1] + c, b.slope);
+    });
+    for (Index r = 0; r < inner; r++)
+      std::copy_n(projected + (4 * inner + r) * columns, columns, attended[r]);
+    gate_norm.forward(attended, attended, columns);
+    read_dropout(job);
+    for_vectors(inner, columns, [&](Index r, Index c) {
+      Floats keep = load(kept[r] + c), u = load(activated[r] + c), norm = load(attended[r] + c);
+      Floats d = load(d_attended[r] + c) * keep;
+      store(gated[r] + c, u * norm * keep);
+      store(d_parts[r] + c, d * norm), store(d_attended[r] + c, d * u);
+    });
+    gate_norm.backward(attended, d_attended, columns);
+    for_heads(job, [&](Index row, Index column, Index sequence) {
+      attention.backward(head_in(activated, row, column, sequence), {d_attended[row] + column, stride},
+                         head_in(d_parts, row, column, sequence));
+    });
+    for_vectors(4 * inner, columns, [&](Index r, Index c) {
+      store(d_parts[r] + c, load(d_parts[r] + c) * load(slopes[r] + c));
+    });
+  }
+};
+
+}  // namespace hstu
 
 extern "C" {
 
-// Each pair's time bucket: min(128, ⌊ln(max(1, |next_i - time_j|)) / 0.301⌋) for j ≤ i.
+// For each key j and query i ≥ j: min(128, ⌊ln(max(1, |next_i - time_j|)) / 0.301⌋). The rest of
+// the tiles that those lie in gets some valid bucket.
 void time_buckets(Index threads, const double* times, const double* next_times, const Index* ends,
-                  Index count, Index longest, uint8_t* buckets) {
+                  Index count, Index stride, uint8_t* buckets) {
   using Doubles = double __attribute__((vector_size(8 * LANES)));
-  using Bytes = uint8_t __attribute__((vector_size(LANES)));
 #pragma omp parallel num_threads(threads) if (count > 1)
   {
-    std::vector<double> own(longest + LANES);
+    std::vector<double> own(stride);
+    std::vector<int32_t> whole(stride);
 #pragma omp for schedule(dynamic)
     for (Index sequence = 0; sequence < count; sequence++) {
       Index start = sequence ? ends[sequence - 1] : 0, length = ends[sequence] - start;
-      std::copy_n(times + start, length, own.data());
-      for (Index i = 0; i < length; i++) {
-        uint8_t* row = buckets + (sequence * longest + i) * longest;
-        for (Index j = 0; j <= i; j += LANES) {
-          Doubles earlier;
-          memcpy(&earlier, own.data() + j, sizeof earlier);
-          Floats age = __builtin_convertvector(next_times[start + i] - earlier, Floats);
+      std::copy_n(next_times + start, length, own.data());
+      for (Index key = 0; key < length; key++) {
+        for (Index i = key & -LANES; i < length; i += LANES) {
+          Doubles later;
+          memcpy(&later, own.data() + i, sizeof later);
+          Floats age = __builtin_convertvector(later - times[start + key], Floats);
           Floats scaled = logarithm(larger(larger(age, -age), splat(1))) * (1 / 0.301f);
-          Ints whole = __builtin_convertvector(smaller(scaled, splat(TIME_BUCKETS - 1)), Ints);
-          Bytes bytes = __builtin_convertvector(whole, Bytes);
-          if (j + LANES <= longest) memcpy(row + j, &bytes, LANES);
-          else memcpy(row + j, &bytes, longest - j);
+          Ints bucket = __builtin_convertvector(smaller(scaled, splat(hstu::TIME_BUCKETS - 1)), Ints);
+          memcpy(whole.data() + i, &bucket, sizeof bucket);
         }
+        uint8_t* __restrict row = buckets + (start + key) * stride;
+        const int32_t* from = whole.data();
+        for (Index i = key & -hstu::BUCKET_PADDING; i < length; i += hstu::BUCKET_PADDING)
+          std::copy_n(from + i, hstu::BUCKET_PADDING, row + i);
       }
     }
   }
 }
 
-void hstu_forward(Index threads, const float* projected, const Index* ends, Index count,
-                  Index longest, Index heads, Index width, const float* position_bias,
-                  const float* time_bias, const uint8_t* buckets, float eps, const int16_t* draws,
-                  Index least, float* attended, float* gated) {
-  Problem p{projected,     ends,      count,   longest, heads,         width,
-            position_bias, time_bias, buckets, eps,     {draws, least}};
-#pragma omp parallel num_threads(threads) if (count > 1)
-  {
-    Forward work(p);
+// With a null `d_out` this is the forward pass, and writes `out`. Otherwise it is the backward
+// pass, and `out` gets the input's gradient. The weights' get a row of `sums` for each job, so that
+// no sum depends on the threads, and their totals end in the first row.
+void hstu_block(Index threads, const Index* ends, Index count, Index longest, Index width,
+                Index heads, Index inner, const uint8_t* buckets, float norm_eps, float gate_eps,
+                const int16_t* draws, Index least, const float* input, const float* position_bias,
+                const float* time_bias, const float* uvqk, const float* output_weight,
+                const float* output_bias, float* saved, float* out, const float* d_out, float* sums,
+                Index sums_stride, Index sums_size) {
+  using namespace hstu;
+  Bias bias{position_bias, time_bias, buckets, longest};
+  Block p{ends, count, width, heads, inner, uvqk, output_weight, output_bias, bias, norm_eps, gate_eps, {draws, least}, input, saved};
+  GradientLayout layout{inner, sums_stride};
+  std::vector<Job> jobs = p.jobs();
+  Index job_count = jobs.size();
+  if (!job_count) return;
+#pragma omp parallel num_threads(threads) if (job_count > 1)
+  if (!d_out) {
+    BlockForward work(p, jobs[0].tokens);
+#pragma omp for schedule(dynamic) nowait
+    for (Index n = 0; n < job_count; n++) work.run(jobs[n], out);
+  } else {
+    BlockBackward work(p, jobs[0].tokens);
 #pragma omp for schedule(dynamic)
-    for (Index sequence = 0; sequence < count; sequence++) {
-      work.select_sequence(sequence);
-      for (Index head = 0; head < heads; head++) work.attend(head, attended);
-      work.gate(attended, gated);
-    }
-  }
-}
-
-// The biases' gradients get a row for each sequence, so that no sum depends on the threads.
-void hstu_backward(Index threads, const float* projected, const Index* ends, Index count,
-                   Index longest, Index heads, Index width, const float* position_bias,
-                   const float* time_bias, const uint8_t* buckets, float eps, const int16_t* draws,
-                   Index least, const float* attended, const float* d_gated, float* d_projected,
-                   float* d_position, Index window, float* d_time) {
-  Problem p{projected,     ends,      count,   longest, heads,         width,
-            position_bias, time_bias, buckets, eps,     {draws, least}};
-#pragma omp parallel num_threads(threads) if (count > 1)
-  {
-    Backward work(p);
-#pragma omp for schedule(dynamic)
-    for (Index sequence = 0; sequence < count; sequence++) {
-      work.select_sequence(sequence);
-      work.gate_backward(attended, d_gated, d_projected);
-      for (Index head = 0; head < heads; head++) work.attend(head, d_projected);
-      work.write_bias_gradients(d_position + sequence * window, d_time + sequence * TIME_BUCKETS);
-    }
+    for (Index n = 0; n < job_count; n++) work.run(jobs[n], d_out, out, layout, sums + n * sums_size);
+    constexpr Index PIECE = 1024;
+#pragma omp for nowait
+    for (Index at = 0; at < sums_size; at += PIECE)
+      for (Index n = 1; n < job_count; n++)
+        add_row(sums + at, sums + n * sums_size + at, 1, std::min(PIECE, sums_size - at));
   }
 }
 }

@@ -23,29 +23,33 @@ struct Rows {
 };
 
 inline Rows from_row(Matrix& m, Index first = 0) { return {m[first], m.stride}; }
+inline Rows from_column(Rows m, Index first) { return {m.cells + first, m.stride}; }
+inline Left rows_of(Rows m) { return {m.cells, m.stride, 1}; }
+inline Left columns_of(Rows m) { return {m.cells, 1, m.stride}; }
 
 enum Mode { SET, ADD };
 
-// The microkernel: VECTORS · LANES columns of the result, in blocks that just fit the registers.
-template <int VECTORS>
-void product_columns(Mode mode, Rows out, Left a, Rows b, Index rows, Index inner) {
-  constexpr int ROWS = VECTORS * ROW_BLOCK <= LANES ? ROW_BLOCK : ROW_BLOCK / 2;
-  for (Index first = 0; first < rows; first += ROWS) {
+// The microkernel: `blocks` blocks of ROWS rows by VECTORS vectors, each summed in the registers.
+template <int VECTORS, int ROWS>
+__attribute__((noinline)) void product_blocks(Mode mode, const Rows& result, const Left& left,
+                                              const Rows& right, Index blocks, Index inner) {
+  Rows out = result, b = right;
+  Left a = left;
+  for (; blocks; blocks--, out.cells += ROWS * out.stride, a.cells += ROWS * a.row_step) {
     Floats sums[ROWS][VECTORS];
-    float* corner = out.cells + first * out.stride;
 #pragma GCC unroll 8
     for (int r = 0; r < ROWS; r++)
 #pragma GCC unroll 4
       for (int v = 0; v < VECTORS; v++)
-        sums[r][v] = mode == ADD ? load(corner + r * out.stride + v * LANES) : Floats{};
-    const float *left = a.cells + first * a.row_step, *right = b.cells;
-    for (Index k = 0; k < inner; k++, left += a.inner_step, right += b.stride) {
+        sums[r][v] = mode == ADD ? load(out.cells + r * out.stride + v * LANES) : Floats{};
+    const float *factors = a.cells, *cells = b.cells;
+    for (Index k = inner; k > 0; k--, factors += a.inner_step, cells += b.stride) {
       Floats row[VECTORS];
 #pragma GCC unroll 4
-      for (int v = 0; v < VECTORS; v++) row[v] = load(right + v * LANES);
+      for (int v = 0; v < VECTORS; v++) row[v] = load(cells + v * LANES);
 #pragma GCC unroll 8
       for (int r = 0; r < ROWS; r++) {
-        Floats factor = splat(left[r * a.row_step]);
+        Floats factor = splat(factors[r * a.row_step]);
 #pragma GCC unroll 4
         for (int v = 0; v < VECTORS; v++) sums[r][v] += factor * row[v];
       }
@@ -53,20 +57,47 @@ void product_columns(Mode mode, Rows out, Left a, Rows b, Index rows, Index inne
 #pragma GCC unroll 8
     for (int r = 0; r < ROWS; r++)
 #pragma GCC unroll 4
-      for (int v = 0; v < VECTORS; v++) store(corner + r * out.stride + v * LANES, sums[r][v]);
+      for (int v = 0; v < VECTORS; v++) store(out.cells + r * out.stride + v * LANES, sums[r][v]);
   }
 }
 
-// out[rows, columns] = or += a[rows, inner] · b[inner, columns]
-inline void product(Mode mode, Rows out, Left a, Rows b, Index rows, Index inner, Index columns) {
+// VECTORS · LANES columns of the result. Three quarters of the registers hold sums. Rows that do
+// not fill such blocks go into slightly lower ones, since a very low block would wait for its sums.
+template <int VECTORS, int ROWS = std::min<int>(8, 3 * LANES / 2 / VECTORS)>
+void product_columns(Mode mode, Rows out, Left a, Rows b, Index rows, Index inner) {
+  Index lower_blocks = (ROWS - rows % ROWS) % ROWS;
+  Index blocks = (rows + ROWS - 1) / ROWS - lower_blocks;
+  if (blocks > 0) {
+    product_blocks<VECTORS, ROWS>(mode, out, a, b, blocks, inner);
+    out.cells += blocks * ROWS * out.stride, a.cells += blocks * ROWS * a.row_step;
+    rows -= blocks * ROWS;
+  }
+  if constexpr (ROWS > 1)
+    if (rows) product_columns<VECTORS, ROWS - 1>(mode, out, a, b, rows, inner);
+}
+
+// out[rows, columns] = or += a[rows, inner] · b[inner, columns]. The columns of `out` and `b` are
+// taken in whole vectors.
+__attribute__((noinline)) inline void product(Mode mode, Rows out, Left a, Rows b, Index rows,
+                                              Index inner, Index columns) {
   constexpr Index MOST = LANES == 16 ? 4 : 3;
+  // So many rows of `b`'s columns stay in the L1 cache.
+  constexpr Index DEPTH = LANES == 16 ? 96 : 160;
   for (Index vectors = round_up(columns, LANES) / LANES; vectors > 0;) {
     // Avoid a last pass of one vector, which is the least efficient.
     Index now = vectors == MOST + 1 ? MOST - 1 : std::min(vectors, MOST);
-    if (now == 1) product_columns<1>(mode, out, a, b, rows, inner);
-    else if (now == 2) product_columns<2>(mode, out, a, b, rows, inner);
-    else if (now == 3) product_columns<3>(mode, out, a, b, rows, inner);
-    else product_columns<MOST>(mode, out, a, b, rows, inner);
+    Index done = 0;
+    do {
+      Index depth = inner - done < DEPTH + DEPTH / 4 ? inner - done : DEPTH;
+      Left left{a.cells + done * a.inner_step, a.row_step, a.inner_step};
+      Rows right{b.cells + done * b.stride, b.stride};
+      Mode own = done ? ADD : mode;
+      if (now == 1) product_columns<1>(own, out, left, right, rows, depth);
+      else if (now == 2) product_columns<2>(own, out, left, right, rows, depth);
+      else if (now == 3) product_columns<3>(own, out, left, right, rows, depth);
+      else product_columns<MOST>(own, out, left, right, rows, depth);
+      done += depth;
+    } while (done < inner);
     vectors -= now, out.cells += now * LANES, b.cells += now * LANES;
   }
 }

@@ -43,8 +43,11 @@ struct Dropout {
 
   Floats operator()(Floats x, Index element) const {
     if (!draws) return x;
-    using Draws = int16_t __attribute__((vector_size(2 * LANES)));
-    Ints own = __builtin_convertvector(load<Draws>(draws + element), Ints);
+#ifdef __AVX512F__
+    Ints own = Ints(_mm512_cvtepi16_epi32(load<__m256i>(draws + element)));
+#else
+    Ints own = Ints(_mm256_cvtepi16_epi32(load<__m128i>(draws + element)));
+#endif
     return own >= int32_t(least) ? x * gain : Floats{};
   }
 
@@ -61,3 +64,40 @@ inline float dot(const float* a, const float* b, Index width) {
 inline void prefetch(const float* row, Index width) {
   for (Index c = 0; c < width; c += 16) __builtin_prefetch(row + c);
 }
+
+// to += factor · from
+inline void add_row(float* to, const float* from, float factor, Index width) {
+  across(width,
+         [&](Index c, Index n) { store(to + c, load(to + c, n) + load(from + c, n) * factor, n); });
+}
+
+// Shares out a table's rows among the threads of a team. Each thread adds to its own rows, in the
+// order of the values, so no sum depends on the number of threads.
+struct RowOwner {
+  uint32_t me = omp_get_thread_num(), threads = omp_get_num_threads();
+  std::vector<Index> own;
+
+  // A multiplicative hash, of runs of 16 rows so that threads seldom share a cache line.
+  bool owns(Index row) const {
+    return (uint64_t(uint32_t(row >> 4) * 2654435769u) * threads >> 32) == me;
+  }
+
+  // Fills `own` with the indices of this thread's rows among `rows`, and returns their number.
+  Index select(const Index* rows, Index count) {
+    if (Index(own.size()) <= count) own.resize(count + 1);
+    Index owned = 0, *indices = own.data();
+    for (Index i = 0; i < count; i++) indices[owned] = i, owned += owns(rows[i]);
+    return owned;
+  }
+
+  // table[rows[i]] += factor · values[i]
+  void add_rows(float* table, const Index* rows, const float* values, float factor, Index count,
+                Index width) {
+    Index owned = select(rows, count);
+    for (Index i = 0; i < owned; i++) {
+      Index later = own[std::min(i + 6, owned - 1)];
+      prefetch(table + rows[later] * width, width), prefetch(values + later * width, width);
+      add_row(table + rows[own[i]] * width, values + own[i] * width, factor, width);
+    }
+  }
+};

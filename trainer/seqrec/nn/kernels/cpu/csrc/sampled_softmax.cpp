@@ -1,5 +1,8 @@
-// The sampled softmax and its gradients in one pass: from rows of the item table, through their
-// norms and the logits, back to those rows. A thread takes one group of targets at a time.
+// The sampled softmax and its gradients in one call: from rows of the item table, through their
+// norms and the logits, back to those rows.
+//
+// Each distinct row is normalised once. Then a thread takes one group of targets at a time, for
+// the losses and the queries' gradients. Last, each thread sums the gradients of its own rows.
 #include "products.h"
 #include "rows.h"
 
@@ -8,69 +11,59 @@ namespace {
 constexpr float MASKED = -1e30f, LEAST_SQUARES = 1e-12f;
 
 // Rows gathered from a table, L2-normalised if `unit`, and multiplied by `scale`.
-struct Picked {
+struct Gathered {
   const float* table;
+  const Index* rows;
   Index width;
   bool unit;
   float scale;
-  Matrix vectors, gradients;
-  std::vector<float> factors, squares, along;
+  Rows vectors;    // padded with zeros to whole vectors
+  float* squares;  // each row's squared length in the table
 
-  Picked(const float* table, Index width, bool unit, float scale, Index most)
-      : table(table),
-        width(width),
-        unit(unit),
-        scale(scale),
-        vectors(round_up(most, 16), width),
-        gradients(round_up(most, 16), width),
-        factors(most, scale),
-        squares(most),
-        along(most) {}
+  float* operator[](Index i) const { return vectors.cells + i * vectors.stride; }
 
-  void pick(const Index* rows, Index count) {
+  float factor(Index i) const {
+    return unit ? scale / __builtin_sqrtf(std::max(squares[i], LEAST_SQUARES)) : scale;
+  }
+
+  void gather(Index first, Index end) const {
     // In separate passes, so that no row waits for the sum and the root of the one before.
-    for (Index i = 0; i < count; i++) {
-      prefetch(table + rows[std::min(i + 8, count - 1)] * width, width);
+    for (Index i = first; i < end; i++) {
+      prefetch(table + rows[std::min(i + 8, end - 1)] * width, width);
       const float* row = table + rows[i] * width;
-      float* vector = vectors[i];
-      Floats total{};
-      across(width, [&](Index c, Index n) {
-        Floats x = load(row + c, n);
-        store(vector + c, x), total += x * x;
-      });
-      squares[i] = sum(total);
+      squares[i] = dot(row, row, width);
     }
-    for (Index i = 0; i < count; i++) {
-      if (unit) factors[i] = scale / __builtin_sqrtf(std::max(squares[i], LEAST_SQUARES));
-      along[i] = 0;
-    }
-    for (Index i = 0; i < count; i++) {
-      float *vector = vectors[i], factor = factors[i];
-      for (Index c = 0; c < width; c += LANES) store(vector + c, load(vector + c) * factor);
+    for (Index i = first; i < end; i++) {
+      const float* row = table + rows[i] * width;
+      float *vector = (*this)[i], own = factor(i);
+      across(width, [&](Index c, Index n) { store(vector + c, load(row + c, n) * own); });
     }
   }
 
-  // Writes the gradients of the table's rows. Normalising removes a gradient's radial part.
-  void backward(float* out, Index count) {
-    for (Index i = 0; unit && i < count; i++)
-      if (squares[i] >= LEAST_SQUARES) along[i] = dot(gradients[i], vectors[i], vectors.stride);
-    float per_square = 1 / (scale * scale);
-    for (Index i = 0; i < count; i++, out += width) {
-      const float *gradient = gradients[i], *vector = vectors[i];
-      float radial = along[i] * per_square, factor = factors[i];
-      __builtin_prefetch(out + 8 * width, 1);
-      across(width, [&](Index c, Index n) {
-        store(out + c, (load(gradient + c) - load(vector + c) * radial) * factor, n);
-      });
-    }
+  // From a vector's gradient to its row's. Normalising removes the radial part.
+  void backward(Index i, const float* gradient, float* out) const {
+    const float* vector = (*this)[i];
+    bool has_length = unit && squares[i] >= LEAST_SQUARES;
+    float radial = has_length ? dot(gradient, vector, width) / (scale * scale) : 0, own = factor(i);
+    across(width, [&](Index c, Index n) {
+      store(out + c, (load(gradient + c, n) - load(vector + c) * radial) * own, n);
+    });
   }
 };
 
+inline void copy_vectors(float* to, const float* from, Index width) {
+  for (Index c = 0; c < width; c += LANES) {
+    store(to + c, load(from + c));
+    // Keeps the compiler from making this a call of memcpy, which is slow for so few bytes.
+    asm("");
+  }
+}
+
 // Sets the excluded logits to MASKED.
 // `logits` has a row for each negative and a column for each target.
-void mask_out(Matrix& logits, const uint8_t* excluded, Index targets, Index negatives) {
+void mask_out(Rows logits, const uint8_t* excluded, Index targets, Index negatives) {
   for (Index target = 0; target < targets; target++, excluded += negatives) {
-    float* column = logits[0] + target;
+    float* column = logits.cells + target;
     Index first = 0;
     for (; first + 32 <= negatives; first += 32) {
       __m256i flags = _mm256_slli_epi16(load<__m256i>(excluded + first), 7);
@@ -83,78 +76,140 @@ void mask_out(Matrix& logits, const uint8_t* excluded, Index targets, Index nega
 }
 
 // For LANES targets: turns their logits into the weighted loss's gradients. Returns the losses.
-Floats softmax_slopes(Matrix& logits, Index column, Index negatives, float* positives,
+Floats softmax_slopes(Rows logits, Index column, Index negatives, float* positives,
                       Floats weights) {
+  float* cells = logits.cells + column;
   Floats positive = load(positives + column), largest = positive, others{};
-  for (Index n = 0; n < negatives; n++) largest = larger(largest, load(logits[n] + column));
+  for (Index n = 0; n < negatives; n++) largest = larger(largest, load(cells + n * logits.stride));
   for (Index n = 0; n < negatives; n++) {
-    Floats logit = load(logits[n] + column);
+    Floats logit = load(cells + n * logits.stride);
     Floats share = logit == MASKED ? Floats{} : exponential(logit - largest);
-    store(logits[n] + column, share), others += share;
+    store(cells + n * logits.stride, share), others += share;
   }
   Floats total = others + exponential(positive - largest), factor = weights / total;
   for (Index n = 0; n < negatives; n++)
-    store(logits[n] + column, load(logits[n] + column) * factor);
+    store(cells + n * logits.stride, load(cells + n * logits.stride) * factor);
   store(positives + column, -others * factor);
   // `total - total` carries a NaN past the logarithm, which works on bits.
   return logarithm(total) + (largest - positive) + (total - total);
 }
 
+// P = `count` targets lie in G = `groups` of S = `size`, and each group shares R = `drawn`
+// negatives. `slots` and `log_q` have the targets' and then the negatives'.
+struct SoftmaxGroups {
+  Gathered queries, keys;
+  const Index* slots;  // [P + G·R] indices of `keys`
+  const float *log_q, *weights;
+  const uint8_t* excluded;  // [G, S, R]
+  Index count, groups, size, drawn, width;
+  Rows slopes;  // [G, R + 1, S] the gradients of the negatives' logits, and of the targets'
+
+  Index filled(Index group) const { return std::clamp<Index>(count - group * size, 0, size); }
+  Index first_negative(Index group) const { return count + group * drawn; }
+  float* slopes_of(Index group, Index draw) const {
+    return slopes.cells + (group * (drawn + 1) + draw) * slopes.stride;
+  }
+};
+
+// A thread's work on groups.
+struct SoftmaxWork {
+  const SoftmaxGroups& p;
+  Matrix negatives{p.drawn, odd_lines(p.width)}, d_queries{p.size, p.width};
+  Matrix turned{p.width, odd_lines(p.size)}, own_slopes{p.drawn, p.size};
+  RowOwner owner;
+
+  // Writes the group's losses and slopes, and the gradients of its targets' states.
+  void score(Index group, float* losses, float* d_states) {
+    Index first = group * p.size, filled = p.filled(group), drawn = p.drawn, width = p.width;
+    const Index* slots = p.slots + p.first_negative(group);
+    Rows logits{p.slopes_of(group, 0), p.slopes.stride};
+    float* positives = p.slopes_of(group, drawn);
+    p.queries.gather(first, first + filled);
+    for (Index n = 0; n < drawn; n++) {
+      prefetch(p.keys[slots[std::min(n + 8, drawn - 1)]], width);
+      copy_vectors(negatives[n], p.keys[slots[n]], width);
+    }
+    std::fill_n(positives, p.slopes.stride, 0.f);
+    for (Index i = first; i < first + filled; i++)
+      positives[i - first] = dot(p.queries[i], p.keys[p.slots[i]], width) - (p.log_q ? p.log_q[i] : 0);
+    for (Index n = 0; p.log_q && n < drawn; n++)
+      for (Index i = 0; i < filled; i += LANES)
+        store(p.slopes_of(group, n) + i, splat(-p.log_q[p.first_negative(group) + n]));
+    transpose(p.queries[first], p.queries.vectors.stride, filled, width, turned);
+    product(p.log_q ? ADD : SET, logits, rows_of(negatives), from_row(turned), drawn, width, filled);
+    mask_out(logits, p.excluded + first * drawn, filled, drawn);
+    for (Index i = 0; i < filled; i += LANES) {
+      Floats weights = load(p.weights + first + i, filled - i);
+      store(losses + first + i, softmax_slopes(logits, i, drawn, positives, weights), filled - i);
+    }
+    product(SET, from_row(d_queries), columns_of(logits), from_row(negatives), filled,
+            drawn, width);
+    for (Index i = 0; i < filled; i++)
+      add_row(d_queries[i], p.keys[p.slots[first + i]], positives[i], round_up(width, LANES));
+    for (Index i = 0; i < filled; i++)
+      p.queries.backward(first + i, d_queries[i], d_states + (first + i) * width);
+  }
+
+  // Adds the group's share to the gradients of this thread's keys.
+  void add_to_keys(Index group, float* d_keys) {
+    Index first = group * p.size, filled = p.filled(group), width = p.width;
+    const Index* slots = p.slots + p.first_negative(group);
+    Index owned = owner.select(slots, p.drawn);
+    for (Index n = 0; n < owned; n++)
+      copy_vectors(own_slopes[n], p.slopes_of(group, owner.own[n]), filled);
+    product(SET, from_row(negatives), rows_of(own_slopes), {p.queries[first], p.queries.vectors.stride},
+            owned, filled, width);
+    for (Index n = 0; n < owned; n++) {
+      prefetch(d_keys + slots[owner.own[std::min(n + 8, owned - 1)]] * width, width);
+      add_row(d_keys + slots[owner.own[n]] * width, negatives[n], 1, width);
+    }
+    owned = owner.select(p.slots + first, filled);
+    for (Index n = 0; n < owned; n++) {
+      Index i = owner.own[n];
+      add_row(d_keys + p.slots[first + i] * width, p.queries[first + i],
+              p.slopes_of(group, p.drawn)[i], width);
+    }
+  }
+};
+
 }  // namespace
 
 extern "C" {
 
-// `count` targets lie in `groups` of `size`, and each group shares `drawn` negatives.
-// `log_q` and `d_keys` have the targets' rows, and then the negatives'.
+// `rows` are the table's `distinct` rows that `slots` index, and `d_keys` gets their gradients.
+// `d_states` starts at zero. With W and S the width and `size` rounded up to 16, `scratch` has room
+// for (2·count + distinct)·(W + 1) + groups·(drawn + 1)·S floats.
 void sampled_softmax(Index threads, const float* states, const Index* positions, Index unit_states,
                      float scale, const float* table, Index unit_keys, Index width,
-                     const Index* targets, const float* weights, Index count,
-                     const Index* negatives, const uint8_t* excluded, Index groups, Index size,
-                     Index drawn, const float* log_q, float* losses, float* d_states,
+                     const Index* rows, Index distinct, const Index* slots, const float* weights,
+                     Index count, const uint8_t* excluded, Index groups, Index size, Index drawn,
+                     const float* log_q, float* scratch, float* losses, float* d_states,
                      float* d_keys) {
+  auto take = [&](Index floats) { return (scratch += floats) - floats; };
+  auto take_rows = [&](Index height, Index columns) {
+    return Rows{take(height * round_up(columns, LANES)), round_up(columns, LANES)};
+  };
+  Rows query_vectors = take_rows(count, width), key_vectors = take_rows(distinct, width);
+  Rows slopes = take_rows(groups * (drawn + 1), size);
+  float* d_of_targets = take(count * width);
+  Gathered queries{states, positions, width, bool(unit_states), scale, query_vectors, take(count)};
+  Gathered keys{table, rows, width, bool(unit_keys), 1, key_vectors, take(distinct)};
+  SoftmaxGroups p{queries, keys, slots, log_q, weights, excluded, count, groups, size, drawn, width, slopes};
+  constexpr Index RUN = 64;
 #pragma omp parallel num_threads(threads) if (groups > 1)
   {
-    Picked query(states, width, unit_states, scale, size), own(table, width, unit_keys, 1, size);
-    Picked other(table, width, unit_keys, 1, drawn);
-    Matrix turned(round_up(width, 4), size), logits(round_up(drawn, ROW_BLOCK), size),
-        positives(1, size);
+    SoftmaxWork work{p};
 #pragma omp for schedule(dynamic, 2)
-    for (Index group = 0; group < groups; group++) {
-      Index first = group * size, filled = std::clamp<Index>(count - first, 0, size);
-      const Index* rows = negatives + group * drawn;
-      query.pick(positions + first, filled), own.pick(targets + first, filled),
-          other.pick(rows, drawn);
-
-      for (Index i = 0; i < filled; i++)
-        positives[0][i] =
-            dot(query.vectors[i], own.vectors[i], width) - (log_q ? log_q[first + i] : 0);
-      for (Index n = 0; log_q && n < drawn; n++)
-        for (Index i = 0; i < filled; i += LANES)
-          store(logits[n] + i, splat(-log_q[count + group * drawn + n]));
-      transpose(query.vectors[0], query.vectors.stride, filled, width, turned);
-      product(log_q ? ADD : SET, from_row(logits), rows_of(other.vectors), from_row(turned), drawn,
-              width, filled);
-      mask_out(logits, excluded + first * drawn, filled, drawn);
-      for (Index i = 0; i < filled; i += LANES) {
-        Floats own_weights = load(weights + first + i, filled - i);
-        store(losses + first + i, softmax_slopes(logits, i, drawn, positives[0], own_weights),
-              filled - i);
-      }
-
-      for (Index i = 0; i < filled; i++) {
-        for (Index c = 0; c < width; c += LANES) {
-          store(query.gradients[i] + c, load(own.vectors[i] + c) * positives[0][i]);
-          store(own.gradients[i] + c, load(query.vectors[i] + c) * positives[0][i]);
-        }
-      }
-      product(ADD, from_row(query.gradients), columns_of(logits), from_row(other.vectors), filled,
-              drawn, width);
-      product(SET, from_row(other.gradients), rows_of(logits), from_row(query.vectors), drawn,
-              filled, width);
-      query.backward(d_states + first * width, filled),
-          own.backward(d_keys + first * width, filled);
-      other.backward(d_keys + (count + group * drawn) * width, drawn);
-    }
+    for (Index first = 0; first < distinct; first += RUN)
+      keys.gather(first, std::min(first + RUN, distinct));
+#pragma omp for schedule(dynamic, 2)
+    for (Index group = 0; group < groups; group++) work.score(group, losses, d_of_targets);
+    for (Index i = 0; i < distinct; i += 16)
+      if (work.owner.owns(i)) std::fill_n(d_keys + i * width, std::min<Index>(16, distinct - i) * width, 0.f);
+    for (Index group = 0; group < groups; group++) work.add_to_keys(group, d_keys);
+    for (Index i = 0; unit_keys && i < distinct; i++)
+      if (work.owner.owns(i)) keys.backward(i, d_keys + i * width, d_keys + i * width);
+    work.owner.add_rows(d_states, positions, d_of_targets, 1, count, width);
   }
 }
 

@@ -70,8 +70,14 @@ inline Floats inverse(Floats x) {
 inline Floats load(const float* from, Index count) {
   return count >= LANES ? load(from) : _mm256_maskload_ps(from, __m256i(first_lanes(count)));
 }
+// In pieces, because AVX2's masked store is very slow on AMD's processors.
 inline void store(float* to, Floats v, Index count) {
-  count >= LANES ? store(to, v) : _mm256_maskstore_ps(to, __m256i(first_lanes(count)), v);
+  if (count >= LANES) return store(to, v);
+  typedef float Four __attribute__((vector_size(16), aligned(4)));
+  Four rest = _mm256_castps256_ps128(v);
+  if (count & 4) *reinterpret_cast<Four*>(to) = rest, rest = _mm256_extractf128_ps(v, 1), to += 4;
+  if (count & 2) to[0] = rest[0], to[1] = rest[1], rest = _mm_movehl_ps(rest, rest), to += 2;
+  if (count & 1) to[0] = rest[0];
 }
 inline Floats splat(float x) { return _mm256_set1_ps(x); }
 inline Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
@@ -122,25 +128,54 @@ inline Index round_up(Index count, Index to) { return (count + to - 1) / to * to
 
 // A thread's scratch matrix: zeros at first, with rows padded to whole, aligned vectors.
 struct Matrix {
+  struct alignas(64) CacheLine {
+    float cells[16];
+  };
   Index stride;
-  std::vector<Floats> cells;
+  std::vector<CacheLine> lines;
 
   Matrix(Index rows, Index columns)
-      : stride(round_up(columns, LANES)), cells(rows * stride / LANES) {}
-  float* operator[](Index row) { return reinterpret_cast<float*>(cells.data()) + row * stride; }
-  void clear(Index rows) { std::fill_n(cells.data(), rows * stride / LANES, Floats{}); }
+      : stride(round_up(columns, LANES)), lines(round_up(rows * stride, 16) / 16) {}
+  float* operator[](Index row) { return reinterpret_cast<float*>(lines.data()) + row * stride; }
+  void clear(Index rows) { std::fill_n((*this)[0], rows * stride, 0.f); }
 };
 
-// to[column][row] = from[row][column], in blocks of 4 x 4. Both must be padded to whole blocks.
-inline void transpose(const float* from, Index stride, Index rows, Index columns, Matrix& to) {
-  for (Index column = 0; column < columns; column += 4) {
-    for (Index row = 0; row < rows; row += 4) {
-      const float* corner = from + row * stride + column;
-      __m128 a = _mm_load_ps(corner), b = _mm_load_ps(corner + stride);
-      __m128 c = _mm_load_ps(corner + 2 * stride), d = _mm_load_ps(corner + 3 * stride);
-      _MM_TRANSPOSE4_PS(a, b, c, d);
-      _mm_store_ps(to[column] + row, a), _mm_store_ps(to[column + 1] + row, b);
-      _mm_store_ps(to[column + 2] + row, c), _mm_store_ps(to[column + 3] + row, d);
+// At least `columns`, and an odd number of cache lines, so that a column uses every set of a cache.
+inline Index odd_lines(Index columns) { return round_up(columns, 16) | 16; }
+
+inline void transpose_8x8(const float* from, Index stride, float* to, Index to_stride) {
+  typedef float Eight __attribute__((vector_size(32), aligned(4)));
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; half++, from += 4, to += 4 * to_stride) {
+    auto pair = [&](Index row) {
+      return _mm256_loadu2_m128(from + (row + 4) * stride, from + row * stride);
+    };
+    __m256 a = pair(0), b = pair(1), c = pair(2), d = pair(3);
+    __m256 ab_low = _mm256_unpacklo_ps(a, b), ab_high = _mm256_unpackhi_ps(a, b);
+    __m256 cd_low = _mm256_unpacklo_ps(c, d), cd_high = _mm256_unpackhi_ps(c, d);
+    *reinterpret_cast<Eight*>(to) = _mm256_shuffle_ps(ab_low, cd_low, 0x44);
+    *reinterpret_cast<Eight*>(to + to_stride) = _mm256_shuffle_ps(ab_low, cd_low, 0xee);
+    *reinterpret_cast<Eight*>(to + 2 * to_stride) = _mm256_shuffle_ps(ab_high, cd_high, 0x44);
+    *reinterpret_cast<Eight*>(to + 3 * to_stride) = _mm256_shuffle_ps(ab_high, cd_high, 0xee);
+  }
+}
+
+// to[column][row] = from[row][column]. The last blocks overlap, so neither needs any padding.
+__attribute__((noinline)) inline void transpose(const float* from, Index stride, Index rows,
+                                                Index columns, float* to, Index to_stride) {
+  if (rows < 8 || columns < 8) {
+    for (Index row = 0; row < rows; row++)
+      for (Index c = 0; c < columns; c++) to[c * to_stride + row] = from[row * stride + c];
+    return;
+  }
+  for (Index row = 0; row < rows; row += 8) {
+    for (Index column = 0; column < columns; column += 8) {
+      Index r = std::min(row, rows - 8), c = std::min(column, columns - 8);
+      transpose_8x8(from + r * stride + c, stride, to + c * to_stride + r, to_stride);
     }
   }
+}
+
+inline void transpose(const float* from, Index stride, Index rows, Index columns, Matrix& to) {
+  transpose(from, stride, rows, columns, to[0], to.stride);
 }

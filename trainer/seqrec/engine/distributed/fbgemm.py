@@ -1,28 +1,16 @@
-"""Loading fbgemm, which is optional. Its import takes a second, so ask only when it will pay."""
+"""Loading fbgemm, which TorchRec needs, or saying why it cannot be loaded."""
 
 import logging
-import os
 import re
 from contextlib import suppress
-from functools import cache
 from importlib import import_module, metadata
-from typing import Any
 
 import torch
-
-log = logging.getLogger(__name__)
 
 _CPU_BUILD = "fbgemm-gpu-cpu"
 _CUDA_BUILD = "fbgemm-gpu"
 # fbgemm 1.8 is built for torch 2.13, 1.7 for 2.12, and so on. Its wheels do not say so.
 _RELEASES_BEHIND_TORCH = 5
-
-
-def operators() -> Any | None:
-    """`torch.ops.fbgemm`, or None where plain PyTorch has to do the work."""
-    if _turned_off() or not _installed() or _load():
-        return None
-    return torch.ops.fbgemm
 
 
 def obstacle() -> str | None:
@@ -33,40 +21,12 @@ def obstacle() -> str | None:
     return cause and f"{' '.join(installed)} {cause}. {_advice()}"
 
 
-def describe() -> str:
-    """One sentence on what updates large tables, and why."""
-    if _turned_off():
-        return "fbgemm is turned off by SEQREC_KERNELS=plain."
-    if not (installed := _installed()):
-        return "fbgemm is not installed, so plain PyTorch updates large tables."
-    return _load() or f"{' '.join(installed)} updates large tables."
-
-
-def _turned_off() -> bool:
-    return os.environ.get("SEQREC_KERNELS") == "plain"
-
-
-@cache
 def _installed() -> tuple[str, str] | None:
     """The name and the version of the installed fbgemm package."""
     for build in (_CUDA_BUILD, _CPU_BUILD):
         with suppress(metadata.PackageNotFoundError):
             return build, metadata.version(build)
     return None
-
-
-@cache
-def _load() -> str | None:
-    """Import the installed build, or warn and return why it cannot be used."""
-    installed = _installed()
-    assert installed
-    # A mismatch is not even tried, since its import may crash the process.
-    cause = _mismatch(*installed) or _failure_to_import()
-    if cause is None:
-        return None
-    message = f"{' '.join(installed)} {cause}, so plain PyTorch takes over. {_advice()}"
-    log.warning("%s", message)
-    return message
 
 
 def _advice() -> str:
