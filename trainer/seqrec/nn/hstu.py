@@ -15,6 +15,7 @@ from seqrec.nn.hstu_attention import TIME_BUCKETS, Tile, hstu_attention, plan_ti
 from seqrec.nn.jagged import Jagged
 from seqrec.nn.kernels.cpu import hstu as fused
 from seqrec.nn.kernels.cpu import library
+from seqrec.nn.kernels.cpu.hstu_last import BlockWeights, last_outputs
 from seqrec.nn.kernels.gpu.checks import usable
 
 NORM_EPS = 1e-6
@@ -150,6 +151,12 @@ class HstuBlock(nn.Module):
         attended = jagged.pad(weights[..., None] * v).sum(1)
         return self._gate_and_project(x.index_select(0, ends), u, attended)
 
+    def weights(self) -> BlockWeights:
+        output = self.output
+        return BlockWeights(
+            self.uvqk, output.weight, output.bias, self.position_bias, self.time_bias
+        )
+
     def _gate_and_project(self, x: Tensor, u: Tensor, attended: Tensor) -> Tensor:
         return x + self.output(self.dropout(u * layer_norm(attended.flatten(1), self.gate_eps)))
 
@@ -172,6 +179,10 @@ class Hstu(nn.Module):
     def last(self, x: Tensor, jagged: Jagged, times: Tensor, next_times: Tensor) -> Tensor:
         """[B, D] The output at each sequence's last token."""
         *earlier, final = cast(list[HstuBlock], list(self.blocks))
+        if not (self.training or torch.is_grad_enabled()) and library.handles(x):
+            weights = [block.weights() for block in (*earlier, final)]
+            constants = final.heads, NORM_EPS, final.gate_eps
+            return last_outputs(x, jagged, times, next_times, weights, *constants)
         context = AttentionContext(jagged, times, next_times, self.timed)
         for block in earlier:
             x = block(x, context)

@@ -159,10 +159,10 @@ def _add_term(total: Tensor | None, table: Tensor, rows: Tensor, factor: float) 
     if is_whole and rows.is_cpu and tables.handles(table):
         return tables.gather_rows(table, rows, factor, total)
     own = rows.to(table.device)
-    values = (
-        table.select_rows(own) if isinstance(table, RowParameter) else table.index_select(0, own)
-    )
-    values = values.to(rows.device)
+    if isinstance(table, RowParameter):
+        values = table.select_rows(own).to(rows.device)
+    else:
+        values = table.index_select(0, own).to(rows.device)
     if total is not None:
         return total.add_(values, alpha=factor)
     return values if factor == 1 else values.mul_(factor)

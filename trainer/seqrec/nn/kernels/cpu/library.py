@@ -16,6 +16,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,11 +58,11 @@ def describe() -> str:
     return f"plain PyTorch, because {_library()}"
 
 
-def call(kernel: str, *arguments: Tensor | int | float | None) -> int:
+def call(kernel: str, *arguments: Tensor | np.ndarray | int | float | None) -> int:
     """Call a C function of `csrc`, with the number of threads before these arguments.
 
-    A tensor is passed as a pointer, an integer as int64 and a float as float32. The result
-    means something only if the function returns an int.
+    A tensor or an array is passed as a pointer, an integer as int64 and a float as float32. The
+    result means something only if the function returns an int.
     """
     return getattr(_library(), kernel)(*map(_to_c, (torch.get_num_threads(), *arguments)))
 
@@ -88,10 +89,13 @@ def check_rows(rows: Tensor, count: int) -> None:
         raise IndexError(f"Rows have to be int64, from 0 to {count - 1}.")
 
 
-def _to_c(value: Tensor | int | float | None) -> object:
+def _to_c(value: Tensor | np.ndarray | int | float | None) -> object:
     if isinstance(value, Tensor):
         assert value.is_cpu and value.is_contiguous()
         return ctypes.c_void_p(value.data_ptr())
+    if isinstance(value, np.ndarray):
+        assert value.flags.c_contiguous
+        return ctypes.c_void_p(value.ctypes.data)
     if value is None:
         return None
     return ctypes.c_float(value) if isinstance(value, float) else ctypes.c_int64(value)

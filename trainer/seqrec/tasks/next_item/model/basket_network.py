@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqrec.nn.hstu import Hstu
 from seqrec.nn.jagged import Jagged
 from seqrec.nn.rows import RowParameter, lookup
 from seqrec.tasks.common.arrays import Floats, Ints, offsets_of
@@ -146,11 +147,17 @@ class BasketNetwork(SequenceNetwork):
         x = self.positions.index_select(0, inputs.jagged.places).add(
             baskets, alpha=math.sqrt(self.items.shape[1])
         )
-        states = self.encoder(self.dropout(x), inputs.jagged, inputs.times, inputs.next_times)
+        states = self._states(self.dropout(x), inputs)
         taste = F.normalize(self.dropout(inputs.tastes.sums(baskets)), eps=1e-6)
-        return self.head.queries(
-            states.index_select(0, inputs.query_baskets), _TASTE_LENGTH * taste
-        )
+        return self.head.queries(states, _TASTE_LENGTH * taste)
+
+    def _states(self, x: Tensor, inputs: BasketInputs) -> Tensor:
+        """[P, D] The encoder's output at the baskets that the queries follow."""
+        layout = inputs.jagged, inputs.times, inputs.next_times
+        are_last = not self.training and torch.equal(inputs.query_baskets, inputs.jagged.ends - 1)
+        if are_last and isinstance(self.encoder, Hstu):
+            return self.encoder.last(x, *layout)
+        return self.encoder(x, *layout).index_select(0, inputs.query_baskets)
 
     def _baskets(self, inputs: BasketInputs) -> Tensor:
         """[T, D] Each basket's embedding: the sum of its items' over the root of their number."""
