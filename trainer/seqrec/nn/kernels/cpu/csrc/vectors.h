@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <vector>
 
 using Index = int64_t;
@@ -126,18 +127,25 @@ inline Silu silu(Floats x) {
 
 inline Index round_up(Index count, Index to) { return (count + to - 1) / to * to; }
 
+// Starts a vector's memory at a cache line.
+template <class T>
+struct CacheAligned {
+  using value_type = T;
+  T* allocate(size_t n) { return static_cast<T*>(operator new(n * sizeof(T), std::align_val_t(64))); }
+  void deallocate(T* memory, size_t) { operator delete(memory, std::align_val_t(64)); }
+  bool operator==(CacheAligned) const { return true; }
+  bool operator!=(CacheAligned) const { return false; }
+};
+
 // A thread's scratch matrix: zeros at first, with rows padded to whole, aligned vectors.
 struct Matrix {
-  struct alignas(64) CacheLine {
-    float cells[16];
-  };
   Index stride;
-  std::vector<CacheLine> lines;
+  std::vector<Floats, CacheAligned<Floats>> cells;
 
   Matrix(Index rows, Index columns)
-      : stride(round_up(columns, LANES)), lines(round_up(rows * stride, 16) / 16) {}
-  float* operator[](Index row) { return reinterpret_cast<float*>(lines.data()) + row * stride; }
-  void clear(Index rows) { std::fill_n((*this)[0], rows * stride, 0.f); }
+      : stride(round_up(columns, LANES)), cells(rows * stride / LANES) {}
+  float* operator[](Index row) { return reinterpret_cast<float*>(cells.data()) + row * stride; }
+  void clear(Index rows) { std::fill_n(cells.data(), rows * stride / LANES, Floats{}); }
 };
 
 // At least `columns`, and an odd number of cache lines, so that a column uses every set of a cache.
