@@ -114,7 +114,8 @@ def test_rankers_share_one_pass_of_the_network_and_give_their_own_rows_in_any_or
     monkeypatch.setattr(EventScorer, "__call__", counted)
     for names in (list(makers), list(reversed(makers))):
         scored.clear()
-        together = evaluation.rows_of_each({name: makers[name] for name in names}, "test", ids)
+        chosen = {name: makers[name] for name in names}
+        together = evaluation.rows_of_each(chosen, {"test": ids})["test"]
         assert list(together) == names and sum(scored) == len(ids)
         assert all(together[name].equals(alone[name]) for name in names)
 

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from helpers import DAY, START, lists_of
 from seqrec.contracts import LiveEvent
+from seqrec.tasks.common.arrays import rows_in
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.state.counts import HALF_LIVES, ItemCounts, shares
-from seqrec.tasks.next_item.state.replay import Replay, later_events
+from seqrec.tasks.next_item.state.replay import Replay, ReplayLog, later_events
 from seqrec.tasks.next_item.state.state import MAX_NEW_ITEMS, State
 
 rows = st.tuples(st.sampled_from("abcd"), st.sampled_from("uvwxyz"), st.integers(0, 12))
@@ -76,10 +77,38 @@ def test_a_replay_has_at_each_moment_the_counts_of_the_events_so_far(events, cut
     histories = UserHistories.from_events(events.lazy()).histories
     start = state_of(events.filter(pl.col("time") <= cutoff)).counts
     replay = Replay(start, later_events(histories, cutoff))
-    replay._step = 3
     for moment in (cutoff + DAY, cutoff, cutoff + 3 * DAY):
         expected = plain_shares(events.filter(pl.col("time") <= moment), "1d")
         assert shares_of(replay, "1d", moment) == pytest.approx(expected, rel=1e-6)
+
+
+@given(logs, st.lists(st.integers(0, 12), min_size=1, max_size=5))
+def test_a_stretch_of_a_replay_has_the_bits_of_a_fold_at_moments_in_any_order(events, steps):
+    moments = START + np.array(steps) * DAY / 4
+    start = state_of(events.head(1)).counts
+    later = events.select("item", "time")[1:]
+    log = ReplayLog(start, later.lazy())
+    ends = log.events_until(moments)
+    replay = Replay(*next(log.stretches([slice(ends.min(), ends.max())])))
+    width = len(log.items)
+    asking = np.arange(len(moments)).repeat(width)
+    logs, last = replay.of_items(["6h"], moments, asking, np.tile(np.arange(width), len(moments)))
+    assert np.array_equal(logs[0], replay.logs_at("6h", moments).ravel())
+    assert np.array_equal(last, replay.last_at(moments).ravel())
+    whole = Replay(start, later)
+    assert np.array_equal(replay.log_total_at("6h", moments), whole.log_total_at("6h", moments))
+    for row, moment in zip(replay.logs_at("6h", moments), moments, strict=True):
+        folded = start.with_items(log.items[1:])
+        so_far = later.filter(pl.col("time") <= moment)
+        folded.add(rows_in(log.items, so_far["item"]), so_far["time"].to_numpy())
+        assert np.array_equal(row, folded.logs["6h"])
+
+
+def test_a_replay_finds_the_counts_after_a_long_run_of_few_items():
+    events = log_of([(f"u{n}", "xy"[n % 3 == 0], n) for n in range(100)])
+    replay = Replay(ItemCounts.empty(pl.Series(["x", "y"])), events.select("item", "time"))
+    found = replay.last_at(START + np.array([98.0, 40, -1])) - START
+    assert found.tolist() == [[98, 96], [40, 39], [-np.inf, -np.inf]]
 
 
 def test_a_late_event_falls_into_place_and_counts_once():

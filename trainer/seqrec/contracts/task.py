@@ -130,7 +130,10 @@ class Evaluation(Scoring, Protocol):
         return ""
 
     def served(self, folder: Path) -> Mapping[str, Any]:
-        """Predictors on the served weights, by name: `model`, and any of the variants."""
+        """Predictors on the served weights, by name: `model`, and any of the variants.
+
+        There need be none if they are the scored weights.
+        """
 
     def serving_fault(self, folder: Path) -> str | None:
         """What goes wrong, if anything, when the model is loaded and asked as a client would."""
@@ -160,12 +163,28 @@ class Evaluation(Scoring, Protocol):
 
 @runtime_checkable
 class JointScoring(Protocol):
-    """An `Evaluation` whose predictors share work, as a blend does with its network alone."""
+    """An `Evaluation` whose predictors share work, as a ranker does with its network alone."""
+
+    def chunks(self, split: str) -> NDArray[np.int64]:
+        """For each example, the number of its chunk: 0 for the first few, then 1, and so on.
+
+        A chunk's examples are scored together, so a worker is dealt whole chunks.
+        """
 
     def rows_of_each(
-        self, predictors: Mapping[str, Any], split: str, ids: NDArray[np.int64]
-    ) -> dict[str, pl.DataFrame]:
-        """What `rows` gives for each of these predictors, by name."""
+        self, predictors: Mapping[str, Any], ids: Mapping[str, NDArray[np.int64]]
+    ) -> dict[str, dict[str, pl.DataFrame]]:
+        """What `rows` gives, by the set and the predictor. Each set has some `ids`, ascending."""
+
+
+@runtime_checkable
+class Resampling(Protocol):
+    """An `Evaluation` that can summarise all of a bootstrap's resamples at once."""
+
+    def summarize_resamples(
+        self, rows: pl.DataFrame, times_drawn: NDArray[np.uint8]
+    ) -> Mapping[str, NDArray[np.float64]]:
+        """[resamples] for each metric of `summarize`. `times_drawn` is [resamples, rows]."""
 
 
 @dataclass(frozen=True)

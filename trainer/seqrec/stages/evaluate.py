@@ -69,8 +69,7 @@ class _EvaluateStage:
         if isinstance(evaluation, Exporting):
             for split, rows in scores.by_split.items():
                 evaluation.export(split, rows, folder)
-        samples = evaluation.examples(scores.predictors[MODEL], scores.deciding_split)
-        write_report(folder, self._run, result, samples)
+        write_report(folder, self._run, result, scores.samples)
         return result.as_json()
 
     def _result(self) -> EvaluationResult:
@@ -126,7 +125,7 @@ class _EvaluateStage:
 
     def _bootstrap(self, rows: Rows) -> PairedBootstrap:
         resamples = self._run.recipe.evaluate.resamples
-        return PairedBootstrap(rows, self._evaluation.summarize, self._run.task.GOAL, resamples)
+        return PairedBootstrap.of(self._evaluation, rows, self._run.task.GOAL, resamples)
 
     def _example_rows(self) -> pl.DataFrame:
         """Every predictor's result on every example, in the user's own ids."""

@@ -51,7 +51,7 @@ def compare(
     rows: Rows = {}
     for name, model in zip(names, models, strict=True):
         rows |= score(scoring, {name: scoring.model(model.folder, group.device)}, "test", group)
-    scores = PairedBootstrap(rows, scoring.summarize, goal, run.recipe.evaluate.resamples)
+    scores = PairedBootstrap.of(scoring, rows, goal, run.recipe.evaluate.resamples)
     gain = scores.gain(*names) if len(names) == 2 else None
     return {
         "goal": goal.metric,

@@ -169,7 +169,7 @@ class Gate:
 
     def _paired(self, rows: Rows) -> PairedBootstrap:
         resamples = self.recipe.evaluate.resamples
-        return PairedBootstrap(rows, self.evaluation.summarize, self.bootstrap.goal, resamples)
+        return PairedBootstrap.of(self.evaluation, rows, self.bootstrap.goal, resamples)
 
 
 def _check(name: str, passed: bool, sentence: str, key: str) -> Check:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import torch
 
@@ -14,7 +15,6 @@ from seqrec.tables.files.opening import open_table
 from seqrec.tables.side_tables.id_lists import read_items
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, rows_in
 from seqrec.tasks.next_item import reader
-from seqrec.tasks.next_item.artifacts.baselines import LIVE_COUNT, baselines
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.artifacts.saved_model import read_vocabulary
@@ -23,16 +23,20 @@ from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.splits import period_between
 from seqrec.tasks.next_item.evaluation.explanations import LIVE_MODEL, measured
-from seqrec.tasks.next_item.evaluation.model_cache import ModelCache, ModelRef, SavedListMaker
-from seqrec.tasks.next_item.ranking.lists import Catalogue, ListMaker
+from seqrec.tasks.next_item.evaluation.predictors import (
+    LiveModel,
+    Predictor,
+    SavedPredictor,
+    all_baselines,
+)
+from seqrec.tasks.next_item.evaluation.scoring import NextItemScoring
+from seqrec.tasks.next_item.ranking.lists import Catalogue
 from seqrec.tasks.next_item.ranking.metrics import GOAL
 from seqrec.tasks.next_item.ranking.protocols import make_examples
-from seqrec.tasks.next_item.scorers.fading_count import live_count_maker
 from seqrec.tasks.next_item.scorers.registry import StoredScorer
 from seqrec.tasks.next_item.screening.quarantine import outside_quarantine
 from seqrec.tasks.next_item.state.counts import ItemCounts
-from seqrec.tasks.next_item.state.replay import Replay, later_events
-from seqrec.tasks.next_item.state.trends import Trends
+from seqrec.tasks.next_item.state.replay import ReplayLog, later_events
 
 _METRICS = (GOAL.metric, "hr@10", "mrr")
 _PROTOCOLS = {
@@ -114,29 +118,30 @@ class NextItemTimeline:
             sample = f"{len(examples):,} of {len(made.examples):,} examples (data.max_examples)"
             tested = replace(tested, notes=[*tested.notes, f"The figures are for {sample}."])
 
-        cache = ModelCache()
-        makers = {name: _served(cache, folder, device) for name, folder in models.items()}
-        variants = {}
-        rivals = baselines(night)
-        if night.item_counts and night.half_lives and (half_life := night.half_lives.live):
+        replay = None
+        if night.item_counts and info.protocol == "next_event":
             events = later_events(users.histories, until)
             if retired is not None:
                 events = events.filter(rows_in(retired, events["item"]) == UNKNOWN)
-            replay = Replay(night.item_counts, events)
-            trends = Trends(night.item_counts, until, replay)
-            rivals[LIVE_COUNT] = live_count_maker(trends, night.catalogue, night.rules, half_life)
-            if Rankers.open(fresh_folder).live:
-                variants[LIVE_MODEL] = _served(cache, fresh_folder, device, replay)
-
-        def rows(predictors: Mapping[str, ListMaker]) -> dict[str, pl.DataFrame]:
-            if not len(examples):
-                return {}
-            return {name: examples.rows(each).select(_METRICS) for name, each in predictors.items()}
-
+            replay = ReplayLog(night.item_counts, events.lazy())
         protocol = _PROTOCOLS[info.protocol]
-        return PeriodRows(
-            examples.users, rows(makers), rows(variants), rows(rivals), tested, protocol
+        scoring = NextItemScoring({"test": examples}, protocol, per_event=False, replay=replay)
+        served = {
+            name: SavedPredictor(scoring.weights(folder, "served", device))
+            for name, folder in models.items()
+        }
+        variants = {}
+        if replay and Rankers.open(fresh_folder).live:
+            variants[LIVE_MODEL] = LiveModel(scoring.weights(fresh_folder, "served", device))
+        groups: list[Mapping[str, Predictor]] = [served, variants, all_baselines(night, until)]
+        if not len(examples):
+            return PeriodRows(examples.users, {}, {}, {}, tested, protocol)
+        everyone = {name: each for group in groups for name, each in group.items()}
+        rows = scoring.rows_of_each(everyone, {"test": np.arange(len(examples))})["test"]
+        of_models, of_variants, of_baselines = (
+            {name: rows[name].select(_METRICS) for name in group} for group in groups
         )
+        return PeriodRows(examples.users, of_models, of_variants, of_baselines, tested, protocol)
 
     def _events(self, context: ContextColumns | None = None) -> pl.LazyFrame:
         events = reader.events(self._parts, self._recipe, context)
@@ -157,9 +162,3 @@ class NextItemTimeline:
             return None
         with open_table(data.retired) as path:
             return read_items(path, data.table_text_options, data.columns.item).ids
-
-
-def _served(
-    cache: ModelCache, folder: Path, device: torch.device, live: Replay | None = None
-) -> ListMaker:
-    return SavedListMaker(cache, ModelRef(folder, "served", device), live=live)

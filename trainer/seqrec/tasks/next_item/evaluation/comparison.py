@@ -18,7 +18,7 @@ from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.event_attributes import target_types
 from seqrec.tasks.next_item.data.histories import UserHistories, is_timed
 from seqrec.tasks.next_item.data.splits import period_between, split_log
-from seqrec.tasks.next_item.evaluation.evaluation import NextItemScoring
+from seqrec.tasks.next_item.evaluation.scoring import NextItemScoring
 from seqrec.tasks.next_item.ranking.examples import describe_sample
 from seqrec.tasks.next_item.ranking.protocols import make_examples
 from seqrec.tasks.next_item.screening.quarantine import outside_quarantine

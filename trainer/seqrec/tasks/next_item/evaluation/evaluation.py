@@ -1,9 +1,8 @@
 """The task as the evaluate stage sees it."""
 
-from collections import defaultdict
+import filecmp
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ import polars as pl
 import torch
 
 from seqrec.contracts import (
-    CLUSTER,
     Ask,
     Check,
     Example,
@@ -22,14 +20,13 @@ from seqrec.contracts import (
 )
 from seqrec.settings import GateSettings
 from seqrec.tasks.common.arrays import UNKNOWN, Ints, rows_in
-from seqrec.tasks.common.evaluation import BaseEvaluation, BaseScoring, bucket_column, group_column
-from seqrec.tasks.common.saved_model import weights_fault
-from seqrec.tasks.next_item.artifacts.baselines import LIVE_COUNT, POPULARITY, baselines
+from seqrec.tasks.common.evaluation import BaseEvaluation, bucket_column, group_column
+from seqrec.tasks.common.saved_model import load_weights, weights_fault
+from seqrec.tasks.next_item.artifacts.baselines import POPULARITY
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.artifacts.saved_model import Variant
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.data.user_table import UserTable
 from seqrec.tasks.next_item.evaluation.data_checks import check_data
 from seqrec.tasks.next_item.evaluation.explanations import (
     LIVE_MODEL,
@@ -38,19 +35,18 @@ from seqrec.tasks.next_item.evaluation.explanations import (
     live_findings,
     measured,
 )
-from seqrec.tasks.next_item.evaluation.model_cache import (
-    ModelCache,
-    ModelRef,
-    SavedListMaker,
-    rows_of_variants,
+from seqrec.tasks.next_item.evaluation.predictors import (
+    CPU,
+    LiveModel,
+    Predictor,
+    SavedPredictor,
+    all_baselines,
 )
+from seqrec.tasks.next_item.evaluation.scoring import NextItemScoring
 from seqrec.tasks.next_item.predictor import load
 from seqrec.tasks.next_item.ranking import metrics
 from seqrec.tasks.next_item.ranking.examples import RankingExamples, describe_sample
-from seqrec.tasks.next_item.ranking.lists import ListMaker
-from seqrec.tasks.next_item.scorers.fading_count import live_count_maker
-from seqrec.tasks.next_item.state.replay import Replay
-from seqrec.tasks.next_item.state.trends import Trends
+from seqrec.tasks.next_item.state.replay import ReplayLog
 from seqrec.tasks.next_item.training import leakage
 
 NEW_VISITORS = "new_visitors"
@@ -67,64 +63,6 @@ _EXAMPLES_SHOWN = 5
 _ITEMS_SHOWN = 10
 _TARGETS_SHOWN = 200
 _USERS_TRIED = 64
-_CPU = torch.device("cpu")
-
-
-class NextItemScoring(BaseScoring[RankingExamples]):
-    """Named sets of examples, and the metrics of saved models and baselines on them."""
-
-    def __init__(self, sets: dict[str, RankingExamples], protocol: str, per_event: bool) -> None:
-        super().__init__(sets, protocol)
-        self._per_event = per_event
-        self._models = ModelCache()
-        self._user_tables: dict[Path, UserTable | None] = {}
-
-    def add_user_table(self, model: Registered) -> None:
-        """A registered model is scored with the rows that it serves, whatever tonight's are."""
-        self._user_tables[model.folder] = UserTable.open(model.users())
-
-    def model(self, folder: Path, device: torch.device) -> ListMaker:
-        return SavedListMaker(self._models, ModelRef(folder, "scored", device))
-
-    def rows(self, predictor: ListMaker, split: str, ids: Ints) -> pl.DataFrame:
-        return self.rows_of_each({"only": predictor}, split, ids)["only"]
-
-    def rows_of_each(
-        self, predictors: Mapping[str, ListMaker], split: str, ids: Ints
-    ) -> dict[str, pl.DataFrame]:
-        """`rows` for several list makers. Those with the same network share its forward pass."""
-        examples = self.sets[split].select(ids)
-        sharing: dict[ModelRef, dict[str, Variant]] = defaultdict(dict)
-        rows = {}
-        for name, maker in predictors.items():
-            if isinstance(maker, SavedListMaker) and maker.live is None:
-                sharing[maker.ref][name] = maker.variant
-            else:
-                rows[name] = examples.rows(maker)
-        for ref, variants in sharing.items():
-            own = examples
-            if ref.folder in self._user_tables:
-                own = replace(examples, log=examples.log.with_table(self._user_tables[ref.folder]))
-            frames = rows_of_variants(self._models.model(ref), list(variants.values()), own)
-            rows.update(zip(variants, frames, strict=True))
-        # One user's events are not independent of each other.
-        clusters = [pl.Series(CLUSTER, examples.user_rows)] if self._per_event else []
-        return {name: rows[name].with_columns(clusters) for name in predictors}
-
-    def summarize(self, rows: pl.DataFrame) -> Metrics:
-        return metrics.summarize(rows)
-
-    def for_keeping(self, predictor: ListMaker, split: str, rows: pl.DataFrame) -> pl.DataFrame:
-        top = rows["top"].explode()
-        items = predictor.catalogue.ids.gather(top.set(top < 0, None)).reshape((len(rows), -1))
-        figures = rows.drop("top", "catalogue", CLUSTER, strict=False)
-        examples = self.sets[split]
-        return figures.select(
-            examples.users.rename("user"),
-            pl.all(),
-            items=items.arr.to_list().list.drop_nulls(),
-            as_of=pl.Series(examples.as_of),
-        )
 
 
 class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
@@ -140,26 +78,26 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
         sets[NEW_VISITORS] = prepared.visitors("test")
         if self._info.context.kinds and sets["test"].has_context is None:
             sets[_WITH_CONTEXT] = sets["test"].with_context()
-        super().__init__(sets, describe_protocol(self._info), self._info.protocol == "next_event")
+        per_event = self._info.protocol == "next_event"
+        replay = None
+        if per_event and prepared.item_counts:
+            replay = ReplayLog(prepared.item_counts, prepared.later_events())
+        super().__init__(sets, describe_protocol(self._info), per_event, replay)
         for name in self.splits:
             if total := prepared.drawn_from(name):
                 label = "validation" if name == "valid" else name
                 self.protocol += describe_sample(label, self.count(name), total)
 
-    @cached_property
-    def _replay(self) -> Replay:
-        return self._prepared.replay()
-
-    def variants(self, folder: Path, device: torch.device) -> dict[str, ListMaker]:
+    def variants(self, folder: Path, device: torch.device) -> dict[str, Predictor]:
         fitted = Rankers.open(folder)
-        ref = ModelRef(folder, "scored", device)
-        makers: dict[str, ListMaker] = {}
+        weights = self.weights(folder, "scored", device)
+        predictors: dict[str, Predictor] = {}
         if fitted.without_network:
             parts: list[Variant] = ["network_alone", "blend_without_network"]
-            makers |= {part: SavedListMaker(self._models, ref, part) for part in parts}
+            predictors |= {part: SavedPredictor(weights, part) for part in parts}
         if fitted.live:
-            makers[LIVE_MODEL] = SavedListMaker(self._models, ref, live=self._replay)
-        return makers
+            predictors[LIVE_MODEL] = LiveModel(weights)
+        return predictors
 
     def ranker_report(self, folder: Path) -> RankerReport | None:
         return Rankers.open(folder).report
@@ -191,35 +129,29 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
             text += "The figures named new are among the items that the user has never had."
         return text
 
-    def served(self, folder: Path) -> dict[str, ListMaker]:
-        ref = ModelRef(folder, "served", _CPU)
-        makers: dict[str, ListMaker] = {"model": SavedListMaker(self._models, ref)}
+    def served(self, folder: Path) -> dict[str, Predictor]:
+        if _serves_scored_weights(folder):
+            return {}
+        weights = self.weights(folder, "served", CPU)
+        predictors: dict[str, Predictor] = {"model": SavedPredictor(weights)}
         if Rankers.open(folder).model:
             # The ranker's other features could hide a ruined network.
-            makers["network_alone"] = SavedListMaker(self._models, ref, "network_alone")
-        return makers
+            predictors["network_alone"] = SavedPredictor(weights, "network_alone")
+        return predictors
 
     def serving_fault(self, folder: Path) -> str | None:
-        ref = ModelRef(folder, "served", _CPU)
-        if fault := weights_fault(self._models.model(ref).network.parameters()):
-            return fault
         # The client loads its own copy.
-        self._models.clear()
+        self._unload_all_but(None)
+        if fault := weights_fault(load_weights(folder, "served").values()):
+            return fault
         client = load(folder, self._prepared.users_folder)
         users = client.users().gather_every(max(1, len(client.users()) // _USERS_TRIED))
         if not any(answer.items for answer in client.answer([Ask(user) for user in users])):
             return "The served weights give every user an empty list."
         return None
 
-    def baselines(self) -> dict[str, ListMaker]:
-        prepared = self._prepared
-        makers = baselines(prepared)
-        if prepared.item_counts and prepared.half_lives and prepared.half_lives.live:
-            trends = Trends(prepared.item_counts, self._info.trained_until, self._replay)
-            makers[LIVE_COUNT] = live_count_maker(
-                trends, prepared.catalogue, prepared.rules, prepared.half_lives.live
-            )
-        return makers
+    def baselines(self) -> dict[str, Predictor]:
+        return all_baselines(self._prepared, self._info.trained_until)
 
     def unseen_by(self, model: Registered, split: str) -> str:
         self.add_user_table(model)
@@ -248,9 +180,11 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
             ),
         ]
 
-    def examples(self, predictor: ListMaker, split: str) -> list[Example]:
+    def examples(self, predictor: SavedPredictor, split: str) -> list[Example]:
         examples = self.sets[split].spaced(_EXAMPLES_SHOWN)
-        lists = predictor.top(examples.queries, _ITEMS_SHOWN).items
+        self._unload_all_but(predictor.weights)
+        maker = predictor.weights.model.list_maker(predictor.variant)
+        lists = maker.top(examples.queries, _ITEMS_SHOWN).items
         predicted = [predictor.catalogue.ids.gather(row[row != UNKNOWN]).to_list() for row in lists]
         given = _ids(examples.queries.histories.last(_ITEMS_SHOWN))
         expected = [
@@ -274,6 +208,14 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
         groups = np.where(rows == UNKNOWN, 4, thirds[rows])
         groups = groups[np.lexsort((groups, targets.segment_ids))]
         return groups[targets.offsets[:-1] + targets.lengths // 2]
+
+
+def _serves_scored_weights(folder: Path) -> bool:
+    """Without a refit, each file of the served weights is a copy of the scored weights'."""
+    scored, served = (sorted(folder.glob(f"{name}.*")) for name in ("scored", "served"))
+    return len(scored) == len(served) and all(
+        map(partial(filecmp.cmp, shallow=False), scored, served)
+    )
 
 
 def _ids(sequences: Sequences) -> list[list[str]]:

@@ -4,10 +4,11 @@ from typing import cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from seqrec.contracts import Goal, Metrics
 from seqrec.tasks.common.arrays import Floats, Ints, offsets_of
-from seqrec.tasks.next_item.data.sequences import ranges
+from seqrec.tasks.next_item.data.sequences import ranges, stable_order
 
 GOAL = Goal("ndcg@10")
 CUTOFFS = (10, 50, 200)
@@ -16,6 +17,9 @@ _MEANS = [*(f"{name}@{k}" for k in CUTOFFS for name in ("ndcg", "hr")), "mrr"]
 CRITERIA = tuple(map(Goal, _MEANS))
 # Among the items that are new to the user. Null for an example with no such target.
 _NEW_ITEM_METRICS = {"new_ndcg@10": "ndcg@10", "new_hr@10": "hr@10"}
+_COVERAGE = f"coverage@{COVERAGE_CUTOFF}"
+# Bounds the temporary tables of a bootstrap.
+_BLOCK_ROWS = 4096
 
 
 def ideal_gain(targets: Ints, k: int) -> Floats:
@@ -69,11 +73,45 @@ def _spread_ties(ranks: Floats, segment_ids: Ints) -> Floats:
 
 def summarize(rows: pl.DataFrame) -> Metrics:
     """The means of the examples' metrics, and the catalogue's coverage."""
-    means = (
-        column for column in rows.get_columns() if column.name in (*_MEANS, *_NEW_ITEM_METRICS)
-    )
-    metrics = {column.name: cast(float, column.mean() or 0.0) for column in means}
-    return metrics | {f"coverage@{COVERAGE_CUTOFF}": listed_items(rows) / rows["catalogue"][0]}
+    metrics = {column.name: cast(float, column.mean() or 0.0) for column in _averaged(rows)}
+    return metrics | {_COVERAGE: listed_items(rows) / rows["catalogue"][0]}
+
+
+def summarize_resamples(rows: pl.DataFrame, times_drawn: NDArray[np.uint8]) -> dict[str, Floats]:
+    """[resamples] for each metric of `summarize`. `times_drawn` is [resamples, rows]."""
+    columns = _averaged(rows)
+    values = np.column_stack([column.to_numpy() for column in columns])
+    terms = np.hstack([np.nan_to_num(values), ~np.isnan(values)])
+    totals = np.zeros((len(times_drawn), terms.shape[1]))
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        totals += times_drawn[:, block].astype(np.float64) @ terms[block]
+    sums, counts = np.hsplit(totals, 2)
+    means = sums / counts.clip(min=1)
+    metrics = {column.name: mean for column, mean in zip(columns, means.T, strict=True)}
+    return metrics | {_COVERAGE: _listed_in_resamples(rows, times_drawn) / rows["catalogue"][0]}
+
+
+def _averaged(rows: pl.DataFrame) -> list[pl.Series]:
+    return [each for each in rows.get_columns() if each.name in (*_MEANS, *_NEW_ITEM_METRICS)]
+
+
+def _listed_in_resamples(rows: pl.DataFrame, times_drawn: NDArray[np.uint8]) -> Ints:
+    """[resamples] `listed_items` of each, from a bit for each resample that has drawn a row."""
+    top = rows["top"].to_numpy()
+    places = np.flatnonzero(top >= 0)
+    places = places[stable_order(top.ravel()[places])]
+    firsts = np.flatnonzero(np.diff(top.ravel()[places], prepend=-1))
+    listing = places // top.shape[1]
+    listed = []
+    for resamples in np.split(times_drawn, range(64, len(times_drawn), 64)):
+        is_drawn = np.zeros((len(rows), 64), bool)
+        is_drawn[:, : len(resamples)] = resamples.T
+        of_rows = np.packbits(is_drawn).view(np.uint64)
+        of_items = np.bitwise_or.reduceat(of_rows[listing], firsts)
+        bits = np.unpackbits(of_items.view(np.uint8)).reshape(-1, 64)
+        listed.append(bits.sum(0, dtype=np.int32)[: len(resamples)])
+    return np.concatenate(listed)
 
 
 def listed_items(rows: pl.DataFrame) -> int:

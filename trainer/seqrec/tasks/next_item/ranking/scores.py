@@ -41,10 +41,6 @@ class GlobalScores:
             self._leading = known
         return known[:count]
 
-    @property
-    def best_first(self) -> Ints:
-        return self.leading(len(self))
-
     @cached_property
     def ascending(self) -> Floats:
         return np.sort(self.values.numpy())

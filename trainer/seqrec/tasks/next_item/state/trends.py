@@ -18,6 +18,7 @@ _PAUSE_HALF_LIFE = "3d"
 _PAUSE_SHARE = 0.2
 # What is left of a count without its newest event is rounding below this share of that event.
 _ROUNDING = 1e-6
+_SLOWEST = max(HALF_LIVES, key=HALF_LIVES.__getitem__)
 
 
 class LiveCounts(Protocol):
@@ -25,6 +26,11 @@ class LiveCounts(Protocol):
 
     items: pl.Series
     first: Floats
+
+    def of_items(
+        self, half_lives: Sequence[str], as_of: Floats, segment_ids: Ints, items: Ints
+    ) -> tuple[Floats, Floats]:
+        """The `logs` [half-lives, N] and the `last` [N] of N items, each at its own moment."""
 
     def logs_at(self, half_life: str, as_of: Floats) -> Floats:
         """[moments or 1, items] `ItemCounts.logs` at these moments."""
@@ -68,10 +74,8 @@ class Trends:
         frozen = _faded(logs, self.until, seconds) * (items < len(self.frozen.items))
         if self.live is None:
             return frozen
-        last = self.live.last_at(as_of)
-        cells = segment_ids % len(last), items
-        logs = np.array([self.live.logs_at(name, as_of)[cells] for name in half_lives])
-        live = self._live(logs, last[cells], self._moments(as_of)[segment_ids], seconds)
+        logs, last = self.live.of_items(half_lives, as_of, segment_ids, items)
+        live = self._live(logs, last, self._moments(as_of)[segment_ids], seconds)
         return live + frozen * self._restored(seconds, as_of)[:, segment_ids]
 
     def table(self, half_life: str, as_of: Floats) -> Floats:
@@ -110,6 +114,23 @@ class Trends:
         """The items that have had a live event by the latest of these moments."""
         last = (self.live or self.frozen).last_at(as_of.max(keepdims=True))
         return np.flatnonzero(last[0] > self.until)
+
+    def changed_items(self, as_of: Floats) -> Ints:
+        """The new items, and those whose counts differ from the frozen ones by the last moment.
+
+        Unlike `live_items`, they include those with an event that came late.
+        """
+        assert self.live is not None
+        frozen = self.frozen.logs[_SLOWEST]
+        (logs,) = self.live.logs_at(_SLOWEST, as_of.max(keepdims=True))
+        changed = np.flatnonzero(logs[: len(frozen)] != frozen)
+        return np.append(changed, np.arange(len(frozen), len(logs)))
+
+    def frozen_factors(self, half_lives: Sequence[str], as_of: Floats) -> Floats:
+        """[half-lives, lists] Any other item's count is its frozen one times this."""
+        seconds = _seconds(half_lives)
+        faded = np.exp2((self.until - self._moments(as_of)) / seconds)
+        return faded + self._restored(seconds, as_of)
 
     def _moments(self, as_of: Floats) -> Floats:
         if self.live is None:
