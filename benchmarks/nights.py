@@ -1,6 +1,11 @@
-"""Twenty nights of Online Retail, four of them spoilt, and cold runs beside some warm ones."""
+"""Nights of Online Retail: `python benchmarks/nights.py [warm]`.
+
+Twenty nights, four of them spoilt, and cold runs beside some warm ones. With `warm`, only one warm
+night beside a cold one, which takes a few minutes. Both run the source tree that PYTHONPATH names.
+"""
 
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -49,9 +54,54 @@ def fit_seconds(run: Measured) -> float:
     return sum(run.result["train"]["epoch_seconds"])
 
 
-def main() -> None:
+def days_until(night: int) -> list[Path]:
     days = sorted(public_data("online-retail").glob("*.csv*"))
     first = next(number for number, day in enumerate(days) if day.name >= FIRST_NIGHT)
+    return days[: first + night]
+
+
+def run_cold(data: Path, store: Path) -> Measured:
+    """In a copy of the store, so that it has the same files cached as a warm run, and no more."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return run_shop(
+            data, shutil.copytree(store, Path(scratch, "store")), "train.warm_start=false"
+        )
+
+
+def warm_and_cold(night: int = ALSO_COLD[0]) -> tuple[Measured, Measured]:
+    """One night's run from a warm start and from a cold one, after the night before."""
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Path(scratch, "store")
+        data = Path(scratch, "data")
+        data.mkdir()
+        *earlier, newest = days_until(night)
+        for day in earlier:
+            shutil.copy(day, data)
+        run_shop(data, store)
+        shutil.copy(newest, data)
+        cold = run_cold(data, store)
+        warm = run_shop(data, store)
+    if not warm.result["train"]["start"]["warm"]:
+        sys.exit("The second night did not start warm.")
+    return warm, cold
+
+
+def compare(pairs: list[tuple[Measured, Measured]]) -> None:
+    figures = {
+        "NDCG@10": quality,
+        "the fit's seconds": fit_seconds,
+        "the run's seconds": lambda run: run.seconds,
+    }
+    for name, figure in figures.items():
+        warm, cold = (mean(map(figure, runs)) for runs in zip(*pairs, strict=True))
+        print(
+            f"On {len(pairs)} night(s), {name}: {warm:.4g} warm, {cold:.4g} cold "
+            f"({warm / cold:.3f})"
+        )
+    print(f"A third of a cold run's time: {verdict(warm <= cold / 3)}")
+
+
+def twenty_nights() -> None:
     promoted, pairs = {}, []
     print(
         "| Night | Export | Start | Files parsed | Seconds | NDCG@10 | Outcome |\n"
@@ -59,15 +109,14 @@ def main() -> None:
         + "|"
     )
     with tempfile.TemporaryDirectory() as scratch:
-        store, twin, data = (Path(scratch, name) for name in ("store", "twin", "data"))
+        store = Path(scratch, "store")
+        data = Path(scratch, "data")
         for night in range(1, NIGHTS + 1):
             kind, export = SPOILT.get(night, SOUND)
             data.mkdir()
-            export(days[: first + night], data)
+            export(days_until(night), data)
             if night in ALSO_COLD:
-                # A copy, so that it has the same files cached as the warm run, and no more.
-                cold = run_shop(data, shutil.copytree(store, twin), "train.warm_start=false")
-                shutil.rmtree(twin)
+                cold = run_cold(data, store)
             run = run_shop(data, store)
             shutil.rmtree(data)
             result, warm = run.result, run.result["train"]["start"]["warm"]
@@ -89,18 +138,14 @@ def main() -> None:
     sound = sum(promoted[night] for night in promoted.keys() - SPOILT.keys())
     print(f"Spoilt nights held: {held} of {len(SPOILT)}: {verdict(held == len(SPOILT))}")
     print(f"Sound nights promoted: {sound} of {NIGHTS - len(SPOILT)}: {verdict(sound >= 14)}")
-    figures = {
-        "NDCG@10": quality,
-        "the fit's seconds": fit_seconds,
-        "the run's seconds": lambda run: run.seconds,
-    }
-    for name, figure in figures.items():
-        warm, cold = (mean(map(figure, runs)) for runs in zip(*pairs, strict=True))
-        print(
-            f"On {len(pairs)} nights, {name}: {warm:.4g} warm, {cold:.4g} cold ({warm / cold:.3f})"
-        )
-    print(f"A third of a cold run's time: {verdict(warm <= cold / 3)}")
+    compare(pairs)
 
 
 if __name__ == "__main__":
-    main()
+    match sys.argv[1:]:
+        case []:
+            twenty_nights()
+        case ["warm"]:
+            compare([warm_and_cold()])
+        case _:
+            sys.exit(__doc__)

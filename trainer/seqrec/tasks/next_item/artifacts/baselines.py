@@ -69,15 +69,14 @@ def fit_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
 
     # Each of these scorers would find them again.
     newest = newest_events(training, MOST_PAIRED_EVENTS)
-    scorers: dict[str, StoredScorer] = {
-        "recently_popular": LastWeekPopular.refitted(training),
-        "item_to_item": ItemKnn.fit(newest),
-    }
+    scorers: dict[str, StoredScorer] = {"recently_popular": LastWeekPopular.refitted(training)}
     if info.protocol == "next_event":
-        scorers["sequential_rules"] = SequentialRules.fit(newest)
+        # Its fit needs the most memory, so it comes before the large tables of neighbours.
         pause = math.inf if info.anonymous or info.sessions else SESSION_PAUSE
         knn = SessionKnn.fit(newest, pause, decay=1)
         scorers["session_knn"] = best(replace(knn, decay=decay) for decay in _SESSION_DECAYS)
+        scorers["sequential_rules"] = SequentialRules.fit(newest)
+    scorers["item_to_item"] = ItemKnn.fit(newest)
     if (table := prepared.item_table) and table.has_vectors:
         later_ids = prepared.served.vocabulary
         scorers["content_knn"] = ContentKnn.fit(table, training, later_ids, info.baskets)

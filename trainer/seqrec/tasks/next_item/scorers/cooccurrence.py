@@ -55,7 +55,7 @@ def nearest_neighbours(
     used = slice(np.flatnonzero(nearness)[0], None)
     # A click on an item says much about buying that same item.
     with_self = raw or bool(events.target_types)
-    counter = _PairCounter(counts, nearness[used], most, with_self, raw)
+    counter = _PairCounter(counts.astype(np.int32), nearness[used], most, with_self, raw)
     spans = partition_spans(firsts, _PARTITION_PAIRS // len(counter.nearness))
     partitions = (
         (span, windows[by_item[firsts[span.start] : firsts[span.stop]], used]) for span in spans
@@ -95,8 +95,8 @@ def _windows(events: Sequences, reach: int) -> tuple[Windows, Ints]:
 class _PairCounter:
     """Finds the neighbours of a run of items, from the windows around all their events."""
 
-    counts: Ints
-    """[items] Each one's events, in the whole catalogue."""
+    counts: NDArray[np.int32]
+    """[items] Each one's events, in the whole catalogue. Narrow, since it is read at random."""
     nearness: Ints
     """[distances]"""
     most: int
@@ -109,7 +109,7 @@ class _PairCounter:
 
     def _blocks(self, span: slice, windows: Windows) -> Iterator[tuple[slice, Windows]]:
         """Shorter runs of items with their windows. An item with very many events is alone."""
-        counts = self.counts[span]
+        counts = self.counts[span].astype(np.int64)
         firsts = offsets_of(counts)
         size = max(1, _BLOCK_PAIRS // len(self.nearness))
         edges = np.r_[
@@ -122,7 +122,7 @@ class _PairCounter:
             yield slice(span.start + low, span.start + high), windows[firsts[low] : firsts[high]]
 
     def _neighbours(self, span: slice, windows: Windows) -> Neighbours:
-        counts = self.counts[span]
+        counts = self.counts[span].astype(np.int64)
         is_dense = len(counts) * len(self.counts) <= _CELLS_PER_PAIR * windows.size
         rows, others, sums = (self._tabled if is_dense else self._sorted)(span, windows)
         weights = sums.astype(np.float64)
