@@ -11,7 +11,7 @@ import torch
 from seqrec.tasks.common.arrays import Floats, Ints
 from seqrec.tasks.next_item.data.partitioned import map_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences
-from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
+from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, empty_table, summed
 
 _RECENT_SECONDS = 7 * 86400
@@ -20,16 +20,6 @@ _RECENT_EVENTS = 50
 _FEW_EVENTS = 10
 # So that an item which the user has had stays above those that they have not, however old.
 _LEAST_WEIGHT = 1e-6
-
-
-@dataclass(frozen=True)
-class AllTimeCount:
-    """Scores every query by the order of the items' training events."""
-
-    catalogue: Catalogue
-
-    def __call__(self, queries: Queries) -> Scores:
-        return self.catalogue.popularity.for_queries(len(queries))
 
 
 class RecentlyPopular:
