@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from seqrec.tasks.common.arrays import Floats, Ints
+from seqrec.tasks.common.arrays import Floats, Ints, in_blocks
 from seqrec.tasks.next_item.data.baskets import Baskets
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges
+from seqrec.tasks.next_item.data.splits import ordered_times
 
 REPEAT_FEATURES = 14
 _REPEAT_HALF_LIVES = (3, 9)
@@ -103,12 +104,16 @@ class PopularityTrend:
 
     def __init__(self, events: Sequences, horizon: float) -> None:
         items = len(events.vocabulary)
-        self.end = events.times.max()
+        ordered = ordered_times(events)
+        self.end = ordered.largest
+        duration = self.end - ordered.smallest
         steps = max(_FEWEST_TREND_STEPS, _MOST_TREND_CELLS // items)
-        self._step = max(_TREND_STEP * horizon, (self.end - events.times.min()) / steps)
-        back = ((self.end - events.times) // self._step).astype(np.int64)
-        steps = back.max() + 1
-        counts = np.bincount(back * items + events.items, minlength=steps * items)
+        self._step = max(_TREND_STEP * horizon, duration / steps)
+        steps = int(duration // self._step) + 1
+        counts = np.zeros(steps * items, np.int64)
+        for rows, times in zip(in_blocks(events.items), in_blocks(events.times), strict=True):
+            back = ((self.end - times) // self._step).astype(np.int64)
+            np.add.at(counts, back * items + rows, 1)
         decay = 0.5 ** (self._step / horizon / np.array(TREND_HALF_LIVES))
         table = np.zeros((steps + 1, items, len(TREND_HALF_LIVES)), np.float32)
         for step in reversed(range(steps)):

@@ -14,7 +14,8 @@ from seqrec.tasks.common.arrays import Floats, Ints
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.data.baskets import Baskets
 from seqrec.tasks.next_item.data.event_attributes import target_weights
-from seqrec.tasks.next_item.data.sequences import ranges
+from seqrec.tasks.next_item.data.partitioned import spill_sequences
+from seqrec.tasks.next_item.data.sequences import Sequences, ranges
 from seqrec.tasks.next_item.model.basket_features import PopularityTrend, repeat_features
 from seqrec.tasks.next_item.model.basket_network import (
     REPEAT_LOOKBACK,
@@ -56,7 +57,10 @@ class BasketWindows:
     ) -> None:
         """Every history's last basket holds a target. Negatives are the first `trained` items."""
         self._baskets = baskets
-        self._targets = baskets.contents.only_targets()
+        self._targets = baskets.contents
+        if self._targets.target_types:
+            blocks = map(Sequences.only_targets, baskets.contents.blocks())
+            self._targets = spill_sequences(blocks, baskets.contents)
         self._trend = trend
         self._horizon = horizon
         self._loss = recipe.loss
@@ -95,8 +99,8 @@ class BasketWindows:
 
         A nightly list is likelier to be made in a long gap than in a short one.
         """
-        following = self._baskets.times[baskets + 1]
-        gaps = np.minimum(following - self._baskets.times[baskets], self._horizon)
+        following = self._baskets.times_of(baskets + 1)
+        gaps = np.minimum(following - self._baskets.times_of(baskets), self._horizon)
         chances = np.maximum(gaps / self._horizon, _LEAST_CHANCE)
         weights = np.ones(len(gaps))
         # So that no batch is empty.

@@ -14,6 +14,7 @@ from torch import Tensor
 from seqrec.tasks.common.arrays import Ints, offsets_of
 from seqrec.tasks.next_item.config import LossSettings
 from seqrec.tasks.next_item.data.event_attributes import target_weights
+from seqrec.tasks.next_item.data.partitioned import spill_integers
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges
 from seqrec.tasks.next_item.model.network import EventInputs
 from seqrec.tasks.next_item.training.negatives import Negatives, NegativeSampler, SeenItems
@@ -85,9 +86,12 @@ class EventWindows:
         self, sequences: Sequences, window: int, sampler: NegativeSampler, rng: np.random.Generator
     ) -> None:
         self._sequences = sequences
-        self._target_events = (
-            np.flatnonzero(sequences.is_target()) if sequences.target_types else None
-        )
+        self._target_events = None
+        if sequences.target_types:
+            self._target_events = spill_integers(
+                sequences.offsets[span.start] + np.flatnonzero(sequences.span(span).is_target())
+                for span in sequences.block_spans()
+            )
         self._sampler = sampler
         self._window = window
         loss = sampler.settings

@@ -16,6 +16,7 @@ from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.data.baskets import Baskets
+from seqrec.tasks.next_item.data.partitioned import spill_sequences
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.model.basket_features import PopularityTrend
 from seqrec.tasks.next_item.model.network import Networks, SequenceNetwork, members_of
@@ -71,6 +72,13 @@ class NextItemTrainable(Trainable):
     def shards_tables(self) -> bool:
         return self.recipe.shards_tables
 
+    def _until_last_target(self) -> Sequences:
+        """On disk, like the `sequences`, of which a worker reads only its own batches."""
+        if not self.sequences.target_types:
+            return self.sequences
+        blocks = map(Sequences.until_last_target, self.sequences.blocks())
+        return spill_sequences(blocks, self.sequences)
+
     def build(self) -> Networks:
         prepared = self.prepared
         table = prepared.item_table
@@ -119,8 +127,8 @@ class EventTrainable(NextItemTrainable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._sequences = self.sequences.until_last_target()
-        counts = self.sequences.only_targets().item_counts()[: self.negative_items]
+        self._sequences = self._until_last_target()
+        counts = self.sequences.target_counts()[: self.negative_items]
         self._sampler = NegativeSampler(self.recipe.loss, counts)
 
     def training_set(self, rng: np.random.Generator) -> Dataset:
@@ -143,10 +151,10 @@ class BasketTrainable(NextItemTrainable):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._horizon = self.prepared.info.horizon
-        self._baskets = Baskets.of(self.sequences)
+        self._baskets = Baskets.on_disk(self.sequences)
         self._trend = PopularityTrend(self._baskets.contents, self._horizon)
         if self.sequences.target_types:
-            self._baskets = Baskets.of(self.sequences.until_last_target())
+            self._baskets = Baskets.on_disk(self._until_last_target())
 
     def build(self) -> Networks:
         networks = super().build()

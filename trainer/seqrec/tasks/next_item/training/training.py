@@ -89,7 +89,9 @@ class NextItemTraining:
             half_lives=prepared.half_lives,
         )
         config.save(folder)
-        model = complete_scored(self._scored_model(scored), prepared, recipe.model)
+        # A model that is named to start from may be of another log.
+        parent = None if recipe.train.start_from else self._start
+        model = complete_scored(self._scored_model(scored), prepared, recipe.model, parent)
         model.save(folder, "scored")
         if served is not None:
             model = complete_served(served, model, prepared, recipe.model)
