@@ -61,11 +61,11 @@ def test_files_are_parsed_elsewhere_and_errors_still_name_them(ingest):
     assert days_of(result) == ["2026-04-03", "2026-04-13"]
 
 
-@pytest.mark.parametrize("recipe", ["gcmc", "rerank"])
+@pytest.mark.parametrize("recipe", ["gcmc", "fit5"])
 def test_other_tasks_files_are_parsed_elsewhere_too(cli, recipe):
     with in_partitions(3):
-        cut = cli("ingest", "--recipe", recipe, "--json").json
-    assert cut["data"] == cli("ingest", "--recipe", recipe, "--json", "--store=other").json["data"]
+        cut = cli("ingest", recipe, "--json").json
+    assert cut["data"] == cli("ingest", recipe, "--json", "--store=other").json["data"]
 
 
 def test_one_file_settles_the_date_order_of_all(ingest):

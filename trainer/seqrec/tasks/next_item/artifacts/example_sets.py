@@ -228,7 +228,7 @@ def _save_untested(users: UserHistories, main: SplitLog, folder: Path) -> None:
     left = spill_sequences(untested(), users.histories)
     if len(left.items):
         emptied = users.ids.filter(left.lengths == 0).to_list()
-        UserHistories(users.ids, left).without(emptied).save(folder)
+        UserHistories(users.ids, left).save_without(emptied, folder)
 
 
 def _without_trained(part: PeriodExamples, trained: UserHistories) -> PeriodExamples:
