@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqrec.nn.kernels.cpu import library
+from seqrec.nn.kernels.cpu.sparse_rows import SquareCsr, sum_rows
 from seqrec.tasks.common.arrays import Ints, Matrix
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.lists import Queries
@@ -70,6 +72,9 @@ class Ease:
         # A user's taste outlasts what sells together.
         histories = queries.histories.last_of_each_item()
         recency = recency_weights(histories, 3 * self.half_life)
+        if library.available():
+            matrix = SquareCsr(self.starts, self.items, self.weights)
+            return torch.from_numpy(sum_rows(matrix, histories.offsets, histories.items, recency))
         width = len(self.starts) - 1
         items = self.items.reshape(width, -1)
         weights = self.weights.reshape(width, -1)

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from seqrec.nn.kernels.cpu import library
+from seqrec.nn.kernels.cpu.sparse_rows import SquareCsr, sum_rows
 from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges
 from seqrec.tasks.next_item.ranking.lists import Queries
-from seqrec.tasks.next_item.ranking.scores import Scores, summed
+from seqrec.tasks.next_item.ranking.scores import MOST_DENSE_ITEMS, Scores, summed
 from seqrec.tasks.next_item.scorers.cooccurrence import nearest_neighbours
 
 _NEIGHBOURS = 200
@@ -47,8 +50,15 @@ class ItemKnn:
         return self.fit(events)
 
     def __call__(self, queries: Queries) -> Scores:
-        recent = queries.histories.last(self.history_events)
+        histories = queries.histories
         width = len(self.starts) - 1
+        if width <= MOST_DENSE_ITEMS and library.available():
+            # Older events get the last entry.
+            by_age = np.append(_HISTORY_DECAY ** np.arange(self.history_events), 0)
+            decays = by_age.take(histories.ages, mode="clip")
+            matrix = SquareCsr(self.starts, self.items, self.weights)
+            return torch.from_numpy(sum_rows(matrix, histories.offsets, histories.items, decays))
+        recent = histories.last(self.history_events)
         starts = self.starts[recent.items]
         sizes = self.starts[recent.items + 1] - starts
         positions = ranges(starts, sizes)
