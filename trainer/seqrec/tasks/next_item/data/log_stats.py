@@ -95,8 +95,8 @@ def turnover(training: Sequences, share: float) -> Turnover:
         is_new_user = later.lengths == block.lengths
         later = later.only_targets()
         np.add.at(targets, later.items, 1)
-        users += np.count_nonzero(later.lengths)
-        new_users += np.count_nonzero(later.lengths[is_new_user])
+        users += int(np.count_nonzero(later.lengths))
+        new_users += int(np.count_nonzero(later.lengths[is_new_user]))
         targets_of_new_users += later.lengths[is_new_user].sum()
     if not (events := int(targets.sum())):
         return Turnover(0, 0)
@@ -143,7 +143,8 @@ def _event_counts(timed: bool, training: Sequences) -> Ints:
         alone = np.count_nonzero(opens & np.roll(opens, -1))
         targets = events.only_targets()
         first_targets = np.count_nonzero(is_first(targets.pairs()))
-        counts += (len(events.items), alone, len(targets.items), first_targets, later_sessions)
+        found = len(events.items), alone, len(targets.items), first_targets, later_sessions
+        counts += np.array(found)
     return counts
 
 
