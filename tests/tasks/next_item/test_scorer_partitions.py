@@ -7,17 +7,20 @@ from dataclasses import fields, replace
 import numpy as np
 import pytest
 
+from clicks import sessions
 from helpers import DAY, baskets, prepare, sequences_of, walks
 from pickling import in_partitions
 from seqrec.tasks.next_item.artifacts import baselines
 from seqrec.tasks.next_item.ranking.lists import Queries
 from seqrec.tasks.next_item.scorers import cooccurrence, ease, popularity, session_knn
 from seqrec.tasks.next_item.scorers.ease import Ease
+from seqrec.tasks.next_item.scorers.fading_count import live_count_maker
 from seqrec.tasks.next_item.scorers.item_knn import ItemKnn, SequentialRules, WideItemKnn
 from seqrec.tasks.next_item.scorers.newest import newest_events
 from seqrec.tasks.next_item.scorers.popularity import LastWeekPopular, RecentlyPopular
 from seqrec.tasks.next_item.scorers.session_knn import SessionKnn
 from seqrec.tasks.next_item.scorers.surges import find_surges
+from seqrec.tasks.next_item.state.trends import Trends
 
 ITEMS = 40
 
@@ -109,3 +112,15 @@ def test_baselines_travel_by_pickle_and_are_chosen_by_the_reported_figure(tmp_pa
         rows = examples.rows(maker)
         assert examples.rows(pickle.loads(pickle.dumps(maker))).equals(rows)
         np.testing.assert_allclose(baselines._goals(examples, maker), rows["ndcg@10"])
+
+
+def test_a_live_count_is_chosen_on_a_replay_in_stretches_as_on_a_whole_one(tmp_path, monkeypatch):
+    prepared, _ = prepare(sessions(600, items=30), tmp_path)
+    examples = prepared.validation()
+    examples = examples.select(np.argsort(examples.as_of, kind="stable"))
+    monkeypatch.setattr(baselines, "_REPLAYED_EVENTS", 40)
+    monkeypatch.setattr(baselines, "_LIVE_SCORES", 300)
+    trends = Trends(prepared.item_counts, prepared.info.trained_until, prepared.replay())
+    for half_life, goals in baselines._live_goals(prepared, prepared.item_counts, examples).items():
+        whole = live_count_maker(trends, prepared.catalogue, prepared.rules, half_life)
+        np.testing.assert_allclose(goals, examples.rows(whole)["ndcg@10"])

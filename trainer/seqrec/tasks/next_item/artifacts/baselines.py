@@ -5,9 +5,8 @@ validation.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -36,7 +35,8 @@ from seqrec.tasks.next_item.scorers.popularity import (
 )
 from seqrec.tasks.next_item.scorers.registry import StoredScorer
 from seqrec.tasks.next_item.scorers.session_knn import SESSION_PAUSE, SessionKnn
-from seqrec.tasks.next_item.state.counts import HALF_LIVES
+from seqrec.tasks.next_item.state.counts import HALF_LIVES, ItemCounts
+from seqrec.tasks.next_item.state.replay import Replay, ReplayLog
 from seqrec.tasks.next_item.state.trends import Trends
 
 POPULARITY = ("most_popular", "recently_popular")
@@ -50,6 +50,9 @@ _CUTOFF = 10
 # Seven half-lives are tried, and a live count scores the whole catalogue anew for each example.
 _HALF_LIFE_EXAMPLES = (200, 2000)
 _HALF_LIFE_SCORES = 10**8
+# A live count's replay holds so many events at once, and makes so many scores.
+_REPLAYED_EVENTS = 2**20
+_LIVE_SCORES = 2**23
 _FEWEST_VISITORS = 100
 # With fewer events in a count, the last few users would decide what is popular.
 _FEWEST_FADED_EVENTS = 50
@@ -109,25 +112,43 @@ def choose_half_lives(prepared: PreparedLog) -> HalfLives:
     examples = prepared.validation().spaced(most)
     visitors = prepared.visitors("valid").spaced(most)
 
-    def frozen(half_life: str) -> ListMaker:
+    of_frozen = {}
+    of_visitors = {}
+    for half_life in HALF_LIVES:
         scorer = FadingCount(counts, half_life, catalogue)
-        return ListMaker(catalogue, scorer, prepared.rules, for_visitors=scorer)
-
-    def goals(examples: RankingExamples, maker: Callable[[str], ListMaker]) -> dict[str, Floats]:
-        return {half_life: _goals(examples, maker(half_life)) for half_life in HALF_LIVES}
-
-    of_frozen = goals(examples, frozen)
-    of_visitors = goals(visitors, frozen) if len(visitors) >= _FEWEST_VISITORS else dict(of_frozen)
+        maker = ListMaker(catalogue, scorer, prepared.rules, for_visitors=scorer)
+        of_frozen[half_life] = of_visitors[half_life] = _goals(examples, maker)
+        if len(visitors) >= _FEWEST_VISITORS:
+            of_visitors[half_life] = _goals(visitors, maker)
     for half_life in list(HALF_LIVES)[:-1]:
         if counts.total(half_life, prepared.info.trained_until) < _FEWEST_FADED_EVENTS:
             del of_visitors[half_life]
     chosen = HalfLives(frozen=_best(of_frozen), visitors=_shortest_as_good(of_visitors))
     if prepared.info.protocol == "next_event":
-        replay = prepared.replay(until=examples.as_of.max())
-        trends = Trends(counts, prepared.info.trained_until, replay)
-        live = partial(live_count_maker, trends, catalogue, prepared.rules)
-        chosen.live = _best(goals(examples, live))
+        chosen.live = _best(_live_goals(prepared, counts, examples))
     return chosen
+
+
+def _live_goals(
+    prepared: PreparedLog, counts: ItemCounts, examples: RankingExamples
+) -> dict[str, Floats]:
+    """The examples' goals under each half-life of a live count, in the order of their times."""
+    replay = ReplayLog(counts, prepared.later_events())
+    examples = examples.select(np.argsort(examples.as_of, kind="stable"))
+    replayed = replay.events_until(examples.as_of)
+    cuts = np.flatnonzero(np.diff(replayed // _REPLAYED_EVENTS)) + 1
+    groups = np.split(np.arange(len(examples)), cuts)
+    stretches = replay.stretches(slice(*replayed[group[[0, -1]]].tolist()) for group in groups)
+    goals: dict[str, list[Floats]] = {half_life: [] for half_life in HALF_LIVES}
+    for group, stretch in zip(groups, stretches, strict=True):
+        trends = Trends(counts, prepared.info.trained_until, Replay(*stretch))
+        batches = min(len(group), math.ceil(len(group) * len(counts.items) / _LIVE_SCORES))
+        for half_life, found in goals.items():
+            maker = live_count_maker(trends, prepared.catalogue, prepared.rules, half_life)
+            found += [
+                _goals(examples.select(each), maker) for each in np.array_split(group, batches)
+            ]
+    return {half_life: np.concatenate(found) for half_life, found in goals.items()}
 
 
 def fitted_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
