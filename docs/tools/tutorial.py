@@ -13,7 +13,6 @@ import tempfile
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from textwrap import fill
 from urllib.request import urlopen
 
 from PIL import Image, ImageOps
@@ -80,8 +79,14 @@ def excerpt(output: str, pattern: str | None) -> str:
     lines = output.strip().splitlines()
     for matches, run in groupby(lines, lambda line: bool(re.match(pattern or "", line))):
         shown += run if matches else ["..."]
-    # Long lines are wrapped as on a terminal, except for the rows of tables.
-    return "".join(f"{line if '  ' in line else fill(line, 120)}\n" for line in shown)
+    return "".join(f"{part}\n" for line in shown for part in wrapped(line))
+
+
+def wrapped(line: str) -> list[str]:
+    """A long line cut after its spaces or commas, unless it is a row of a table."""
+    if not line or "  " in line:
+        return [line]
+    return [part.rstrip() for part in re.findall(r".{1,119}(?:[ ,]|$)|.+", line)]
 
 
 def with_outputs(outputs: list[str]) -> str:

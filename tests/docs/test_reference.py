@@ -1,5 +1,6 @@
 """The reference is current, and its commands work on small data with short training."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -22,6 +23,13 @@ def test_the_generated_pages_are_current():
     pages = runpy.run_path(str(ROOT / "docs/tools/reference.py"))["pages"]()
     stale = [page.name for page, text in pages.items() if page.read_text() != text]
     assert not stale, "Run python docs/tools/reference.py"
+
+
+def test_every_promised_metric_is_described():
+    promised = re.findall("(?m)^metric (.*)", (ROOT / "tests/public_surface.txt").read_text())
+    names = {re.sub("_(bucket|count|sum|total)$", "", name) for name in promised}
+    page = (ROOT / "docs/reference/operations/monitoring.md").read_text()
+    assert names and not [name for name in names if f"`{name}" not in page]
 
 
 def test_one_stage_at_a_time(cli, events):
