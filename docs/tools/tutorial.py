@@ -86,7 +86,7 @@ def wrapped(line: str) -> list[str]:
     """A long line cut after its spaces or commas, unless it is a row of a table."""
     if not line or "  " in line:
         return [line]
-    return [part.rstrip() for part in re.findall(r".{1,119}(?:[ ,]|$)|.+", line)]
+    return [part.rstrip() for part in re.findall(r".{1,119}(?: |,(?!\d)|$)|.+", line)]
 
 
 def with_outputs(outputs: list[str]) -> str:
