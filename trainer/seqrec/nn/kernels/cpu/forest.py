@@ -1,7 +1,6 @@
 """Boosted regression trees, read from LightGBM's text and evaluated many rows at a time."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from seqrec.nn.kernels.cpu.library import call
@@ -32,9 +31,9 @@ class Forest:
         sizes = [len(splits) for splits, _ in trees]
         self._features = features
         self._most_splits = max(sizes)
-        self._starts = torch.tensor([0, *sizes]).cumsum(0)
-        self._splits = torch.from_numpy(np.concatenate([each for each, _ in trees]).view(np.int32))
-        self._leaves = torch.from_numpy(np.concatenate([each for _, each in trees]))
+        self._starts = np.cumsum([0, *sizes], dtype=np.int64)
+        self._splits = np.concatenate([splits for splits, _ in trees])
+        self._leaves = np.concatenate([leaves for _, leaves in trees])
 
     def scores(self, columns: NDArray[np.float32]) -> NDArray[np.float32]:
         """[rows] from [features, rows]"""
@@ -42,8 +41,7 @@ class Forest:
         assert features == self._features and columns.dtype == np.float32
         out = np.empty(rows, np.float32)
         trees = self._splits, self._leaves, self._starts, len(self._starts) - 1, self._most_splits
-        table = torch.from_numpy(columns)
-        call("forest_scores", *trees, table, features, rows, torch.from_numpy(out))
+        call("forest_scores", *trees, columns, features, rows, out)
         return out
 
 

@@ -23,7 +23,7 @@ def largest_in_rows(table: Tensor, is_open: Tensor, count: int, least: float) ->
     cells = np.empty(rows * count, np.int64)
     values = table.contiguous(), table.dtype == torch.float64
     sizes = rows, width, stride, count
-    library.call("largest_in_rows", *values, is_open, *sizes, float(least), torch.from_numpy(cells))
+    library.call("largest_in_rows", *values, is_open, *sizes, float(least), cells)
     return cells[cells >= 0]
 
 

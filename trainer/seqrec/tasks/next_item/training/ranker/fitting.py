@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -67,28 +68,31 @@ def fit_rankers(
     model: FittedModel, prepared: PreparedLog, settings: ModelSettings, parent: ParentRankers | None
 ) -> Rankers:
     """The rankers of a model that has all its other parts."""
-    rankers = Rankers()
     kinds = _kinds(prepared, settings)
-    if settings.blend and (data := _RankerData.of(model, prepared, kinds, parent, live=False)):
-        trial = CrossValidation(data.fitter, [*data.kinds, "network"], data.examples)
-        chosen = trial.best() if settings.ranker == "auto" else data.kinds[0]
-        rankers.model = data.fit(chosen)
-        rankers.without_network = data.without_network().fit(
-            data.kinds[0] if chosen == "network" else chosen
-        )
-        rankers.report = data.report(trial, chosen, model.index)
-        figures = ", ".join(
-            f"{kind} {each:.4f}" for kind, each in rankers.report.validation.items()
-        )
-        log.info("train: the ranker is '%s'. Validation %s: %s", chosen, GOAL.metric, figures)
-    is_replayed = prepared.info.protocol == "next_event"
-    if is_replayed and (data := _RankerData.of(model, prepared, kinds, parent, live=True)):
+    replayed = partial(_RankerData.of, model, prepared, kinds, parent)
+    rankers = Rankers()
+    if settings.blend and (data := replayed(live=False)):
+        rankers = _frozen_rankers(data, settings.ranker == "auto", model.index)
+        # Frees its features before the next are made.
+        del data
+    if prepared.info.protocol == "next_event" and (data := replayed(live=True)):
         chosen = data.kinds[0]
         # Live counts are what the count trees read, so with those the trees are the safe choice.
         if len(data.kinds) > 1 and not data.fitter.count_trees:
             chosen = CrossValidation(data.fitter, data.kinds, data.examples).best()
         rankers.live = data.fit(chosen)
     return rankers
+
+
+def _frozen_rankers(data: "_RankerData", chooses: bool, index: ItemIndex | None) -> Rankers:
+    """The rankers for frozen counts, of the kind that validation `chooses` or else the richest."""
+    trial = CrossValidation(data.fitter, [*data.kinds, "network"], data.examples)
+    chosen = trial.best() if chooses else data.kinds[0]
+    report = data.report(trial, chosen, index)
+    figures = ", ".join(f"{kind} {each:.4f}" for kind, each in report.validation.items())
+    log.info("train: the ranker is '%s'. Validation %s: %s", chosen, GOAL.metric, figures)
+    without_network = data.without_network().fit(data.kinds[0] if chosen == "network" else chosen)
+    return Rankers(model=data.fit(chosen), without_network=without_network, report=report)
 
 
 def _kinds(prepared: PreparedLog, settings: ModelSettings) -> list[RankerKind]:
