@@ -74,7 +74,7 @@ class TwoStageScorer:
         if network is None:
             rest = self._by_popularity.for_queries(len(queries))
         else:
-            lowest = np.zeros(len(queries), values.dtype)
+            lowest = np.zeros(len(queries), np.float32)
             np.fmin.at(lowest, candidates.segment_ids, np.where(values > -np.inf, values, 0))
             rest = network.below(lowest)
         return put(rest, candidates.pairs, torch.from_numpy(values))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints
+from seqrec.tasks.common.arrays import UNKNOWN, Floats, Ints, Matrix
 from seqrec.tasks.next_item.ranking.index import ItemIndex
 from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
 from seqrec.tasks.next_item.ranking.scores import GlobalScores, Scores, SparseScores, union
@@ -40,7 +40,7 @@ class NetworkScores(Protocol):
     def highest(self) -> Floats:
         """[queries] How sure the network is: its best log-probability, whatever the rules."""
 
-    def below(self, ceilings: Floats | None) -> Scores:
+    def below(self, ceilings: Matrix | None) -> Scores:
         """New scores that fill each query's list: the logits, moved under any ceiling."""
 
 
@@ -110,14 +110,14 @@ class ExactScores:
     def highest(self) -> Floats:
         return self._maxima - self._log_totals
 
-    def below(self, ceilings: Floats | None) -> Scores:
+    def below(self, ceilings: Matrix | None) -> Scores:
         if ceilings is None:
             return self.table.clone()
-        shifts = (ceilings - 1).astype(np.float32) - self._maxima
+        shifts = ceilings - 1 - self._maxima
         return self.table + torch.from_numpy(shifts[:, None])
 
     @cached_property
-    def _maxima(self) -> Floats:
+    def _maxima(self) -> Matrix:
         return self.table.numpy().max(1)
 
     @cached_property
@@ -170,7 +170,7 @@ class IndexedScores:
     def highest(self) -> Floats:
         return self._highest
 
-    def below(self, ceilings: Floats | None) -> Scores:
+    def below(self, ceilings: Matrix | None) -> Scores:
         pairs, values = self._found
         if ceilings is not None:
             segment_ids = pairs // self._width

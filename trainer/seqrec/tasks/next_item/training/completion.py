@@ -1,5 +1,6 @@
 """What a trained network needs to become a model: scorers, an index and the rankers."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,12 @@ from seqrec.tasks.next_item.rankers.item_stats import ItemStats
 from seqrec.tasks.next_item.ranking.index import ItemIndex
 from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries, chunks
 from seqrec.tasks.next_item.retrieval import network_scores
-from seqrec.tasks.next_item.scorers.item_knn import SEQUENTIAL_KNNS, WideItemKnn
+from seqrec.tasks.next_item.scorers.item_knn import (
+    SEQUENTIAL_KNNS,
+    ItemKnn,
+    LastItemKnn,
+    WideItemKnn,
+)
 from seqrec.tasks.next_item.scorers.popularity import RecentlySeen
 from seqrec.tasks.next_item.scorers.registry import StoredScorer
 from seqrec.tasks.next_item.scorers.segments import fit_segment_scorers
@@ -30,6 +36,8 @@ _SPARSE_EVENTS_PER_ITEM = 50
 _MOST_EVENTS_FOR_WIDE = 1_000_000
 _RECENCY = {"last_seen": RecentlySeen(0.001), "recently_seen": RecentlySeen(0.7)}
 _INDEX_QUERIES = 600
+# It reads the same neighbours as `item_to_item`, so those are not counted again.
+_AROUND_LAST = "around_last"
 
 
 @torch.no_grad()
@@ -48,7 +56,7 @@ def complete_scored(
     model = replace(model, scorers=scorers, surges=find_surges(events) if settings.surges else {})
     if len(model.catalogue) > network_scores.MOST_EXACT_ITEMS:
         model = replace(model, index=_index(model, events))
-    inherited = parent and ParentRankers(parent.rankers, parent.info)
+    inherited = ParentRankers(parent.rankers, parent.info) if parent else None
     return replace(model, rankers=fit_rankers(model, prepared, settings, inherited))
 
 
@@ -63,7 +71,7 @@ def complete_served(
         network=network,
         catalogue=Catalogue.of(events),
         until=prepared.info.newest_event,
-        scorers={name: scorer.refitted(events) for name, scorer in scored.scorers.items()},
+        scorers=_refitted(scored.scorers, events),
         surges=find_surges(events) if settings.surges else {},
         counts=scored.counts and ItemCounts.of(events),
         stats=scored.stats and ItemStats.of(events, prepared.info.reads_times),
@@ -82,11 +90,27 @@ def _scorers(prepared: PreparedLog) -> dict[str, StoredScorer]:
         scorers |= _RECENCY
     events = prepared.scored
     if prepared.strategy.is_ordered and len(events.items) <= _MOST_EVENTS_FOR_SEQUENTIAL:
-        scorers |= {name: knn.fit(events) for name, knn in SEQUENTIAL_KNNS.items()}
+        for name, knn in SEQUENTIAL_KNNS.items():
+            scorers[name] = _around_last(scorers) if name == _AROUND_LAST else knn.fit(events)
     is_sparse = len(events.items) < _SPARSE_EVENTS_PER_ITEM * prepared.catalogue.trained
     if prepared.strategy.is_ordered and is_sparse and len(events.items) <= _MOST_EVENTS_FOR_WIDE:
         scorers["wide_item_to_item"] = WideItemKnn.fit(events)
     return scorers
+
+
+def _refitted(scorers: Mapping[str, StoredScorer], events: Sequences) -> dict[str, StoredScorer]:
+    refitted = {
+        name: scorer.refitted(events) for name, scorer in scorers.items() if name != _AROUND_LAST
+    }
+    if _AROUND_LAST in scorers:
+        refitted[_AROUND_LAST] = _around_last(refitted)
+    return refitted
+
+
+def _around_last(scorers: Mapping[str, StoredScorer]) -> LastItemKnn:
+    knn = scorers["item_to_item"]
+    assert isinstance(knn, ItemKnn)
+    return LastItemKnn(knn.starts, knn.items, knn.weights)
 
 
 def _index(model: FittedModel, events: Sequences) -> ItemIndex | None:
