@@ -65,6 +65,7 @@ from seqrec.contracts.task import Measured as Measured
 from seqrec.contracts.task import Plot as Plot
 from seqrec.contracts.task import Plotting as Plotting
 from seqrec.contracts.task import Registered as Registered
+from seqrec.contracts.task import Replaying as Replaying
 from seqrec.contracts.task import Resampling as Resampling
 from seqrec.contracts.task import Scoring as Scoring
 from seqrec.contracts.task import Side as Side

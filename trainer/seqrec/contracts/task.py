@@ -226,6 +226,19 @@ class Explaining(Protocol):
         """Conclusions in words, from each predictor's metrics on the set that decides."""
 
 
+@runtime_checkable
+class Replaying(Protocol):
+    """An `Evaluation` that may also score predictors as a server with live events has them."""
+
+    @property
+    def live_model(self) -> str:
+        """The name of that variant of the model."""
+
+    @property
+    def live_baseline(self) -> str:
+        """The name of the baseline that follows the same events."""
+
+
 @dataclass(frozen=True)
 class Plot:
     """A line chart for the report."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from seqrec.contracts import Check, Explaining, Exporting, Json, Plotting, TwoStage
+from seqrec.contracts import Check, Explaining, Exporting, Json, Plotting, Replaying, TwoStage
 from seqrec.engine.distributed.group import WorkerGroup
 from seqrec.recipes.resolution import resolve
 from seqrec.stages.evaluation.gate import Gate, check_days, check_event_age
@@ -19,9 +19,11 @@ from seqrec.stages.evaluation.results import (
     REPORT,
     EvaluationResult,
     SegmentResult,
+    SplitResult,
+    Verdict,
 )
 from seqrec.stages.evaluation.scoring import Rows, score_all
-from seqrec.stages.evaluation.summaries import summarize_split, verdict
+from seqrec.stages.evaluation.summaries import as_model, summarize_split, verdict
 from seqrec.stages.results import TrainResult
 from seqrec.stages.run.parent import open_parent, with_parent
 from seqrec.stages.run.resources import Resources
@@ -96,7 +98,7 @@ class _EvaluateStage:
             variants=scores.variants,
             legend=evaluation.legend(scores.variants),
             decided_on=deciding,
-            verdict=verdict(splits[deciding], scores.baselines, goal.metric, deciding),
+            verdict=self._verdict(splits[deciding], gate),
             gate=decision,
             champion=champion,
             days=days,
@@ -115,6 +117,20 @@ class _EvaluateStage:
             }
             result = result.model_copy(update=explanations)
         return result
+
+    def _verdict(self, figures: SplitResult, gate: Gate) -> Verdict:
+        """Like with like: a frozen model is not set against a baseline with live counts."""
+        evaluation = self._evaluation
+        baselines = self._scores.baselines
+        subject = "The model"
+        if isinstance(evaluation, Replaying) and gate.passes_only_live():
+            figures = as_model(figures, evaluation.live_model, gate.bootstrap)
+            subject = "With live counts, the model"
+        elif isinstance(evaluation, Replaying) and evaluation.live_baseline in baselines:
+            baselines = [name for name in baselines if name != evaluation.live_baseline]
+            subject = "With frozen counts, the model"
+        goal = self._run.task.GOAL
+        return verdict(figures, baselines, goal.metric, self._scores.deciding_split, subject)
 
     def _segments(self, descriptions: Mapping[str, str]) -> dict[str, SegmentResult]:
         segments = {}

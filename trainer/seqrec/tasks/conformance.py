@@ -41,6 +41,7 @@ _conforms(translate_reader, translate_task, translate_predictor)
 CRITERIA: list[type[contracts.Criteria]] = [EventTrainable, RatingTrainable, TranslationTrainable]
 SPLITTABLE: list[type[contracts.Splittable]] = [Transformer, DecoderOnly]
 JOINT_SCORING: list[type[contracts.JointScoring]] = [NextItemEvaluation]
+REPLAYING: list[type[contracts.Replaying]] = [NextItemEvaluation]
 RESAMPLING: list[type[contracts.Resampling]] = [NextItemEvaluation]
 RATE_SCALED: list[type[contracts.RateScaled]] = [FusionInT5]
 TWO_STAGE: list[type[contracts.TwoStage]] = [NextItemEvaluation]

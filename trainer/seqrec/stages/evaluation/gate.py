@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqrec.contracts import Check, DayReport, Evaluation
+from seqrec.contracts import Check, DayReport, Evaluation, Replaying
 from seqrec.settings import GateSettings, Recipe, duration_seconds
 from seqrec.stages.evaluation.paired_bootstrap import PairedBootstrap
 from seqrec.stages.evaluation.results import MODEL, Champion, ChampionComparison, GateResult
@@ -80,6 +80,33 @@ class Gate:
         )
         return result, champion
 
+    def passes_only_live(self) -> bool:
+        """Whether the model's worth shows only with live counts, as where items last for hours.
+
+        Its frozen lists are then neither better nor worse than popularity's. Its live ones are over
+        twice as good, and keep up with the live baseline.
+        """
+        evaluation = self.evaluation
+        test = self.bootstrap
+        limits = self.recipe.gate
+        if not (isinstance(evaluation, Replaying) and self._unbeaten_floors()):
+            return False
+        live = evaluation.live_model
+        if not {live, evaluation.live_baseline} <= test.metrics.keys():
+            return False
+        rivals = [(live, evaluation.live_baseline), *((MODEL, name) for name in evaluation.floors)]
+        if any(test.falls_behind(*pair, limits.margin, limits.confidence) for pair in rivals):
+            return False
+        return all(
+            test.is_better(live, name, limits.confidence, by=test.value(name))
+            for name in evaluation.floors
+        )
+
+    def _unbeaten_floors(self) -> list[str]:
+        confidence = self.recipe.gate.confidence
+        floors = self.evaluation.floors
+        return [name for name in floors if not self.bootstrap.is_better(MODEL, name, confidence)]
+
     def _check_evidence(self) -> Check:
         count = self.bootstrap.independent_examples
         least = self.recipe.gate.min_examples
@@ -94,13 +121,16 @@ class Gate:
     def _check_baselines(self) -> Check:
         test = self.bootstrap
         floors = self.evaluation.floors
-        confidence = self.recipe.gate.confidence
-        unbeaten = [name for name in floors if not test.is_better(MODEL, name, confidence)]
+        unbeaten = self._unbeaten_floors()
         others = " and ".join(f"{name} ({test.value(name):.4f})" for name in unbeaten or floors)
         subject = f"Its {test.goal.metric} of {test.value(MODEL):.4f}"
         if not unbeaten:
             return Check("baselines", True, f"{subject} beats {others}.")
         detail = f"is not clearly better than {others} on {test.examples:,} examples"
+        if isinstance(self.evaluation, Replaying) and self.passes_only_live():
+            live = test.value(self.evaluation.live_model)
+            advice = f"With live counts it has {live:.4f}, so serve it with --live."
+            return Check("baselines", True, f"{subject} {detail}. {advice}")
         return Check("baselines", False, f"{subject} {detail} (gate.confidence).")
 
     def _check_served_weights(self, trained: Path) -> Check:

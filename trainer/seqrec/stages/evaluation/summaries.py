@@ -36,7 +36,20 @@ def summarize_split(
     )
 
 
-def verdict(figures: SplitResult, baselines: Sequence[str], metric: str, split: str) -> Verdict:
+def as_model(figures: SplitResult, variant: str, bootstrap: PairedBootstrap) -> SplitResult:
+    """The figures for a `verdict` on this variant in the model's place."""
+    metrics = figures.metrics | {MODEL: figures.metrics[variant]}
+    gains = {name: bootstrap.gain(variant, over=name) for name in figures.gains}
+    return figures.model_copy(update={"metrics": metrics, "gains": gains})
+
+
+def verdict(
+    figures: SplitResult,
+    baselines: Sequence[str],
+    metric: str,
+    split: str,
+    subject: str = "The model",
+) -> Verdict:
     """The model is called better or worse only where a paired interval leaves out zero."""
     intervals = [figures.gains[name].interval for name in baselines]
     outcome: Literal["better", "unclear", "worse"] = "unclear"
@@ -44,12 +57,12 @@ def verdict(figures: SplitResult, baselines: Sequence[str], metric: str, split: 
         headline = "There are too few examples to judge the model."
     elif all(low > 0 for low, _ in intervals):
         outcome = "better"
-        headline = "The model beats every baseline."
+        headline = f"{subject} beats every baseline."
     elif any(high < 0 for _, high in intervals):
         outcome = "worse"
-        headline = "The model loses to a baseline."
+        headline = f"{subject} loses to a baseline."
     else:
-        headline = "The model is not clearly better than the best baseline."
+        headline = f"{subject} is not clearly better than the best baseline."
     best = min(baselines, key=lambda name: figures.gains[name].gain)
     low, high = figures.gains[best].interval
     detail = (

@@ -22,7 +22,7 @@ from seqrec.settings import GateSettings
 from seqrec.tasks.common.arrays import UNKNOWN, Ints, rows_in
 from seqrec.tasks.common.evaluation import BaseEvaluation, bucket_column, group_column
 from seqrec.tasks.common.saved_model import load_weights, weights_fault
-from seqrec.tasks.next_item.artifacts.baselines import POPULARITY
+from seqrec.tasks.next_item.artifacts.baselines import LIVE_COUNT, POPULARITY
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.artifacts.saved_model import Variant
@@ -69,6 +69,8 @@ class NextItemEvaluation(NextItemScoring, BaseEvaluation[RankingExamples]):
     """A run's validation and test sets, with its baselines and what the gate and report need."""
 
     floors = POPULARITY
+    live_model = LIVE_MODEL
+    live_baseline = LIVE_COUNT
 
     def __init__(self, prepared: PreparedLog) -> None:
         self._prepared = prepared

@@ -112,6 +112,7 @@ def live_findings(metrics: Mapping[str, Metrics], half_lives: HalfLives | None) 
     with_live = "" if live_model is None else f", and {live_model:.4f} with live ones"
     findings.append(
         f"The model's {GOAL.metric} is {values['model']:.4f} with frozen item counts{with_live}. "
-        "The gate uses the frozen figure, which is that of a server without --live."
+        "The gate uses the frozen figure, which is that of a server without --live. Only where "
+        "that cannot beat popularity may the live one pass in its place."
     )
     return findings
