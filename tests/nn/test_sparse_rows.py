@@ -5,9 +5,11 @@ import pytest
 
 import kernel_builds
 from seqrec.nn.kernels.cpu import library
-from seqrec.nn.kernels.cpu.sparse_rows import SquareCsr, sum_rows
+from seqrec.nn.kernels.cpu.sparse_rows import SquareCsr, sum_distinct_rows, sum_last_rows
 
 WIDTH = 37
+OFFSETS = np.array([0, 0, 4, 4, 6, 6])
+ROWS = np.array([0, 36, 5, 36, 20, 36])
 
 
 @pytest.fixture(params=kernel_builds.TARGETS, autouse=True)
@@ -29,17 +31,23 @@ def sparse(dense):
     return SquareCsr(starts, columns.astype(np.int32), dense[rows, columns])
 
 
-def test_it_equals_the_dense_product_with_repeats_zeros_and_empty_bags(dense):
-    offsets = np.array([0, 0, 4, 4, 6, 6])
-    rows = np.array([0, 36, 5, 36, 20, 7])
-    weights = np.array([1, 0.5, 0, -2, 3, 0.25])
+def assert_sums(found, dense, weights):
     bags = np.zeros((5, WIDTH))
-    np.add.at(bags, ([1, 1, 1, 1, 3, 3], rows), weights)
-    found = sum_rows(sparse(dense), offsets, rows, weights)
+    np.add.at(bags, ([1, 1, 1, 1, 3, 3], ROWS), weights)
     np.testing.assert_allclose(found, bags @ dense, atol=1e-12)
+
+
+def test_a_repeated_row_counts_once_in_each_bag(dense):
+    found = sum_distinct_rows(sparse(dense), OFFSETS, ROWS, np.array([1, 0.5, 7, -2, 3, 0.25]))
+    assert_sums(found, dense, [1, 0, 7, -2, 3, 0.25])
+
+
+def test_the_last_rows_count_by_their_place(dense):
+    found = sum_last_rows(sparse(dense), OFFSETS, ROWS, np.array([4, 2, 1.0]))
+    assert_sums(found, dense, [0, 1, 2, 4, 2, 4])
 
 
 @pytest.mark.parametrize("row", [-1, WIDTH])
 def test_a_row_outside_the_matrix_is_refused(dense, row):
     with pytest.raises(IndexError):
-        sum_rows(sparse(dense), np.array([0, 1]), np.array([row]), np.ones(1))
+        sum_last_rows(sparse(dense), np.array([0, 1]), np.array([row]), np.ones(1))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec.nn.kernels.cpu import library
-from seqrec.nn.kernels.cpu.sparse_rows import SquareCsr, sum_rows
+from seqrec.nn.kernels.cpu.sparse_rows import SquareCsr, sum_distinct_rows
 from seqrec.tasks.common.arrays import Ints, Matrix
 from seqrec.tasks.next_item.data.sequences import Sequences
 from seqrec.tasks.next_item.ranking.lists import Queries
@@ -69,12 +69,16 @@ class Ease:
         return self.fit(events, self.half_life)
 
     def __call__(self, queries: Queries) -> Tensor:
+        histories = queries.histories
         # A user's taste outlasts what sells together.
-        histories = queries.histories.last_of_each_item()
-        recency = recency_weights(histories, 3 * self.half_life)
+        half_life = 3 * self.half_life
         if library.available():
             matrix = SquareCsr(self.starts, self.items, self.weights)
-            return torch.from_numpy(sum_rows(matrix, histories.offsets, histories.items, recency))
+            recency = recency_weights(histories, half_life)
+            sums = sum_distinct_rows(matrix, histories.offsets, histories.items, recency)
+            return torch.from_numpy(sums)
+        histories = histories.last_of_each_item()
+        recency = recency_weights(histories, half_life)
         width = len(self.starts) - 1
         items = self.items.reshape(width, -1)
         weights = self.weights.reshape(width, -1)

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from seqrec.nn.kernels.cpu import library
-from seqrec.nn.kernels.cpu.sparse_rows import SquareCsr, sum_rows
+from seqrec.nn.kernels.cpu.sparse_rows import SquareCsr, sum_last_rows
 from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges
 from seqrec.tasks.next_item.ranking.lists import Queries
@@ -53,11 +53,10 @@ class ItemKnn:
         histories = queries.histories
         width = len(self.starts) - 1
         if width <= MOST_DENSE_ITEMS and library.available():
-            # Older events get the last entry.
-            by_age = np.append(_HISTORY_DECAY ** np.arange(self.history_events), 0)
-            decays = by_age.take(histories.ages, mode="clip")
+            decays = _HISTORY_DECAY ** np.arange(self.history_events)
             matrix = SquareCsr(self.starts, self.items, self.weights)
-            return torch.from_numpy(sum_rows(matrix, histories.offsets, histories.items, decays))
+            sums = sum_last_rows(matrix, histories.offsets, histories.items, decays)
+            return torch.from_numpy(sums)
         recent = histories.last(self.history_events)
         starts = self.starts[recent.items]
         sizes = self.starts[recent.items + 1] - starts

@@ -93,6 +93,8 @@ def _count_targets_after(time: float, events: Sequences) -> tuple[Ints, Ints]:
 
 def recency_weights(histories: Sequences, half_life: float) -> Floats:
     """Each event's weight, which is 1 for its user's newest and halves every `half_life` before."""
+    if half_life == np.inf:
+        return np.ones(len(histories.items))
     newest = histories.times[histories.offsets[1:][histories.segment_ids] - 1]
     return np.maximum(0.5 ** ((newest - histories.times) / half_life), _LEAST_WEIGHT)
 
