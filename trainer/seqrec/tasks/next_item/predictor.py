@@ -46,6 +46,7 @@ class NextItemPredictor:
     """The task's `contracts.LiveRecommender`. It fetches the stored users only when needed."""
 
     def __init__(self, model: Path, users: Callable[[], Path], name: WeightsName) -> None:
+        _keep_freed_memory()
         self._config = NextItemModelConfig.open(model)
         self._model = FittedModel.open(model, name)
         self._rules = ListRules.of(self._config.data)
@@ -276,6 +277,14 @@ class NextItemPredictor:
     def _listed(self, rows: Ints, scores: Floats) -> tuple[list[str], list[float]]:
         items = [self._ids[row] for row in rows.tolist() if row != UNKNOWN]
         return items, scores[: len(items)].tolist()
+
+
+def _keep_freed_memory() -> None:
+    """Make glibc reuse a batch's tables of scores, and not take new pages for each batch.
+
+    It keeps freed blocks up to the size of the largest that it has unmapped, if under 32 MiB.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def _all_time_counts(model: FittedModel) -> ItemCounts:
