@@ -11,10 +11,12 @@ from torch import Tensor
 
 from seqrec.nn.devices import to_device
 from seqrec.nn.heads import DotProduct, Head
+from seqrec.nn.kernels.cpu import library
 from seqrec.tasks.common.arrays import UNKNOWN, Ints
 from seqrec.tasks.next_item.data.baskets import Baskets
 from seqrec.tasks.next_item.model.basket_features import RepeatFeatures, repeat_features
 from seqrec.tasks.next_item.model.basket_network import REPEAT_LOOKBACK, BasketInputs, BasketNetwork
+from seqrec.tasks.next_item.model.fused_network import FusedNetwork
 from seqrec.tasks.next_item.model.network import EventInputs, SequenceNetwork
 from seqrec.tasks.next_item.ranking.lists import CHUNK_QUERIES, Queries
 from seqrec.tasks.next_item.ranking.scores import empty_table
@@ -62,6 +64,7 @@ class EventScorer(NetworkScorer):
 
     def __init__(self, network: SequenceNetwork) -> None:
         self._network = network
+        self._fused = FusedNetwork.of(network)
         with torch.no_grad():
             self._keys = network.keys().detach()
 
@@ -74,8 +77,11 @@ class EventScorer(NetworkScorer):
     @torch.no_grad()
     def encode(self, queries: Queries) -> EncodedQueries:
         network = self._network
-        events = EventInputs.of(queries.histories.last(network.window), queries.as_of)
-        states = network.last(to_device(events, network.device))
+        if self._fused and not network.training and library.available():
+            states = self._fused.last(queries.histories, queries.as_of)
+        else:
+            events = EventInputs.of(queries.histories.last(network.window), queries.as_of)
+            states = network.last(to_device(events, network.device))
         vectors = network.head.queries(states).to(self._keys.device)
         return EncodedQueries(
             vectors.cpu(),
