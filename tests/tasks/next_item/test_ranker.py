@@ -1,5 +1,6 @@
 """Retrieval and the ranker: what they learn, that they never look ahead, and what they report."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from helpers import DAY, QUICK, RANKED, START, baskets, prepare, save, sequences
 from pickling import in_partitions
 from seqrec.store.locations import local_path
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
+from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
 from seqrec.tasks.next_item.config import ModelSettings
 from seqrec.tasks.next_item.data.histories import UserHistories
@@ -233,6 +235,37 @@ def test_a_warm_start_keeps_count_trees_only_where_they_fit(grocer):
     assert parent.count_trees(prepared.info, False, dict.fromkeys(trees.features[1:])) is None
     for change in ({"horizon": 14 * DAY}, {"repeats": False}, {"protocol": "next_event"}):
         assert parent.count_trees(prepared.info.model_copy(update=change), False, features) is None
+
+
+def test_a_warm_night_keeps_the_count_trees_and_fits_the_rest_anew(grocer, tmp_path):
+    store = shutil.copytree(grocer[3], tmp_path / "store")
+    data = save(replenishing(days=122), tmp_path / "log.csv")
+    result = seqrec.run(data=data, name="m", store=store, settings=WEEKLY, quiet=True)
+    assert result["train"]["start"]["warm"] and result["ranker"]["cutoffs"] == 12
+    first, second = (
+        Rankers.open(p.parent).model for p in store.glob("models/m/model/*/*/model.json")
+    )
+    assert first.count_trees.text == second.count_trees.text
+    assert first.linear.new != second.linear.new and first.trees.text != second.trees.text
+    favourites = result["baselines"]["favourites"]["ndcg@10"]
+    assert result["metrics"]["test"]["ndcg@10"] > 1.5 * favourites
+
+
+def test_variants_that_share_their_features_score_as_they_do_alone(grocer):
+    _, model, prepared, _ = grocer
+    queries = prepared.rules.for_catalogue(prepared.validation().spaced(9).queries, model.catalogue)
+    variants = ["blend_without_network", "model", "network_alone"]
+    with torch.no_grad():
+        for variant, together in zip(variants, model.joint_scorer(variants)(queries), strict=True):
+            assert torch.equal(together, model.list_maker(variant).scorer(queries))
+
+
+def test_the_lists_are_the_same_without_the_kernels(grocer, monkeypatch):
+    _, model, prepared, _ = grocer
+    queries = prepared.validation().spaced(9).queries
+    fused = model.list_maker().top(queries, 10)
+    monkeypatch.setenv("SEQREC_KERNELS", "plain")
+    np.testing.assert_allclose(model.list_maker().top(queries, 10).scores, fused.scores, atol=1e-4)
 
 
 def test_no_trees_are_fitted_where_the_gate_would_judge_them_on_validation(grocer, monkeypatch):
