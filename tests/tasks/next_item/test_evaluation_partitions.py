@@ -43,7 +43,7 @@ def trained(request, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
-    monkeypatch.setattr(partitions, "CHUNK_QUERIES", 8)
+    monkeypatch.setattr(partitions, "_SMALL_CHUNK_EXAMPLES", 8)
     monkeypatch.setattr(partitions, "_CHUNK_EVENTS", 300)
     monkeypatch.setattr(replay, "_BLOCK_EVENTS", 50)
 

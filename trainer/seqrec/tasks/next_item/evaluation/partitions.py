@@ -22,18 +22,19 @@ from seqrec.tasks.next_item.evaluation.predictors import (
     SavedPredictor,
 )
 from seqrec.tasks.next_item.ranking.examples import RankingExamples
-from seqrec.tasks.next_item.ranking.lists import CHUNK_QUERIES, ListMaker, Queries
+from seqrec.tasks.next_item.ranking.lists import ListMaker, Queries
 from seqrec.tasks.next_item.state.counts import ItemCounts
 from seqrec.tasks.next_item.state.replay import Replay, ReplayLog
 
 # Each predictor's results by its name, with a row per example.
 Rows = dict[str, pl.DataFrame]
 
-# A chunk has up to this many examples, and this many events of their histories and of the replay.
+# The examples in a chunk. A small set has small chunks, so that workers can share it too.
 _CHUNK_EXAMPLES = 1024
+_SMALL_CHUNK_EXAMPLES = 256
+_LARGE_SET = 8 * _CHUNK_EXAMPLES
+# A chunk also ends after about this many events of its histories and of the replay.
 _CHUNK_EVENTS = 2**20
-# A small set has smaller chunks, so that workers can share it too.
-_FEWEST_CHUNKS = 8
 # For partitions that take about equally long, an example weighs as much as this many events.
 _EXAMPLE_WEIGHT = 100
 
@@ -51,8 +52,7 @@ class ChunkedExamples:
     @classmethod
     def of(cls, examples: RankingExamples, replay: ReplayLog | None) -> "ChunkedExamples":
         replayed = replay.events_until(examples.as_of) if replay else np.zeros_like(examples.ends)
-        size = min(_CHUNK_EXAMPLES, len(examples) // _FEWEST_CHUNKS)
-        size = max(1, size // CHUNK_QUERIES) * CHUNK_QUERIES
+        size = _CHUNK_EXAMPLES if len(examples) > _LARGE_SET else _SMALL_CHUNK_EXAMPLES
         events = np.cumsum(examples.ends - examples.starts) + replayed
         # A chunk ends wherever either of these two goes up.
         marks = np.arange(len(examples)) // size + events // _CHUNK_EVENTS

@@ -51,17 +51,10 @@ def target_ranks(scores: Scores, targets: Sequence[Ints]) -> Floats:
     items = np.concatenate(targets)
     pairs = np.arange(len(targets)).repeat(lengths) * width_of(scores) + items.clip(min=0)
     wanted = np.where(items == UNKNOWN, -np.inf, at(scores, pairs).numpy())
-    by_query = [wanted[start:end] for start, end in pairwise(offsets_of(lengths).tolist())]
     if isinstance(scores, Tensor):
-        ranks = np.concatenate(list(map(_ranks_in_row, scores.numpy(), by_query)))
+        ranks = _ranks_in_table(scores.numpy(), wanted, lengths)
     else:
-        # Counts among the global scores, and corrects that for each query's own items.
-        global_values = scores.global_scores.values.numpy()
-        corrections = [
-            count_at_least(own_values, values) - count_at_least(global_values[own], values)
-            for (own, own_values), values in zip(scores.rows(), by_query, strict=True)
-        ]
-        ranks = _at_least(scores.global_scores.ascending, wanted) + np.concatenate(corrections)
+        ranks = _ranks_in_sparse(scores, wanted, lengths)
     return np.where(wanted > -np.inf, ranks, np.inf)
 
 
@@ -126,20 +119,38 @@ def _leading(scores: GlobalScores, k: int, own: Ints, mask: Mask | None) -> Ints
         searched *= 8
 
 
-def _ranks_in_row(row: Floats, values: Floats) -> Ints | Floats:
-    """`count_at_least` for the highest value and for those near the top, and else infinity."""
+def _ranks_in_table(table: Floats, wanted: Floats, lengths: Ints) -> Floats:
+    """The ranks of each query's best target and of those near the top. The others get infinity."""
+    segment_ids = np.arange(len(table)).repeat(lengths)
+    best = np.full(len(table), -np.inf, table.dtype)
+    np.maximum.at(best, segment_ids, wanted)
+    best_ranks = np.array(list(map(np.count_nonzero, map(np.greater_equal, table, best))))
+    ranks = np.where(wanted == best[segment_ids], best_ranks[segment_ids], np.inf)
     # Tied targets are later moved up by at most their number, so deeper ones pass all cutoffs.
-    depth = max(CUTOFFS) + len(values)
-    if len(values) <= 1 or len(row) <= depth:
-        return count_at_least(row, values)
-    best = values.max()
-    best_rank = np.count_nonzero(row >= best)
-    ranks = np.where(values == best, best_rank, np.inf)
-    if best_rank >= depth:
-        return ranks
-    top = np.sort(np.partition(row, -depth)[-depth:])
-    return np.where(values > top[0], _at_least(top, values), ranks)
+    depths = np.minimum(max(CUTOFFS) + lengths, table.shape[1])
+    offsets = offsets_of(lengths).tolist()
+    below = np.zeros(len(wanted), np.int64)
+    for query in np.flatnonzero((lengths > 1) & (best_ranks < depths)).tolist():
+        first = table.shape[1] - int(depths[query])
+        top = np.partition(table[query], first)[first:]
+        top.sort()
+        own = slice(offsets[query], offsets[query + 1])
+        below[own] = top.searchsorted(wanted[own])
+    # A target with none of the top below it may tie with further items, unless there are none.
+    is_known = (below > 0) | ((depths == table.shape[1]) & (lengths > 1))[segment_ids]
+    return np.where(is_known, depths[segment_ids] - below, ranks)
+
+
+def _ranks_in_sparse(scores: SparseScores, wanted: Floats, lengths: Ints) -> Floats:
+    """Counts among the global scores, and corrects that for each query's own items."""
+    global_values = scores.global_scores.values.numpy()
+    ranks = _at_least(scores.global_scores.ascending, wanted).astype(np.float64)
+    spans = pairwise(offsets_of(lengths).tolist())
+    for (own, own_values), (start, end) in zip(scores.rows(), spans, strict=True):
+        ranks[start:end] += count_at_least(own_values, wanted[start:end])
+        ranks[start:end] -= count_at_least(global_values[own], wanted[start:end])
+    return ranks
 
 
 def _at_least(ascending: Floats, values: Floats) -> Ints:
-    return len(ascending) - np.searchsorted(ascending, values)
+    return len(ascending) - ascending.searchsorted(values)
