@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -96,6 +97,28 @@ def test_ease_equals_a_ridge_regression_of_each_item_on_the_others(monkeypatch, 
         weights[others, item] = np.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ x[:, item])
     scores = Ease.fit(training, math.inf)(Queries(training, np.zeros(60)))
     np.testing.assert_allclose(scores, x @ weights, atol=1e-6)
+
+
+def test_ease_regresses_each_items_targets_on_the_other_items_faded_events(monkeypatch):
+    monkeypatch.setattr(ease, "_DENSE_SHARE", 0.3)
+    rng = np.random.default_rng(0)
+    had = rng.random((60, 12)) < 0.3
+    bought = had & (rng.random(had.shape) < 0.5)
+    # An item's number is also the time of its events, and the first two have faded away.
+    rows = [np.flatnonzero(row) for row in had]
+    types = bought[had].astype(np.float32)[:, None].repeat(3, 1)
+    training = replace(sequences_of(rows, 12, rows), attributes=types, target_types=(1.0,))
+    faded = 0.5 ** ((11 - np.arange(12)) / 1.5) * (np.arange(12) > 1)
+    x = had * faded
+    penalty = 50 * (x**2).sum(0).mean() ** 0.45 * np.eye(11)
+    expected = np.zeros((12, 12))
+    for item in range(12):
+        others = np.delete(np.arange(12), item)
+        inputs = x[:, others]
+        outputs = bought[:, item] * faded[item]
+        expected[others, item] = np.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ outputs)
+    each_item = Queries(sequences_of(np.arange(12)[:, None], 12), np.zeros(12))
+    np.testing.assert_allclose(Ease.fit(training, 1.5)(each_item), expected, atol=1e-6)
 
 
 def test_ease_is_left_out_of_a_large_catalogue(tmp_path, monkeypatch):

@@ -31,7 +31,7 @@ def newest_events(events: Sequences, most: int) -> Sequences:
 def _count_from(time: float, events: Sequences) -> Ints:
     """[2, users] Each one's number of events after this time, and at it."""
     masks = events.times > time, events.times == time
-    return np.diff([np.flatnonzero(mask).searchsorted(events.offsets) for mask in masks])
+    return np.stack([np.diff(np.flatnonzero(mask).searchsorted(events.offsets)) for mask in masks])
 
 
 def _keep_last(events: Sequences, counts: Ints) -> Sequences:
