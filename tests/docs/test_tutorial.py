@@ -7,6 +7,7 @@ import shlex
 import signal
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from helpers import ROOT, save, walks
@@ -26,6 +27,9 @@ def test_the_readme(cli, start):
     assert "Model: shop@1. It passed the gate" in follow(cli, [train])
     server = start(*SEQREC, *shlex.split(serve, comments=True)[1:], "--port=0")
     server.until_said("listening on")
+    url = re.search(r"listening on (\S+)", server.err)[1]
+    with httpx2.Client(base_url=url, trust_env=False, timeout=60) as client:
+        assert client.post("/v1/recommend", json={"user": "person-1"}).json()["known_user"]
     server.popen.send_signal(signal.SIGTERM)
     assert server.wait() == 0
 
