@@ -68,12 +68,11 @@ def preprocess(
 ) -> Json:
     """Writes what `PreparedLog` reads, and returns a summary for the report."""
     summary = _write_log(parts, recipe, folder, sides, cache)
-    # Under leave-one-out often only evaluation needs them, so training does not wait for them.
     if summary["split"] == "time":
         half_lives = choose_half_lives(PreparedLog(folder))
         (folder / HALF_LIVES).write_text(half_lives.model_dump_json())
         summary["half-lives"] = half_lives.model_dump(exclude_none=True)
-        save_scorers(fit_baselines(PreparedLog(folder)), folder / BASELINES)
+    save_scorers(fit_baselines(PreparedLog(folder)), folder / BASELINES)
     return summary
 
 

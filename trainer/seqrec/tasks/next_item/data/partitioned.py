@@ -49,7 +49,12 @@ def map_sequences(
 def transform_sequences(
     name: str, function: Callable[..., Sequences], sequences: Sequences, *per_sequence: Any
 ) -> Sequences:
-    """`map_sequences` with the results end to end, in the same vocabulary and on disk."""
+    """`map_sequences` with the results end to end, in the same vocabulary.
+
+    They are on disk, unless there is only one partition.
+    """
+    if len(partition_spans(sequences.offsets)) == 1:
+        return function(sequences, *per_sequence)
     work = partial(_without_vocabulary, function)
     return spill_sequences(map_sequences(name, work, sequences, *per_sequence), sequences)
 

@@ -30,11 +30,11 @@ class HeldOutPeriod:
         return HeldOutPeriod(self.before[users], self.inside[users], self.as_of[users])
 
     def earlier_events(self, histories: Sequences) -> Sequences:
-        """Each user's events before the period, on disk."""
+        """Each user's events before the period."""
         return transform_sequences("split", Sequences.first, histories, self.before)
 
     def events(self, histories: Sequences) -> Sequences:
-        """Each user's events in the period, on disk."""
+        """Each user's events in the period."""
         return transform_sequences("split", _events_inside, histories, self)
 
 
