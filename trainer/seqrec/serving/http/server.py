@@ -64,6 +64,8 @@ class DrainingServer(uvicorn.Server):
             # Its warnings are about clients' mistakes, with which anyone could fill the log.
             log_level="error",
             access_log=False,
+            # No route reads the client's address.
+            proxy_headers=False,
             backlog=_BACKLOG,
             timeout_keep_alive=limits.idle_seconds,  # type: ignore[arg-type]
             timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS,
