@@ -11,8 +11,9 @@ from seqrec.nn.kernels.cpu import library
 from seqrec.nn.kernels.cpu.sparse_rows import SquareCsr, sum_last_rows
 from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges
+from seqrec.tasks.next_item.ranking import scores
 from seqrec.tasks.next_item.ranking.lists import Queries
-from seqrec.tasks.next_item.ranking.scores import MOST_DENSE_ITEMS, Scores, summed
+from seqrec.tasks.next_item.ranking.scores import Scores, summed
 from seqrec.tasks.next_item.scorers.cooccurrence import nearest_neighbours
 
 _NEIGHBOURS = 200
@@ -52,7 +53,7 @@ class ItemKnn:
     def __call__(self, queries: Queries) -> Scores:
         histories = queries.histories
         width = len(self.starts) - 1
-        if width <= MOST_DENSE_ITEMS and library.available():
+        if width <= scores.MOST_DENSE_ITEMS and library.available():
             decays = _HISTORY_DECAY ** np.arange(self.history_events)
             matrix = SquareCsr(self.starts, self.items, self.weights)
             sums = sum_last_rows(matrix, histories.offsets, histories.items, decays)
