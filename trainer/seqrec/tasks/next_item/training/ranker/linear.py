@@ -90,7 +90,7 @@ def _sampled_rows(examples: LabelledCandidates) -> Ints:
 class _Softmax:
     """The regression on x [N, columns], by Newton's method with a line search.
 
-    A target counts by its share of its example's NDCG@10.
+    A target counts by its share of its example's NDCG@10. It changes x in place.
     """
 
     def __init__(self, x: Tensor, examples: LabelledCandidates, prior: Tensor) -> None:
