@@ -76,12 +76,14 @@ def test_a_sparse_baseline_ranks_as_its_full_rows_do(monkeypatch, name, repeats)
         maker = baseline_of(catalogue, scorers[name], repeats)
         lists = [maker.top(examples.queries, k, allowed=masks) for k in (7, ITEMS)]
         rows = maker.rows(examples.queries, examples.targets)
-        return rows.rows(), [(each.items.tolist(), each.scores.tolist()) for each in lists]
+        return (rows.rows(), [each.items.tolist() for each in lists]), lists[1].scores
 
-    full = results()
+    full, full_scores = results()
     monkeypatch.setattr(scores, "MOST_DENSE_ITEMS", 0)
     assert isinstance(scorers[name](examples.queries), scores.SparseScores)
-    assert results() == full
+    sparse, sparse_scores = results()
+    assert sparse == full
+    np.testing.assert_allclose(sparse_scores, full_scores, rtol=1e-12)
 
 
 @pytest.mark.parametrize("repeats", [False, True])

@@ -46,6 +46,8 @@ _FAVOURITES_HALF_LIVES = (math.inf, 27, 9, 3, 1)
 _EASE_HALF_LIVES = (3, 1)
 _SESSION_DECAYS = (0.8, 0.5, 0.25)
 _MOST_EXAMPLES = 5000
+# Under `next_event` a crawler has many examples, and each would copy all its earlier events.
+_LONGEST_HISTORY = 2**14
 _CUTOFF = 10
 # Seven half-lives are tried, and a live count scores the whole catalogue anew for each example.
 _HALF_LIFE_EXAMPLES = (200, 2000)
@@ -63,7 +65,7 @@ def fit_baselines(prepared: PreparedLog) -> dict[str, StoredScorer]:
     """Fits the baselines that suit this log, by their names in the report."""
     training = prepared.scored
     info = prepared.info
-    validation = prepared.validation().spaced(_MOST_EXAMPLES)
+    validation = _validation(prepared, _MOST_EXAMPLES)
 
     def best(candidates: Iterable[StoredScorer]) -> StoredScorer:
         return max(
@@ -109,7 +111,7 @@ def choose_half_lives(prepared: PreparedLog) -> HalfLives:
     counts = prepared.item_counts
     assert counts is not None
     most = int(np.clip(_HALF_LIFE_SCORES // len(catalogue), *_HALF_LIFE_EXAMPLES))
-    examples = prepared.validation().spaced(most)
+    examples = _validation(prepared, most)
     visitors = prepared.visitors("valid").spaced(most)
 
     of_frozen = {}
@@ -214,6 +216,12 @@ class _TieBreaker:
             self._untied = {shared: GlobalScores(shared.values + popularity * _TIE_BREAK)}
         values = scores.values + popularity[scores.items] * _TIE_BREAK
         return replace(scores, global_scores=self._untied[shared], values=values)
+
+
+def _validation(prepared: PreparedLog, most: int) -> RankingExamples:
+    """The examples on which settings are chosen."""
+    examples = prepared.validation().spaced(most)
+    return replace(examples, starts=np.maximum(examples.starts, examples.ends - _LONGEST_HISTORY))
 
 
 def _goals(examples: RankingExamples, maker: ListMaker) -> Floats:
