@@ -1,5 +1,6 @@
 """One suite for both kinds of store."""
 
+import hashlib
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import pytest
 from seqrec.errors import InputError, SeqrecError
 from seqrec.store import artifacts, checksums
 from seqrec.store.artifacts import make_artifact, open_artifact
+from seqrec.store.checksums import folder_checksums
 from seqrec.store.registry import Registry, Version
 
 
@@ -138,3 +140,11 @@ def test_each_rollback_undoes_one_more_promotion(storage):
     with pytest.raises(InputError, match="no earlier champion"):
         registry.rollback("m", "")
     assert (registry.resolve("m").number, registry.resolve("m@latest").number) == (1, 4)
+
+
+def test_large_and_small_files_get_their_own_checksums(tmp_path):
+    contents = {"small": b"1", "large": b"2" * 2**25, "empty": b""}
+    for name, data in contents.items():
+        (tmp_path / name).write_bytes(data)
+    expected = {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
+    assert folder_checksums(tmp_path, [*contents, "missing"]) == expected

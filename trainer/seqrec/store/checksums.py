@@ -11,6 +11,7 @@ from pathlib import Path
 # File times advance in ticks, so a write in the tick of the last one would leave them the same.
 _TICK_NANOSECONDS = 20_000_000
 _READERS = 4
+_WORTH_A_THREAD = 2**24  # bytes
 _known: dict[tuple[int, ...], str] = {}
 
 
@@ -33,11 +34,18 @@ def cached_checksum(path: Path) -> str:
 
 
 def folder_checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """The `cached_checksum` of each of these files that exists. Several are read at once."""
-    present = [name for name in names if (folder / name).is_file()]
+    """The `cached_checksum` of each of these files that exists. Large ones are read in parallel."""
+    paths = {name: folder / name for name in names if (folder / name).is_file()}
     with ThreadPoolExecutor(_READERS) as pool:
-        found = pool.map(cached_checksum, (folder / name for name in present))
-        return dict(zip(present, found, strict=True))
+        large = {
+            name: pool.submit(cached_checksum, path)
+            for name, path in paths.items()
+            if path.stat().st_size > _WORTH_A_THREAD
+        }
+        return {
+            name: large[name].result() if name in large else cached_checksum(path)
+            for name, path in paths.items()
+        }
 
 
 def fingerprint(value: object) -> str:
