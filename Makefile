@@ -55,11 +55,13 @@ lint: setup
 	$(BIN)/hadolint Dockerfile
 
 bench: setup
+	$(BIN)/python benchmarks/release.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/compiled.py
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/partitions.py
 	$(BIN)/python benchmarks/shards.py
 	$(BIN)/python benchmarks/ratings.py
 	$(BIN)/python benchmarks/reranking.py
