@@ -3,6 +3,8 @@
 A type is a hash of its text, so that stored histories and models of any night agree on it.
 """
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Self
 from zlib import crc32
 
@@ -17,6 +19,8 @@ from seqrec.tables.events.part_files import EXTRA_PREFIX
 from seqrec.tables.parsing.numbers import numbers
 from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tables.table import column
+from seqrec.tasks.common.arrays import in_blocks
+from seqrec.tasks.common.order_statistics import OrderStatistics
 from seqrec.tasks.next_item.config import DataSettings
 
 Attributes = NDArray[np.float32]
@@ -41,25 +45,33 @@ class AttributeLevels(BaseModel):
 
     @classmethod
     def of(cls, attributes: Attributes) -> Self:
-        values = []
-        usual: list[float | None] = []
-        for name, cells in zip(ATTRIBUTE_NAMES, attributes.T, strict=True):
-            given = cells[~np.isnan(cells)]
-            levels, counts = np.unique(given, return_counts=True)
-            is_continuous = name != "type" and len(levels) > _MOST_LEVELS
-            if is_continuous:
-                shares = np.linspace(0, 1, _MOST_LEVELS)
-                levels = np.unique(np.quantile(given, shares, method="nearest"))
-            values.append(levels.tolist())
-            if len(given) <= len(cells) / 2:
-                usual.append(None)
-            else:
-                usual.append(float(np.median(given) if is_continuous else levels[counts.argmax()]))
-        return cls(values=values, usual=usual)
+        columns = zip(ATTRIBUTE_NAMES, attributes.T, strict=True)
+        values, usual = zip(*(_levels(name, cells) for name, cells in columns), strict=True)
+        return cls(values=list(values), usual=list(usual))
 
     def defaults(self, count: int) -> Attributes:
         """[count, 3] The attributes of events of which only the item is known."""
         return np.tile(np.array(self.usual, np.float32), (count, 1))
+
+
+def _levels(name: str, cells: Attributes) -> tuple[list[float], float | None]:
+    """One attribute's levels and its usual value. The cells are read a block at a time."""
+
+    def given() -> Iterator[Attributes]:
+        return (block[~np.isnan(block)] for block in in_blocks(cells))
+
+    counts: Counter[float] = Counter()
+    for block in given():
+        levels, sizes = np.unique(block, return_counts=True)
+        counts.update(dict(zip(levels.tolist(), sizes.tolist(), strict=True)))
+        if name != "type" and len(counts) > _MOST_LEVELS:
+            ordered = OrderStatistics(given)
+            ranks = np.around(np.linspace(0, 1, _MOST_LEVELS) * (ordered.count - 1))
+            quantiles = sorted({ordered.at(int(rank)).value for rank in ranks})
+            is_usual = ordered.count > len(cells) / 2
+            return quantiles, float(np.float32(ordered.median())) if is_usual else None
+    values = sorted(counts)
+    return values, max(values, key=counts.__getitem__) if counts.total() > len(cells) / 2 else None
 
 
 def target_weights(attributes: Attributes | None, count: int) -> NDArray[np.float32]:
