@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqrec.nn.kernels.cpu import library
+from seqrec.nn.kernels.cpu.squashed_scores import squashed_scores
 from seqrec.tasks.common.arrays import Floats, Ints, Matrix
 from seqrec.tasks.next_item.data.log_stats import DataInfo
 from seqrec.tasks.next_item.rankers.history_features import history_features, likeness_features
@@ -153,6 +155,23 @@ def _scorer_features(scores: Mapping[str, Scores], candidates: Candidates) -> di
     They are divided by their root mean square over the catalogue, and squashed by asinh, so that a
     few large ones do not rule a sum. Segments' log-lifts have a scale already.
     """
+    tables = {
+        name: each
+        for name, each in scores.items()
+        if isinstance(each, Tensor) and source_of(name) != SEGMENTS
+    }
+    if not (tables and library.available()):
+        return _plain_scorer_features(scores, candidates)
+    others = {name: each for name, each in scores.items() if name not in tables}
+    features = _plain_scorer_features(others, candidates)
+    squashed = squashed_scores([*tables.values()], candidates.offsets, candidates.items, _SQUASH)
+    features.update(zip(tables, squashed, strict=True))
+    return {name: features[name] for name in scores}
+
+
+def _plain_scorer_features(
+    scores: Mapping[str, Scores], candidates: Candidates
+) -> dict[str, Matrix]:
     if not scores:
         return {}
     width = width_of(next(iter(scores.values())))
