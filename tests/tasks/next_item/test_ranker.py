@@ -146,6 +146,13 @@ def test_trees_are_the_same_on_any_number_of_threads():
     assert len(set(texts)) == 1
 
 
+def test_trees_learn_nothing_from_differences_of_rounding():
+    is_up = noise("a")["a"] > 0
+    values = np.where(is_up, np.nextafter(np.float32(0.7), np.float32(1)), np.float32(0.7))
+    examples = choices(4.0 * is_up, {"a": values})
+    assert np.ptp(fit_count_trees(examples).score(examples.features)) == 0
+
+
 def test_history_features_are_those_of_a_count_by_hand():
     days = np.array([0, 10, 10, 10, 30, 40])
     histories = sequences_of([[1, 1, 1, 2, 1, 2], [3]], 4, [days * DAY, [5 * DAY]])

@@ -30,6 +30,8 @@ _EXAMPLES_PER_COUNT_TREE = 8
 _EXAMPLES_PER_LEAF = 200
 # On fewer, a feature's best split is mostly chance, and random ones do better (Geurts et al. 2006).
 _FEWEST_FOR_BEST_SPLITS = 4000
+# Of a float32's 23 bits of fraction.
+_DROPPED_BITS = 10
 
 
 def fit_count_trees(examples: LabelledCandidates) -> Trees:
@@ -64,7 +66,7 @@ def _fit(
 
     # Without the count trees' score among them, each feature's part in a score can be told.
     names = [name for name in examples.features if name != COUNT_TREES]
-    table = feature_columns(examples.features, names).T
+    table = _coarsened(feature_columns(examples.features, names)).T
     dataset = lightgbm.Dataset(table, examples.is_target, group=examples.lengths, init_score=start)
     sizes = {
         "min_data_in_leaf": min(_MOST_IN_A_LEAF, 1 + len(table) // 50),
@@ -74,3 +76,15 @@ def _fit(
     # What follows the trees lists the settings, and the number of threads is among those.
     text, end, _ = booster.model_to_string().partition("end of trees\n")
     return Trees(features=names, text=text + end)
+
+
+def _coarsened(columns: Matrix) -> Matrix:
+    """Rounds them in place, so that no split parts values that differ only by rounding.
+
+    Such a split would send a candidate one way on one processor and the other way on the next.
+    """
+    bits = columns.view(np.uint32)
+    bits += 1 << (_DROPPED_BITS - 1)
+    bits >>= _DROPPED_BITS
+    bits <<= _DROPPED_BITS
+    return columns
