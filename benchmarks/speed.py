@@ -1,4 +1,8 @@
-"""Training beside RecTools' HSTUModel, on MovieLens-1M. `goal` runs only the race to it."""
+"""Training beside RecTools' HSTUModel, on MovieLens-1M.
+
+`goal` runs only the race to it. `profile` needs no RecTools, and takes about a minute: it gives an
+epoch's share of the matrix rate, and where its time goes.
+"""
 
 import re
 import subprocess
@@ -113,7 +117,7 @@ def compare_time_to_goal(quick: Measured, paper: Measured, peer: Measured) -> No
 def show_arithmetic(ours: Measured, profiled: Measured, speed: float) -> None:
     operations = epoch_arithmetic(ours.result["recipe"])
     print(
-        f"\nAn epoch is {operations / 1e9:.0f} GFLOP, done at "
+        f"\nAn epoch is {operations / 1e9:.0f} GFLOP in {epoch_seconds(ours):.2f} s, which is "
         f"{operations / epoch_seconds(ours) / speed:.0%} of {speed / 1e9:.0f} GFLOP/s."
     )
     updates = profiled.result["profile"]["updates"]
@@ -131,6 +135,13 @@ def only_the_goal() -> None:
     compare_time_to_goal(run_seqrec(*QUICK_RECIPE), paper, run_peer("sampled_softmax"))
 
 
+def only_the_profile() -> None:
+    settings = "hstu-paper", "train.validation=false"
+    profiled = run_seqrec(*settings, "train.epochs=1", flags=["--profile"])
+    timed = run_seqrec(*settings, "train.epochs=5", stages=("ingest", "preprocess", "train"))
+    show_arithmetic(timed, profiled, matrix_speed())
+
+
 def main() -> None:
     # First, so that no other run pays for compiling the kernels.
     profiled = run_seqrec("hstu-paper", "train.epochs=1", flags=["--profile"])
@@ -144,4 +155,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    only_the_goal() if sys.argv[1:] == ["goal"] else main()
+    {"": main, "goal": only_the_goal, "profile": only_the_profile}["".join(sys.argv[1:])]()

@@ -13,12 +13,15 @@ import kernel_builds
 import reference
 from helpers import recipe_of, sequences_of
 from seqrec.engine.optim.adagrad import step_rows
+from seqrec.nn.cross_entropy import full_softmax
 from seqrec.nn.dropout import Dropout
+from seqrec.nn.heads import DotProduct, Scaling
 from seqrec.nn.hstu import Hstu, HstuBlock
 from seqrec.nn.jagged import Jagged
 from seqrec.nn.kernels.cpu import library
 from seqrec.nn.kernels.cpu.hstu import time_buckets
 from seqrec.nn.rows import ScaledRows, add_rows, distinct_rows, lookup_sum, table_gradients_in_place
+from seqrec.nn.sasrec import SasrecBlock
 from seqrec.nn.t5 import T5, T5Config
 from seqrec.tasks.next_item.model.network import SequenceNetwork
 from seqrec.tasks.next_item.training.dataset import EventWindows
@@ -152,6 +155,25 @@ def test_the_sampled_softmax(lengths, loss, model):
     assert_same_as_float64(network, lambda network: batch_loss(network, batch, settings).total)
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 1), (7, 300, 50), (130, 97, 5), (49, 48, 128)])
+def test_the_full_softmax(shape):
+    count, items, width = shape
+    torch.manual_seed(0)
+    pair = torch.nn.ParameterList([torch.randn(count, width) * 10, torch.randn(items, width)])
+    head, targets = DotProduct(Scaling("l2", True, 1)), torch.randint(items, [count])
+    assert_same_as_float64(
+        pair, lambda pair: full_softmax(head, pair[0], head.keys(pair[1]), targets)
+    )
+
+
+@pytest.mark.parametrize("heads", [1, 3])
+def test_sasrec(heads):
+    torch.manual_seed(0)
+    block, jagged = SasrecBlock(50, heads, 0.2), Jagged(torch.tensor([1, WINDOW, 17, 8]))
+    block.x = torch.nn.Parameter(torch.randn(jagged.tokens, 50))
+    assert_same_as_float64(block, lambda block: block(block.x, jagged))
+
+
 @pytest.mark.parametrize("poisoned", ["items", "positions"])
 def test_a_weight_that_is_no_number_shows_in_the_loss(poisoned):
     network, batch, settings = network_and_batch([2], {}, {"width": 8})
@@ -160,8 +182,8 @@ def test_a_weight_that_is_no_number_shows_in_the_loss(poisoned):
 
 
 @given(lengths=LENGTHS, loss=LOSSES)
-def test_the_same_negatives_are_taken_for_seen(lengths, loss):
-    arguments = lengths, loss | {"skip_seen": True}, {"width": 4}
+def test_the_same_negatives_are_excluded(lengths, loss):
+    arguments = lengths, loss, {"width": 4}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SEQREC_KERNELS", "plain")
         plain = network_and_batch(*arguments)[1].negatives
@@ -173,6 +195,15 @@ def test_dropout_drops_the_same_elements(shape):
     module = Dropout(0.4)
     module.x = torch.nn.Parameter(torch.randn(shape))
     assert_same_as_float64(module, lambda module: module(module.x))
+
+
+def test_dropout_draws_the_same_bits(monkeypatch):
+    draws = []
+    for kernels in ("", "plain"):
+        monkeypatch.setenv("SEQREC_KERNELS", kernels)
+        torch.manual_seed(0)
+        draws.append(Dropout(0.4).mask([99], torch.device("cpu")).draws)
+    assert torch.equal(*draws)
 
 
 @pytest.mark.parametrize("row", [-1, 5])

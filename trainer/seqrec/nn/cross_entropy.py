@@ -8,9 +8,10 @@ from torch.utils.checkpoint import checkpoint
 
 from seqrec.nn.devices import matmul_dtype
 from seqrec.nn.functional import at_least_float32, log_sum_exp, pad_rows
-from seqrec.nn.heads import Head
+from seqrec.nn.heads import DotProduct, Head
 from seqrec.nn.kernels.cpu import library
 from seqrec.nn.kernels.cpu import transformer as fused
+from seqrec.nn.kernels.cpu.full_softmax import LogSumsOfProducts
 
 _CHUNK_LOGITS = 2**20
 _CHUNK_ROWS = 512
@@ -28,10 +29,13 @@ def full_softmax(
     def log_sum(chunk: Tensor) -> Tensor:
         return log_sum_exp(head.logits(queries, chunk))
 
+    positive = at_least_float32(head.paired(queries, keys.index_select(0, targets)))
+    is_float32 = matmul_dtype(queries.device, queries.dtype) == torch.float32
+    if isinstance(head, DotProduct) and is_float32 and library.handles(queries):
+        return LogSumsOfProducts.apply(queries, keys) - positive
     chunks = keys.split(max(1, chunk_logits // len(queries)))
     sums = [checkpoint(log_sum, chunk, use_reentrant=False) for chunk in chunks]
-    positive = head.paired(queries, keys.index_select(0, targets))
-    return torch.stack(sums).logsumexp(0) - at_least_float32(positive)
+    return torch.stack(sums).logsumexp(0) - positive
 
 
 def shared_softmax(logits: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -103,4 +103,8 @@ def _draw(count: int, device: torch.device) -> Tensor:
         return bits.view(torch.int16)
     # Several times as fast as torch's own generator.
     generator = np.random.SFC64(int(torch.randint(2**62, ())))
-    return torch.from_numpy(generator.random_raw(words).view(np.int16))
+    if not library.available():
+        return torch.from_numpy(generator.random_raw(words).view(np.int16))
+    draws = torch.empty(4 * words, dtype=torch.int16)
+    library.call("sfc64_words", generator.state["state"]["state"], draws, words)
+    return draws

@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from seqrec.nn.kernels.cpu import library
+from seqrec.nn.kernels.cpu.elements import UnitRows
+
 NORM_EPS = 1e-6
 # Bounds a mixture's memory: each pair of a query and a key has several numbers per component.
 _PAIRS_AT_ONCE = 2**16
@@ -46,6 +49,8 @@ class Head(nn.Module, ABC):
         """[..., D] item embeddings, as `logits` and `paired` take them."""
         if not self.scaling.normalize_items:
             return embeddings
+        if embeddings.dtype == torch.float32 and library.handles(embeddings):
+            return UnitRows.apply(embeddings, self.scaling.item_eps)
         return embeddings * inverse_length(embeddings, self.scaling.item_eps)
 
     @abstractmethod

@@ -3,11 +3,14 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqrec.nn.dropout import Dropout
+from seqrec.nn.dropout import Dropout, DropoutMask
 from seqrec.nn.functional import layer_norm
 from seqrec.nn.jagged import Jagged
+from seqrec.nn.kernels.cpu import library
+from seqrec.nn.kernels.cpu.transformer import SoftmaxAttention
 
 NORM_EPS = 1e-8
+_NO_DROPOUT = DropoutMask(None, 0)
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU}
 
 
@@ -41,13 +44,20 @@ class SasrecBlock(nn.Module):
 
     def forward(self, x: Tensor, jagged: Jagged) -> Tensor:
         normed = layer_norm(x, NORM_EPS)
-        q = jagged.pad(self.query(normed).view(len(x), self.heads, -1)).transpose(1, 2)
-        kv = jagged.pad(self.key_value(x).view(len(x), 2, self.heads, -1)).transpose(1, 3)
-        k, v = kv.unbind(2)
-        attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-        attended = jagged.unpad(attended.transpose(1, 2)).flatten(1)
+        q = self.query(normed).view(len(x), self.heads, -1)
+        kv = self.key_value(x).view(len(x), 2, self.heads, -1)
+        attended = _causal_attention(q, kv, jagged).flatten(1)
         y = layer_norm(normed + self.output(attended), NORM_EPS)
         return y + self.dropout(self.contract(self.dropout(self.activation(self.expand(y)))))
+
+
+def _causal_attention(q: Tensor, kv: Tensor, jagged: Jagged) -> Tensor:
+    """From queries [T, H, d], and keys and values [T, 2, H, d], to [T, H, d]."""
+    if library.handles_typed(q):
+        return SoftmaxAttention.apply(q, kv.transpose(1, 2), jagged, jagged, True, _NO_DROPOUT)
+    k, v = jagged.pad(kv).transpose(1, 3).unbind(2)
+    attended = F.scaled_dot_product_attention(jagged.pad(q).transpose(1, 2), k, v, is_causal=True)
+    return jagged.unpad(attended.transpose(1, 2))
 
 
 class Sasrec(nn.Module):

@@ -1,7 +1,8 @@
 """An update's gradients: dense ones in one buffer, and of large tables the rows that were read."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +35,8 @@ class Gradients:
         for parameter, piece in zip(dense.values(), self._flat.split(sizes), strict=True):
             parameter.grad = piece.view_as(parameter)
         self.sparse: dict[str, RowGradients] = {}
+        # Kept between updates, because new memory of this size would be faulted in each time.
+        self._room = {name: self._flat.new_empty(0, *t.shape[1:]) for name, t in tables.items()}
 
     def zero_(self) -> None:
         self._flat.zero_()
@@ -48,15 +51,25 @@ class Gradients:
             # A worker may have read no rows.
             no_rows = self._flat.new_empty(0, dtype=torch.int64)
             no_gradients = self._flat.new_empty(0, *table.shape[1:])
-            summed = _coalesced(table, [(no_rows, no_gradients), *table.row_gradients])
+            zeros = partial(self._zeros, name)
+            summed = _coalesced(table, [(no_rows, no_gradients), *table.row_gradients], zeros)
             table.row_gradients.clear()
             if isinstance(table, ShardedParameter):
                 summed = _sent_to_owners(table, summed)
             elif group.size > 1:
                 rows = group.all_gather(summed.rows)
                 gradients = group.all_gather(summed.gradients)
-                summed = _coalesced(table, list(zip(rows, gradients, strict=True)))
+                # These are copies, so their sum may overwrite this worker's own.
+                summed = _coalesced(table, list(zip(rows, gradients, strict=True)), zeros)
             self.sparse[name] = summed
+
+    def _zeros(self, name: str, rows: int) -> Tensor:
+        """[rows, ...] Room for a table's gradient, which lasts until the next update."""
+        room = self._room[name]
+        if len(room) >= rows:
+            return room[:rows].zero_()
+        self._room[name] = large_zeros((rows + rows // 8, *room.shape[1:]), like=room)
+        return self._room[name][:rows]
 
     def norm(self, only: Container[str] | None = None) -> Tensor:
         """The L2 norm over all parameters, or over those with these names."""
@@ -81,11 +94,18 @@ def _sent_to_owners(table: ShardedParameter, own: RowGradients) -> RowGradients:
     return RowGradients(summed.rows - table.own.start, summed.gradients)
 
 
-def _coalesced(table: RowParameter, pieces: list[tuple[Tensor, Tensor]]) -> RowGradients:
-    """Sum the gradients of repeated rows, over pairs of rows and their gradients."""
+def _coalesced(
+    table: RowParameter,
+    pieces: list[tuple[Tensor, Tensor]],
+    zeros: Callable[[int], Tensor] | None = None,
+) -> RowGradients:
+    """Sum the gradients of repeated rows, over pairs of rows and their gradients.
+
+    `zeros` gives the room for so many sums.
+    """
     height = table.total if isinstance(table, ShardedParameter) else len(table)
     rows, slots = distinct_rows(torch.cat([rows for rows, _ in pieces]), height)
-    sums = large_zeros((len(rows), *table.shape[1:]), like=pieces[0][1])
+    sums = zeros(len(rows)) if zeros else pieces[0][1].new_zeros(len(rows), *table.shape[1:])
     for (_, gradients), own in zip(pieces, slots.split([len(r) for r, _ in pieces]), strict=True):
         add_rows(sums, own, gradients)
     return RowGradients(rows, sums)

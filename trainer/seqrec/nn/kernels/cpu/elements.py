@@ -1,4 +1,4 @@
-"""Bindings of the kernels for layer norm and dropout."""
+"""Bindings of the kernels for layer norm, the L2 norm and dropout."""
 
 from typing import Any
 
@@ -25,6 +25,26 @@ class LayerNormKernel(torch.autograd.Function):
         (x,) = ctx.saved_tensors
         d_x = torch.empty_like(x)
         call("layer_norm_backward", x, as_float32(d_out), d_x, *x.shape, ctx.eps)
+        return d_x, None
+
+
+class UnitRows(torch.autograd.Function):
+    """x / max(‖x‖, eps) along the last axis."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, eps: float) -> Tensor:
+        x = as_float32(x)
+        out = torch.empty_like(x)
+        ctx.arguments = x.shape[:-1].numel(), x.shape[-1], float(eps)
+        call("unit_rows", x, None, out, *ctx.arguments)
+        ctx.save_for_backward(x)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, None]:
+        (x,) = ctx.saved_tensors
+        d_x = torch.empty_like(x)
+        call("unit_rows", x, as_float32(d_out), d_x, *ctx.arguments)
         return d_x, None
 
 

@@ -90,6 +90,9 @@ def check_rows(rows: Tensor, count: int) -> None:
 
 
 def _to_c(value: Tensor | np.ndarray | int | float | None) -> object:
+    # First the commonest, since asking whether something is a tensor is slow.
+    if type(value) is int:
+        return ctypes.c_int64(value)
     if isinstance(value, Tensor):
         assert value.is_cpu and value.is_contiguous()
         return ctypes.c_void_p(value.data_ptr())

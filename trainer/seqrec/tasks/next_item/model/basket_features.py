@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from seqrec.tasks.common.arrays import Floats, Ints, in_blocks
 from seqrec.tasks.next_item.data.baskets import Baskets
-from seqrec.tasks.next_item.data.sequences import Sequences, ranges
+from seqrec.tasks.next_item.data.sequences import Sequences, ranges, stable_order
 from seqrec.tasks.next_item.data.splits import ordered_times
 
 REPEAT_FEATURES = 14
@@ -42,11 +42,13 @@ def repeat_features(
     """
     contents = histories.contents
     # A run is one user's events of one item.
-    order = np.lexsort((contents.items, histories.segment_ids[contents.segment_ids]))
+    owners = histories.segment_ids[contents.segment_ids]
+    by_item = stable_order(contents.items)
+    order = by_item[stable_order(owners[by_item])]
     items = contents.items[order]
     times = contents.times[order]
     baskets = contents.segment_ids[order]
-    users = histories.segment_ids[baskets]
+    users = owners[order]
     opens_run = np.r_[True, (np.diff(items) != 0) | (np.diff(users) != 0)]
     run_starts = np.flatnonzero(opens_run)[np.cumsum(opens_run) - 1]
     # An event is the latest of its run for the queries from its basket up to the next event's.
@@ -59,30 +61,42 @@ def repeat_features(
     now = as_of[query]
     current = query_baskets[query]
 
-    def age(then: Floats, now: Floats) -> Floats:
-        return np.log(np.maximum(now - then, 0) / horizon + _SHORTEST_AGE)
+    # Logarithms are taken in float32, which has vector code, and of each event where possible.
+    def age(then: Floats, now: Floats) -> NDArray[np.float32]:
+        return _log(np.maximum(now - then, 0) / horizon + _SHORTEST_AGE)
+
+    since = histories.times[current] - times[latest]
 
     def decayed_count(half_life: float) -> Floats:
         rate = np.log(2) / (half_life * horizon)
-        since = histories.times[current] - times[latest]
         return np.log(_decayed_sums(times, run_starts, rate))[latest] - rate * since
 
+    def age_of_last(back: int) -> NDArray[np.float32]:
+        return age(times[np.maximum(np.arange(len(times)) - back, run_starts)][latest], now)
+
     first_basket = histories.offsets[histories.segment_ids[query_baskets]]
+    purchases = _log(1 + np.arange(len(times)) - run_starts)[latest]
+    user_events = contents.offsets[query_baskets + 1] - contents.offsets[first_basket]
     # The constants bring the usual values near zero.
     features = [
-        np.log1p(latest - earliest),  # purchases of the item
-        latest == earliest,  # only one
-        *(age(times[np.maximum(latest - back, earliest)], now) for back in range(3)),
+        purchases,
+        purchases == 0,  # only one
+        *map(age_of_last, range(3)),
         age(times[earliest], now),  # time since the first
-        np.log1p(current - baskets[latest]) - 1,  # baskets since the last
-        np.log1p(current - baskets[earliest]) - 2,  # baskets since the first
-        np.log(contents.lengths)[baskets[latest]] - 3,  # the size of the last one's basket
+        _log(1 + current - baskets[latest]) - 1,  # baskets since the last
+        _log(1 + current - baskets[earliest]) - 2,  # baskets since the first
+        (_log(contents.lengths) - 3)[baskets][latest],  # the size of the last one's basket
         age(histories.times[query_baskets], as_of)[query],  # time since the user's last basket
-        np.log1p(query_baskets - first_basket)[query] - 2,  # the user's baskets
-        np.log(contents.offsets[query_baskets + 1] - contents.offsets[first_basket])[query] - 4,
+        (_log(1 + query_baskets - first_basket) - 2)[query],  # the user's baskets
+        (_log(user_events) - 4)[query],
         *map(decayed_count, _REPEAT_HALF_LIVES),
     ]
-    return RepeatFeatures(query, items[latest], np.array(features, np.float32).T.clip(-20, 20))
+    table = np.array(features, np.float32)
+    return RepeatFeatures(query, items[latest], table.clip(-20, 20, out=table).T)
+
+
+def _log(x: Floats | Ints) -> NDArray[np.float32]:
+    return np.log(x.astype(np.float32))
 
 
 def _decayed_sums(times: Floats, run_starts: Ints, rate: float) -> Floats:

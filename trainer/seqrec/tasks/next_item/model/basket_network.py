@@ -181,8 +181,8 @@ class BasketNetwork(SequenceNetwork):
         repeat = self.repeat_terms(
             candidates.seen_items, candidates.repeat_features, seen_match, seen_trend
         )
-        logits = match + trend.index_select(0, candidates.steps)
-        return logits.flatten().index_add(0, seen, repeat).view_as(logits)
+        logits = trend.index_select(0, candidates.steps).add_(match)
+        return logits.flatten().index_add_(0, seen, repeat).view_as(logits)
 
     def repeat_terms(self, items: Tensor, features: Tensor, match: Tensor, trend: Tensor) -> Tensor:
         """[H] What is added to the logits of `items` [H] that their queries' users have seen."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqrec.nn.hstu_attention import TIME_BUCKETS, time_buckets
-from seqrec.nn.rows import ScaledRows, lookup, lookup_sum
+from seqrec.nn.rows import ScaledRows, lookup
 from seqrec.tasks.next_item.data.event_attributes import ATTRIBUTE_NAMES, AttributeLevels
 from seqrec.tasks.next_item.data.item_features import ItemFeatures
 
@@ -108,12 +108,8 @@ class GapEmbedding(nn.Module):
         # The last row is for a window's first event.
         self.since = nn.Parameter(torch.zeros(TIME_BUCKETS + 1, width))
 
-    def forward(self, gaps: Tensor, is_first: Tensor) -> Tensor:
-        """[T, D] The sum of `terms`."""
-        return lookup_sum(self.terms(gaps, is_first))
-
     def terms(self, gaps: Tensor, is_first: Tensor) -> list[ScaledRows]:
-        """From the seconds after each event [T], and whether it starts its window [T]."""
+        """The rows to add, from the seconds after each event [T] and whether it is the first."""
         # The added second gives equal times a bucket of their own.
         until = time_buckets(gaps.clamp(min=0) + 1)
         since = until.roll(1).masked_fill(is_first, TIME_BUCKETS)

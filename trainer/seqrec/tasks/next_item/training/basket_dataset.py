@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqrec.nn.rows import distinct_rows
 from seqrec.tasks.common.arrays import Floats, Ints
 from seqrec.tasks.next_item.config import Recipe
 from seqrec.tasks.next_item.data.baskets import Baskets
@@ -128,7 +129,8 @@ class BasketWindows:
 
     def _draw_candidates(self, certain: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
         """These items and a uniform sample of the others, sorted, and `BasketBatch.log_counts`."""
-        certain = np.unique(certain)
+        height = len(self._baskets.contents.vocabulary)
+        certain = distinct_rows(torch.from_numpy(certain).long(), height)[0].numpy()
         others = self._negative_items - len(certain)
         count = others if self._loss.kind == "full_softmax" else min(others, self._loss.negatives)
         ranks = rng.choice(others, count, replace=False)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqrec.nn.kernels.cpu import library
+from seqrec.nn.kernels.cpu import library, tables
 from seqrec.tasks.common.arrays import Ints
 from seqrec.tasks.next_item.config import LossSettings
 from seqrec.tasks.next_item.data.sequences import Sequences, ranges
@@ -68,32 +68,43 @@ class NegativeSampler:
                 rng.integers(self._items, size=(groups, self._count - self._in_batch)),
             ]
         )
-        # 32-bit comparisons are twice as fast, and this is the largest array that a batch holds.
-        grouped = np.resize(targets, (groups, size, 1)).astype(np.int32)
-        excluded = grouped == items[:, None].astype(np.int32)
-        if seen is not None and library.available():
-            self._exclude_seen(excluded, items, seen)
-        elif seen is not None:
-            by_target = excluded.reshape(groups * size, -1)[: len(targets)]
-            by_target |= self._seen_mask(items, size, seen)
+        exclusions = self._exclusions if library.available() else self._plain_exclusions
+        excluded = exclusions(targets, items, size, seen)
         log_q = None
         if self._log_q is not None:
             log_q = torch.from_numpy(self._log_q[np.concatenate([targets, items.ravel()])])
         return Negatives(torch.from_numpy(items), torch.from_numpy(excluded), log_q)
 
-    def _exclude_seen(self, excluded: NDArray[np.bool_], items: Ints, seen: SeenItems) -> None:
-        """Adds `_seen_mask` to `excluded` in place, with the C++ kernel."""
+    def _exclusions(
+        self, targets: Ints, items: Ints, size: int, seen: SeenItems | None
+    ) -> NDArray[np.bool_]:
+        """[G, S, R] `Negatives.excluded`, by the C++ kernels."""
+        groups, drawn = items.shape
+        excluded = np.empty((groups, size, drawn), np.bool_)
+        arguments = _int64(targets), len(targets), _int64(items), *excluded.shape
+        library.call("exclude_targets", *arguments, excluded)
+        if seen is None:
+            return excluded
         histories, segment_ids, positions = seen
+        # Numbered anew, so that the kernel's table stays in the cache however large the catalogue.
+        both = torch.from_numpy(np.concatenate([items.ravel(), histories.items], dtype=np.int64))
+        distinct, slots = tables.distinct_rows(both, self._items)
+        users = slots[items.size :], _int64(histories.offsets), len(histories), len(distinct)
         ends = np.bincount(segment_ids, minlength=len(histories)).cumsum()
-        arrays = histories.items, histories.offsets, segment_ids.argsort(), ends, positions, items
-        seen_items, offsets, *by_target = (
-            torch.from_numpy(array.astype(np.int64, copy=False)) for array in arrays
-        )
-        library.check_rows(seen_items, self._items)
-        users = seen_items, offsets, len(histories), self._items
-        library.call(
-            "exclude_seen", *users, *by_target, *excluded.shape[1:], torch.from_numpy(excluded)
-        )
+        by_target = map(_int64, (segment_ids.argsort(), ends, positions))
+        library.call("exclude_seen", *users, *by_target, slots, size, drawn, excluded)
+        return excluded
+
+    def _plain_exclusions(
+        self, targets: Ints, items: Ints, size: int, seen: SeenItems | None
+    ) -> NDArray[np.bool_]:
+        # 32-bit comparisons are twice as fast, and this is the largest array that a batch holds.
+        grouped = np.resize(targets, (len(items), size, 1)).astype(np.int32)
+        excluded = grouped == items[:, None].astype(np.int32)
+        if seen is not None:
+            by_target = excluded.reshape(len(items) * size, -1)[: len(targets)]
+            by_target |= self._seen_mask(items, size, seen)
+        return excluded
 
     def _seen_mask(self, items: Ints, size: int, seen: SeenItems) -> NDArray[np.bool_]:
         """[P, R] Whether the user had each negative before the target."""
@@ -113,3 +124,7 @@ class NegativeSampler:
         )
         rows = first[segment_ids[heads, None], columns.reshape(items.shape)[group[heads]]]
         return rows[run] <= positions[:, None].astype(np.int32)
+
+
+def _int64(array: Ints) -> Ints:
+    return np.ascontiguousarray(array, np.int64)

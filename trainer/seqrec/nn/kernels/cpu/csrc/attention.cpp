@@ -22,12 +22,12 @@ struct Head {
 
   explicit Head(const Problem& p)
       : p(p),
-        q(round_up(p.most_queries, ROW_BLOCK), p.width),
-        k(round_up(p.most_keys, ROW_BLOCK), p.width),
-        v(round_up(p.most_keys, ROW_BLOCK), p.width),
-        turned(round_up(p.width, 4), p.most_queries),
-        weights(round_up(p.most_keys, ROW_BLOCK), p.most_queries),
-        result(round_up(std::max(p.most_queries, p.most_keys), ROW_BLOCK), p.width) {}
+        q(p.most_queries, p.width),
+        k(p.most_keys, p.width),
+        v(p.most_keys, p.width),
+        turned(p.width, p.most_queries),
+        weights(p.most_keys, p.most_queries),
+        result(std::max(p.most_queries, p.most_keys), p.width) {}
 
   // Copies the head's rows into `to`.
   // `parts` is 1 for what is laid out like the queries, and 2 like the keys and values.
@@ -57,6 +57,9 @@ struct Head {
     return p.drop(x, draw_at + key * p.most_queries + query);
   }
 
+  // How many keys any of the LANES queries from `first` may see.
+  Index seen_by(Index first) const { return p.causal ? std::min(keys, first + LANES) : keys; }
+
   // Loads q, k and v, and fills `weights` with softmax(q·k / √d), before dropout.
   void weigh(Index sequence, Index head) {
     Index first_query = sequence ? p.query_ends[sequence - 1] : 0;
@@ -71,15 +74,17 @@ struct Head {
     for (Index i = 0; i < queries; i += LANES) {
       Ints last_key = lane_numbers() + int32_t(p.causal ? i : keys);
       Floats largest = load(weights[0] + i), total{};
-      for (Index j = 1; j < keys; j++)
+      Index seen = seen_by(i);
+      for (Index j = 1; j < seen; j++)
         largest = last_key >= int32_t(j) ? larger(largest, load(weights[j] + i)) : largest;
-      for (Index j = 0; j < keys; j++) {
+      for (Index j = 0; j < seen; j++) {
         Floats share = power_of_two((load(weights[j] + i) - largest) * (scale * LOG2_E));
         share = last_key >= int32_t(j) ? share : Floats{};
         store(weights[j] + i, share), total += share;
       }
       Floats factor = 1.f / total;
-      for (Index j = 0; j < keys; j++) store(weights[j] + i, load(weights[j] + i) * factor);
+      for (Index j = 0; j < seen; j++) store(weights[j] + i, load(weights[j] + i) * factor);
+      for (Index j = seen; j < keys; j++) store(weights[j] + i, Floats{});
     }
   }
 
@@ -119,7 +124,7 @@ extern "C" void softmax_attention(Index threads, void* q, void* kv, Index is_bfl
   {
     attention::Head h(p);
     Matrix d_out = h.q, slopes = h.weights;
-#pragma omp for schedule(dynamic, 16)
+#pragma omp for schedule(dynamic, std::clamp<Index>(256 / (most_queries + 1), 1, 16))
     for (Index job = 0; job < sequences * heads; job++) {
       h.weigh(job / heads, job % heads);
       if (!d_q) {

@@ -3,9 +3,6 @@
 
 #include "vectors.h"
 
-// Results are computed in whole blocks, so their matrices need rows up to a multiple of this.
-constexpr Index ROW_BLOCK = 8;
-
 // The left operand. Its two strides let a matrix be read as it is (`rows_of`) or transposed
 // (`columns_of`).
 struct Left {

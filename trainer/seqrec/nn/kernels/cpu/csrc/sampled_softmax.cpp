@@ -213,17 +213,36 @@ void sampled_softmax(Index threads, const float* states, const Index* positions,
   }
 }
 
+// Fills `excluded` [groups, size, drawn] with whether each negative is its target. Padding repeats
+// the first targets.
+void exclude_targets(Index threads, const Index* targets, Index count, const Index* negatives,
+                     Index groups, Index size, Index drawn, uint8_t* excluded) {
+#pragma omp parallel num_threads(threads) if (groups > 16)
+  {
+    // 32-bit comparisons are twice as fast.
+    std::vector<int32_t> own(drawn);
+#pragma omp for
+    for (Index group = 0; group < groups; group++) {
+      std::copy_n(negatives + group * drawn, drawn, own.data());
+      for (Index i = group * size; i < (group + 1) * size; i++) {
+        uint8_t* __restrict flags = excluded + i * drawn;
+        const int32_t *rows = own.data(), target = targets[i < count ? i : i % count];
+        for (Index r = 0, end = drawn; r < end; r++) flags[r] = rows[r] == target;
+      }
+    }
+  }
+}
+
 // Excludes each negative that a target's user has seen at or before position `places[target]`.
 // `order` lists the targets by their history, and `order_ends` says where each history's end.
+// `items` and `negatives` are numbers below `distinct`.
 void exclude_seen(Index threads, const Index* items, const Index* offsets, Index histories,
-                  Index catalogue, const Index* order, const Index* order_ends, const Index* places,
+                  Index distinct, const Index* order, const Index* order_ends, const Index* places,
                   const Index* negatives, Index size, Index drawn, uint8_t* excluded) {
 #pragma omp parallel num_threads(threads) if (histories > 1)
   {
-    // Kept between calls, since filling it would take as long as the catalogue is large.
-    static thread_local std::vector<int32_t> kept;
-    if (Index(kept.size()) < catalogue) kept.resize(catalogue, INT32_MAX);
-    int32_t* first_place = kept.data();
+    std::vector<int32_t> first_places(distinct, INT32_MAX);
+    int32_t* first_place = first_places.data();
 #pragma omp for schedule(dynamic)
     for (Index history = 0; history < histories; history++) {
       const Index* seen = items + offsets[history];
@@ -234,7 +253,8 @@ void exclude_seen(Index threads, const Index* items, const Index* offsets, Index
         const Index* rows = negatives + target / size * drawn;
         uint8_t* __restrict flags = excluded + target * drawn;
         int32_t place = places[target];
-        for (Index r = 0; r < drawn; r++) flags[r] |= first_place[rows[r]] <= place;
+#pragma GCC unroll 8
+        for (Index r = 0, end = drawn; r < end; r++) flags[r] |= first_place[rows[r]] <= place;
       }
       for (Index place = 0; place < length; place++) first_place[seen[place]] = INT32_MAX;
     }

@@ -38,11 +38,11 @@ extern "C" void biased_attention(Index threads, void* qkv, Index is_bfloat16, co
                                  const float* biases, void* out) {
   constexpr Index TILE = 64;
   Numbers from{qkv, is_bfloat16}, to{out, is_bfloat16};
-  Index inner = heads * width, most = round_up(longest, ROW_BLOCK);
+  Index inner = heads * width;
 #pragma omp parallel num_threads(threads)
   {
-    Matrix q(TILE, width), k(most, width), v(most, width), mixed(TILE, width);
-    Matrix turned(round_up(width, 4), TILE), weights(most, TILE), totals(1, TILE);
+    Matrix q(TILE, width), k(longest, width), v(longest, width), mixed(TILE, width);
+    Matrix turned(width, TILE), weights(longest, TILE), totals(1, TILE);
 #pragma omp for schedule(dynamic)
     for (Index job = 0; job < sequences * heads; job++) {
       Index sequence = job / heads, head = job % heads;
