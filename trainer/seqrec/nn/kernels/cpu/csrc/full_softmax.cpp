@@ -68,7 +68,8 @@ void log_sums_of_products(Index threads, const float* queries, Index count, cons
       for (Index c = 0, v = 0; c < size; c += LANES, v++) {
         work.scale(c, 1.f / totals[v]);
         // `total - total` carries a NaN past the logarithm, which works on bits.
-        store(log_sums + start + c, largest[v] + logarithm(totals[v]) + (totals[v] - totals[v]), size - c);
+        store(log_sums + start + c, largest[v] + logarithm(totals[v]) + (totals[v] - totals[v]),
+              size - c);
       }
       work.write(size, mean_keys + start * width);
     }
@@ -88,7 +89,8 @@ void log_sums_key_gradients(Index threads, const float* queries, Index count, co
       work.add_up(keys + start * width, size, queries, count, [&](Index first, Index now) {
         for (Index r = 0; r < now; r++) {
           float *row = work.logits[r], log_sum = log_sums[first + r], d = d_log_sums[first + r];
-          for (Index c = 0; c < size; c += LANES) store(row + c, exponential(load(row + c) - log_sum) * d);
+          for (Index c = 0; c < size; c += LANES)
+            store(row + c, exponential(load(row + c) - log_sum) * d);
         }
       });
       work.write(size, d_keys + start * width);

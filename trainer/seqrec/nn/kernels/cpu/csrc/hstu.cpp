@@ -3,6 +3,7 @@
 //
 // A thread takes one job at a time: the sequences that start in one stretch of JOB_TOKENS tokens.
 // It turns their rows into columns, so that no width needs padding and no sum crosses lanes.
+#include "columns.h"
 #include "hstu_attention.h"
 #include "rows.h"
 
@@ -29,7 +30,8 @@ struct Block {
   float norm_eps, gate_eps;
   Dropout drop;
   const float* input;
-  // [T + 16 · (jobs + 1), 5·I] For the backward pass: each job's projection and A·V. It may be null.
+  // [T + 16 · (jobs + 1), 5·I] For the backward pass: each job's projection and A·V. It may be
+  // null.
   float* saved;
 
   Index start_of(Index sequence) const { return sequence ? ends[sequence - 1] : 0; }
@@ -39,56 +41,12 @@ struct Block {
     for (Index first = 0, end = 0; first < count; first = end) {
       Index start = start_of(first);
       while (end < count && start_of(end) / JOB_TOKENS == start / JOB_TOKENS) end++;
-      if (Index tokens = start_of(end) - start) all.push_back({Index(all.size()), first, end, start, tokens});
+      Index tokens = start_of(end) - start;
+      if (tokens) all.push_back({Index(all.size()), first, end, start, tokens});
     }
     // The longest first, so that the threads finish together.
     std::stable_sort(all.begin(), all.end(), [](auto& a, auto& b) { return a.tokens > b.tokens; });
     return all;
-  }
-};
-
-// Calls `step(row, column)` for each vector of a matrix.
-template <class Step>
-inline void for_vectors(Index rows, Index columns, Step step) {
-  for (Index row = 0; row < rows; row++)
-    for (Index column = 0; column < columns; column += LANES) step(row, column);
-}
-
-// The layer norm of each column of a matrix.
-struct ColumnNorm {
-  Index rows;
-  float eps;
-  Matrix scales, sums;
-
-  ColumnNorm(Index rows, Index columns, float eps)
-      : rows(rows), eps(eps), scales(1, columns), sums(2, columns) {}
-
-  // `out` may be `x` itself.
-  void forward(Matrix& x, Matrix& out, Index columns) {
-    float *total = sums[0], *squares = sums[1], *scale = scales[0], share = 1.f / rows;
-    sums.clear(2);
-    for_vectors(rows, columns, [&](Index r, Index c) { store(total + c, load(total + c) + load(x[r] + c)); });
-    for_vectors(rows, columns, [&](Index r, Index c) {
-      Floats centred = load(x[r] + c) - load(total + c) * share;
-      store(out[r] + c, centred), store(squares + c, load(squares + c) + centred * centred);
-    });
-    for (Index c = 0; c < columns; c++) scale[c] = 1 / __builtin_sqrtf(squares[c] * share + eps);
-    for_vectors(rows, columns, [&](Index r, Index c) { store(out[r] + c, load(out[r] + c) * load(scale + c)); });
-  }
-
-  // Turns `d` from the gradient of the last `forward`'s result, `normed`, into that of its input.
-  void backward(Matrix& normed, Matrix& d, Index columns) {
-    float *total = sums[0], *along = sums[1], *scale = scales[0], share = 1.f / rows;
-    sums.clear(2);
-    for_vectors(rows, columns, [&](Index r, Index c) {
-      Floats own = load(d[r] + c);
-      store(total + c, load(total + c) + own);
-      store(along + c, load(along + c) + own * load(normed[r] + c));
-    });
-    for_vectors(rows, columns, [&](Index r, Index c) {
-      Floats shift = load(total + c) + load(normed[r] + c) * load(along + c);
-      store(d[r] + c, (load(d[r] + c) - shift * share) * load(scale + c));
-    });
   }
 };
 
@@ -100,6 +58,10 @@ struct BlockWork {
   Matrix normed{width, stride}, activated{4 * inner, stride}, attended{inner, stride};
   Matrix kept{inner, stride}, by_token{most_tokens, odd_lines(std::max(width, inner))};
   ColumnNorm input_norm{width, stride, p.norm_eps}, gate_norm{inner, stride, p.gate_eps};
+
+  BlockWork(const Block& p, Index most_tokens) : p(p), most_tokens(most_tokens) {
+    if (!p.drop.draws) std::fill_n(kept[0], inner * stride, 1.f);
+  }
 
   static void read(const Job& job, const float* from, Index features, Matrix& to) {
     transpose(from + job.start * features, features, job.tokens, features, to);
@@ -117,7 +79,7 @@ struct BlockWork {
   // Fills `kept` with dropout's factors.
   void read_dropout(const Job& job) {
     Dropout drop = p.drop;
-    if (!drop.draws) return void(std::fill_n(kept[0], inner * stride, 1.f));
+    if (!drop.draws) return;
     float* flat = by_token[0];
     for (Index i = 0; i < job.tokens * inner; i += LANES)
       store(flat + i, drop(splat(1), job.start * inner + i));
@@ -143,7 +105,7 @@ struct BlockForward : BlockWork {
   Attention attention{p.bias};
   Matrix x{width, stride}, uvqk_turned{p.uvqk ? 4 * inner : 0, width};
 
-  BlockForward(const Block& p, Index most_tokens) : BlockWork{p, most_tokens} {
+  BlockForward(const Block& p, Index most_tokens) : BlockWork(p, most_tokens) {
     if (p.uvqk) transpose(p.uvqk, 4 * inner, width, 4 * inner, uvqk_turned);
   }
 
@@ -156,30 +118,35 @@ struct BlockForward : BlockWork {
     Index columns = job.columns();
     read(job, p.input, width, x);
     input_norm.forward(x, normed, columns);
-    product(SET, from_row(activated), rows_of(uvqk_turned), from_row(normed), 4 * inner, width, columns);
+    product(SET, from_row(activated), rows_of(uvqk_turned), from_row(normed), 4 * inner, width,
+            columns);
     attend_and_gate(job);
     const float* bias = p.output_bias;
-    for_vectors(width, columns, [&](Index r, Index c) { store(x[r] + c, load(x[r] + c) + bias[r]); });
-    product(ADD, from_row(x), {p.output_weight, inner, 1}, from_row(attended), width, inner, columns);
+    for_vectors(width, columns,
+                [&](Index r, Index c) { store(x[r] + c, load(x[r] + c) + bias[r]); });
+    product(ADD, from_row(x), {p.output_weight, inner, 1}, from_row(attended), width, inner,
+            columns);
     write(job, x, width, out);
   }
 
   // From the projection in `activated` to Dropout(U ⊙ LN(A·V)) in `attended`.
   void attend_and_gate(const Job& job) {
     Index columns = job.columns();
-    float* keep = p.saved ? saved(job) : nullptr;
+    float* copy = p.saved ? saved(job) : nullptr;
     for_vectors(2 * inner, columns, [&](Index pair, Index c) {
       // Two at once, so that neither waits for its own long chain of steps.
       float *first = activated[2 * pair] + c, *second = first + stride;
       Floats a = load(first), b = load(second);
-      if (keep) store(keep + 2 * pair * columns + c, a), store(keep + (2 * pair + 1) * columns + c, b);
+      if (copy) store(copy + 2 * pair * columns + c, a);
+      if (copy) store(copy + (2 * pair + 1) * columns + c, b);
       store(first, silu(a).value), store(second, silu(b).value);
     });
     for_heads(job, [&](Index row, Index column, Index sequence) {
-      attention.forward(head_in(activated, row, column, sequence), {attended[row] + column, stride});
+      attention.forward(head_in(activated, row, column, sequence),
+                        {attended[row] + column, stride});
     });
-    for (Index r = 0; keep && r < inner; r++)
-      std::copy_n(attended[r], columns, keep + (4 * inner + r) * columns);
+    for (Index r = 0; copy && r < inner; r++)
+      std::copy_n(attended[r], columns, copy + (4 * inner + r) * columns);
     gate_norm.forward(attended, attended, columns);
     read_dropout(job);
     for_vectors(inner, columns, [&](Index r, Index c) {
@@ -208,7 +175,7 @@ struct BlockBackward : BlockWork {
   // Its last row holds ones, so that the output's bias gets its gradient in the weight's product.
   Matrix gated{inner + 1, stride};
 
-  BlockBackward(const Block& p, Index most_tokens) : BlockWork{p, most_tokens} {
+  BlockBackward(const Block& p, Index most_tokens) : BlockWork(p, most_tokens) {
     if (p.uvqk) transpose(p.output_weight, inner, width, inner, output_turned);
     std::fill_n(gated[inner], stride, 1.f);
   }
@@ -217,7 +184,8 @@ struct BlockBackward : BlockWork {
     Index columns = job.columns();
     if (p.uvqk) {
       read(job, d_out, width, d_y);
-      product(SET, from_row(d_attended), rows_of(output_turned), from_row(d_y), inner, width, columns);
+      product(SET, from_row(d_attended), rows_of(output_turned), from_row(d_y), inner, width,
+              columns);
     } else {
       read(job, d_out, inner, d_attended);
     }
@@ -230,9 +198,11 @@ struct BlockBackward : BlockWork {
     weight_gradient(job, d_parts, 4 * inner, normed, layout.uvqk(sums));
     // The slopes are spent, so their room is free.
     Matrix& d_x = slopes;
-    product(SET, from_row(d_x), {p.uvqk, 4 * inner, 1}, from_row(d_parts), width, 4 * inner, columns);
+    product(SET, from_row(d_x), {p.uvqk, 4 * inner, 1}, from_row(d_parts), width, 4 * inner,
+            columns);
     input_norm.backward(normed, d_x, columns);
-    for_vectors(width, columns, [&](Index r, Index c) { store(d_x[r] + c, load(d_x[r] + c) + load(d_y[r] + c)); });
+    for_vectors(width, columns,
+                [&](Index r, Index c) { store(d_x[r] + c, load(d_x[r] + c) + load(d_y[r] + c)); });
     write(job, d_x, width, d_input);
   }
 
@@ -249,7 +219,8 @@ struct BlockBackward : BlockWork {
     const float* projected = saved(job);
     for_vectors(2 * inner, columns, [&](Index pair, Index c) {
       Index r = 2 * pair;
-      Silu a = silu(load(projected + r * columns + c)), b = silu(load(projected + (r + 1) * columns + c));
+      const float* first = projected + r * columns + c;
+      Silu a = silu(load(first)), b = silu(load(first + columns));
       store(activated[r] + c, a.value), store(activated[r + 1] + c, b.value);
       store(slopes[r] + c, a.slope), store(slopes[r + 1] + c, b.slope);
     });
@@ -265,7 +236,8 @@ struct BlockBackward : BlockWork {
     });
     gate_norm.backward(attended, d_attended, columns);
     for_heads(job, [&](Index row, Index column, Index sequence) {
-      attention.backward(head_in(activated, row, column, sequence), {d_attended[row] + column, stride},
+      attention.backward(head_in(activated, row, column, sequence),
+                         {d_attended[row] + column, stride},
                          head_in(d_parts, row, column, sequence));
     });
     for_vectors(4 * inner, columns, [&](Index r, Index c) {
@@ -276,51 +248,20 @@ struct BlockBackward : BlockWork {
 
 }  // namespace hstu
 
-extern "C" {
-
-// For each key j and query i ≥ j: min(128, ⌊ln(max(1, |next_i - time_j|)) / 0.301⌋). The rest of
-// the tiles that those lie in gets some valid bucket.
-void time_buckets(Index threads, const double* times, const double* next_times, const Index* ends,
-                  Index count, Index stride, uint8_t* buckets) {
-  using Doubles = double __attribute__((vector_size(8 * LANES)));
-#pragma omp parallel num_threads(threads) if (count > 1)
-  {
-    std::vector<double> own(stride);
-    std::vector<int32_t> whole(stride);
-#pragma omp for schedule(dynamic)
-    for (Index sequence = 0; sequence < count; sequence++) {
-      Index start = sequence ? ends[sequence - 1] : 0, length = ends[sequence] - start;
-      std::copy_n(next_times + start, length, own.data());
-      for (Index key = 0; key < length; key++) {
-        for (Index i = key & -LANES; i < length; i += LANES) {
-          Doubles later;
-          memcpy(&later, own.data() + i, sizeof later);
-          Floats age = __builtin_convertvector(later - times[start + key], Floats);
-          Floats scaled = logarithm(larger(larger(age, -age), splat(1))) * (1 / 0.301f);
-          Ints bucket = __builtin_convertvector(smaller(scaled, splat(hstu::TIME_BUCKETS - 1)), Ints);
-          memcpy(whole.data() + i, &bucket, sizeof bucket);
-        }
-        uint8_t* __restrict row = buckets + (start + key) * stride;
-        const int32_t* from = whole.data();
-        for (Index i = key & -hstu::BUCKET_PADDING; i < length; i += hstu::BUCKET_PADDING)
-          std::copy_n(from + i, hstu::BUCKET_PADDING, row + i);
-      }
-    }
-  }
-}
-
 // With a null `d_out` this is the forward pass, and writes `out`. Otherwise it is the backward
 // pass, and `out` gets the input's gradient. The weights' get a row of `sums` for each job, so that
 // no sum depends on the threads, and their totals end in the first row.
-void hstu_block(Index threads, const Index* ends, Index count, Index longest, Index width,
-                Index heads, Index inner, const uint8_t* buckets, float norm_eps, float gate_eps,
-                const int16_t* draws, Index least, const float* input, const float* position_bias,
-                const float* time_bias, const float* uvqk, const float* output_weight,
-                const float* output_bias, float* saved, float* out, const float* d_out, float* sums,
-                Index sums_stride, Index sums_size) {
+extern "C" void hstu_block(Index threads, const Index* ends, Index count, Index longest,
+                           Index width, Index heads, Index inner, const uint8_t* buckets,
+                           float norm_eps, float gate_eps, const int16_t* draws, Index least,
+                           const float* input, const float* position_bias, const float* time_bias,
+                           const float* uvqk, const float* output_weight, const float* output_bias,
+                           float* saved, float* out, const float* d_out, float* sums,
+                           Index sums_stride, Index sums_size) {
   using namespace hstu;
   Bias bias{position_bias, time_bias, buckets, longest};
-  Block p{ends, count, width, heads, inner, uvqk, output_weight, output_bias, bias, norm_eps, gate_eps, {draws, least}, input, saved};
+  Block p{ends,        count, width,    heads,    inner,          uvqk,  output_weight,
+          output_bias, bias,  norm_eps, gate_eps, {draws, least}, input, saved};
   GradientLayout layout{inner, sums_stride};
   std::vector<Job> jobs = p.jobs();
   Index job_count = jobs.size();
@@ -333,12 +274,12 @@ void hstu_block(Index threads, const Index* ends, Index count, Index longest, In
   } else {
     BlockBackward work(p, jobs[0].tokens);
 #pragma omp for schedule(dynamic)
-    for (Index n = 0; n < job_count; n++) work.run(jobs[n], d_out, out, layout, sums + n * sums_size);
+    for (Index n = 0; n < job_count; n++)
+      work.run(jobs[n], d_out, out, layout, sums + n * sums_size);
     constexpr Index PIECE = 1024;
 #pragma omp for nowait
     for (Index at = 0; at < sums_size; at += PIECE)
       for (Index n = 1; n < job_count; n++)
         add_row(sums + at, sums + n * sums_size + at, 1, std::min(PIECE, sums_size - at));
   }
-}
 }

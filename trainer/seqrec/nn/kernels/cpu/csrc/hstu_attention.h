@@ -149,8 +149,8 @@ class AttentionGradients : Attention {
   void differentiate(const Head& head, Rows d_out, Index query, Index keys) {
     Index queries = keys - query;
     score(head, query, keys);
-    product(SET, from_row(d_scores), columns_of(head.v), from_column(d_out, query), keys, head.width,
-            queries);
+    product(SET, from_row(d_scores), columns_of(head.v), from_column(d_out, query), keys,
+            head.width, queries);
     // Lanes past the sequence's end may hold anything, and must not reach the bias.
     Ints real[] = {first_lanes(queries), first_lanes(queries - LANES)};
     for_weights(query, keys, [&](Index key, Index lane, Silu weights) {

@@ -3,6 +3,8 @@
 //
 // Each distinct row is normalised once. Then a thread takes one group of targets at a time, for
 // the losses and the queries' gradients. Last, each thread sums the gradients of its own rows.
+#include <utility>
+
 #include "products.h"
 #include "rows.h"
 
@@ -131,19 +133,21 @@ struct SoftmaxWork {
     }
     std::fill_n(positives, p.slopes.stride, 0.f);
     for (Index i = first; i < first + filled; i++)
-      positives[i - first] = dot(p.queries[i], p.keys[p.slots[i]], width) - (p.log_q ? p.log_q[i] : 0);
+      positives[i - first] =
+          dot(p.queries[i], p.keys[p.slots[i]], width) - (p.log_q ? p.log_q[i] : 0);
     for (Index n = 0; p.log_q && n < drawn; n++)
       for (Index i = 0; i < filled; i += LANES)
         store(p.slopes_of(group, n) + i, splat(-p.log_q[p.first_negative(group) + n]));
     transpose(p.queries[first], p.queries.vectors.stride, filled, width, turned);
-    product(p.log_q ? ADD : SET, logits, rows_of(negatives), from_row(turned), drawn, width, filled);
+    product(p.log_q ? ADD : SET, logits, rows_of(negatives), from_row(turned), drawn, width,
+            filled);
     mask_out(logits, p.excluded + first * drawn, filled, drawn);
     for (Index i = 0; i < filled; i += LANES) {
       Floats weights = load(p.weights + first + i, filled - i);
       store(losses + first + i, softmax_slopes(logits, i, drawn, positives, weights), filled - i);
     }
-    product(SET, from_row(d_queries), columns_of(logits), from_row(negatives), filled,
-            drawn, width);
+    product(SET, from_row(d_queries), columns_of(logits), from_row(negatives), filled, drawn,
+            width);
     for (Index i = 0; i < filled; i++)
       add_row(d_queries[i], p.keys[p.slots[first + i]], positives[i], round_up(width, LANES));
     for (Index i = 0; i < filled; i++)
@@ -157,8 +161,8 @@ struct SoftmaxWork {
     Index owned = owner.select(slots, p.drawn);
     for (Index n = 0; n < owned; n++)
       copy_vectors(own_slopes[n], p.slopes_of(group, owner.own[n]), filled);
-    product(SET, from_row(negatives), rows_of(own_slopes), {p.queries[first], p.queries.vectors.stride},
-            owned, filled, width);
+    product(SET, from_row(negatives), rows_of(own_slopes),
+            {p.queries[first], p.queries.vectors.stride}, owned, filled, width);
     for (Index n = 0; n < owned; n++) {
       prefetch(d_keys + slots[owner.own[std::min(n + 8, owned - 1)]] * width, width);
       add_row(d_keys + slots[owner.own[n]] * width, negatives[n], 1, width);
@@ -185,7 +189,7 @@ void sampled_softmax(Index threads, const float* states, const Index* positions,
                      Index count, const uint8_t* excluded, Index groups, Index size, Index drawn,
                      const float* log_q, float* scratch, float* losses, float* d_states,
                      float* d_keys) {
-  auto take = [&](Index floats) { return (scratch += floats) - floats; };
+  auto take = [&](Index floats) { return std::exchange(scratch, scratch + floats); };
   auto take_rows = [&](Index height, Index columns) {
     return Rows{take(height * round_up(columns, LANES)), round_up(columns, LANES)};
   };
@@ -194,7 +198,8 @@ void sampled_softmax(Index threads, const float* states, const Index* positions,
   float* d_of_targets = take(count * width);
   Gathered queries{states, positions, width, bool(unit_states), scale, query_vectors, take(count)};
   Gathered keys{table, rows, width, bool(unit_keys), 1, key_vectors, take(distinct)};
-  SoftmaxGroups p{queries, keys, slots, log_q, weights, excluded, count, groups, size, drawn, width, slopes};
+  SoftmaxGroups p{queries, keys,   slots, log_q, weights, excluded,
+                  count,   groups, size,  drawn, width,   slopes};
   constexpr Index RUN = 64;
 #pragma omp parallel num_threads(threads) if (groups > 1)
   {
@@ -204,8 +209,8 @@ void sampled_softmax(Index threads, const float* states, const Index* positions,
       keys.gather(first, std::min(first + RUN, distinct));
 #pragma omp for schedule(dynamic, 2)
     for (Index group = 0; group < groups; group++) work.score(group, losses, d_of_targets);
-    for (Index i = 0; i < distinct; i += 16)
-      if (work.owner.owns(i)) std::fill_n(d_keys + i * width, std::min<Index>(16, distinct - i) * width, 0.f);
+    for (Index i = 0; i < distinct; i++)
+      if (work.owner.owns(i)) std::fill_n(d_keys + i * width, width, 0.f);
     for (Index group = 0; group < groups; group++) work.add_to_keys(group, d_keys);
     for (Index i = 0; unit_keys && i < distinct; i++)
       if (work.owner.owns(i)) keys.backward(i, d_keys + i * width, d_keys + i * width);

@@ -131,7 +131,9 @@ inline Index round_up(Index count, Index to) { return (count + to - 1) / to * to
 template <class T>
 struct CacheAligned {
   using value_type = T;
-  T* allocate(size_t n) { return static_cast<T*>(operator new(n * sizeof(T), std::align_val_t(64))); }
+  T* allocate(size_t n) {
+    return static_cast<T*>(operator new(n * sizeof(T), std::align_val_t(64)));
+  }
   void deallocate(T* memory, size_t) { operator delete(memory, std::align_val_t(64)); }
   bool operator==(CacheAligned) const { return true; }
   bool operator!=(CacheAligned) const { return false; }
