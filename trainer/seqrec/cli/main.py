@@ -1,5 +1,7 @@
 """The `seqrec` command."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -75,6 +77,9 @@ def _refuse_undecodable(arguments: list[str]) -> None:
 
 
 def main() -> None:
+    # Torch makes a million lasting objects, which each collection would visit, also at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Results hold users' ids, which the locale's encoding may not.
         sys.stdout.reconfigure(encoding="utf-8")
