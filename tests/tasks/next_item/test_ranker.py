@@ -11,7 +11,7 @@ import torch
 
 import seqrec
 from clicks import news
-from helpers import DAY, QUICK, RANKED, START, baskets, prepare, save, sequences_of
+from helpers import DAY, QUICK, RANKED, START, baskets, examples_of, prepare, save, sequences_of
 from pickling import in_partitions
 from seqrec.store.locations import local_path
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
@@ -25,7 +25,7 @@ from seqrec.tasks.next_item.rankers.history_features import history_features
 from seqrec.tasks.next_item.rankers.item_stats import ItemStats
 from seqrec.tasks.next_item.rankers.ranker import SEEN
 from seqrec.tasks.next_item.ranking import scores
-from seqrec.tasks.next_item.ranking.lists import Queries
+from seqrec.tasks.next_item.ranking.lists import Catalogue, Queries
 from seqrec.tasks.next_item.retrieval import network_scores
 from seqrec.tasks.next_item.retrieval.candidates import Candidates
 from seqrec.tasks.next_item.state.counts import ItemCounts
@@ -33,7 +33,7 @@ from seqrec.tasks.next_item.state.replay import Replay
 from seqrec.tasks.next_item.state.trends import Trends
 from seqrec.tasks.next_item.training.ranker import earlier_cutoffs
 from seqrec.tasks.next_item.training.ranker.choice import CrossValidation, RankerFitter
-from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates
+from seqrec.tasks.next_item.training.ranker.examples import LabelledCandidates, query_chunks
 from seqrec.tasks.next_item.training.ranker.fitting import ParentRankers, fit_rankers
 from seqrec.tasks.next_item.training.ranker.linear import fit_linear
 from seqrec.tasks.next_item.training.ranker.trees import fit_count_trees
@@ -171,6 +171,16 @@ def test_history_features_are_those_of_a_count_by_hand():
     }
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, err_msg=name)
+
+
+def test_a_long_history_is_not_copied_whole_for_each_example():
+    history = np.arange(100_000) % 7
+    examples = examples_of(sequences_of([history], 7), sequences_of([[1]], 7))
+    info = DataInfo.model_construct(protocol="next_event", repeats=False)
+    catalogue = Catalogue.of(examples.log.histories)
+    ((chunk, queries),) = query_chunks(examples, inputs.RankerInputs(info, catalogue))
+    assert queries.histories.items.tolist() == history[-500:].tolist()
+    assert len(chunk.queries.histories.items) <= 5000
 
 
 def test_item_statistics_are_those_of_a_count_by_hand_in_any_partitions():

@@ -24,6 +24,8 @@ _CUTOFF = 10
 # By rank, and nothing beyond the cutoff.
 _DISCOUNTS = np.append(1 / np.log2(np.arange(_CUTOFF) + 2), 0)
 _SCORED_AT_ONCE = 2**15
+# Scorers read a history's newest events of known items, so more than those are taken from the log.
+_EVENTS_COPIED_PER_READ = 10
 
 
 @dataclass(frozen=True)
@@ -192,6 +194,10 @@ def query_chunks(
     """The examples a few at a time, with their queries as a scorer gets them. Not the visitors."""
     catalogue = inputs.catalogue
     rules = ListRules.of(inputs.info)
+    if rules.newest_events is not None:
+        # Else each of a very active user's many examples would copy their whole history.
+        earliest = examples.ends - _EVENTS_COPIED_PER_READ * rules.newest_events
+        examples = replace(examples, starts=np.maximum(examples.starts, earliest))
     for which in chunks(examples.ends - examples.starts, len(catalogue)):
         chunk = examples.select(which)
         queries = rules.for_scoring(rules.for_catalogue(chunk.queries, catalogue))
