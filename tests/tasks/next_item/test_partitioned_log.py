@@ -1,5 +1,6 @@
 """From parts to the users' folder: the result is the same for any number of partitions."""
 
+import tempfile
 from types import SimpleNamespace
 
 import numpy as np
@@ -98,6 +99,20 @@ def test_the_tally_and_the_users_do_not_depend_on_the_partitions(name, tmp_path)
     events = reader.events(parts, recipe).collect().select("user", "item", "time")
     saved = UserHistories.open(tmp_path / "cut").events().select(events.columns)
     assert saved.rows() == sorted(events.rows(), key=lambda row: (row[0], row[2]))
+
+
+def test_no_shuffled_ids_are_left_on_the_disk(tmp_path, monkeypatch):
+    recipe = recipe_of({"data.drop_duplicates": True})
+    parts = parts_of(messy_log(), recipe, tmp_path / "parts", live=False)
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    with in_partitions(3):
+        events = reader.events(parts, recipe)
+        assert list(scratch.iterdir())
+        del events
+        reader.write_users(parts, recipe, tmp_path / "users")
+    assert not list(scratch.iterdir())
 
 
 def test_the_counts_of_days_do_not_depend_on_the_partitions():

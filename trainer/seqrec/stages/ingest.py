@@ -185,15 +185,21 @@ def _dropped_key(run: Run) -> str:
 
 
 def _save_dropped_rows(run: Run, parts: list[Artifact]) -> None:
-    frames = [
-        scan_parquet(part.folder / DROPPED).select(pl.lit(file["path"]).alias("file"), pl.all())
+    listed = [
+        (file["path"], part.folder / DROPPED)
         for file, part in zip(run.record.files, parts, strict=True)
         if part.summary["dropped"]
     ]
-    if frames:
-        with run.storage.scratch() as scratch:
-            pl.concat(frames).with_columns(escape_formulas()).sink_csv(scratch / "dropped.csv")
-            run.storage.put_file(scratch / "dropped.csv", _dropped_key(run))
+    if not listed:
+        return
+    # One scan of all the parts is several times faster than one of each.
+    rows = scan_parquet(list(dict.fromkeys(table for _, table in listed)), path_column="table")
+    files = pl.LazyFrame([{"file": file, "table": str(table)} for file, table in listed])
+    rows = rows.join(files, on="table", how="left", maintain_order="left_right")
+    named = rows.select("file", pl.exclude("file", "table"))
+    with run.storage.scratch() as scratch:
+        named.with_columns(escape_formulas()).sink_csv(scratch / "dropped.csv")
+        run.storage.put_file(scratch / "dropped.csv", _dropped_key(run))
 
 
 def _count(run: Run, parts: list[Artifact]) -> IngestResult:

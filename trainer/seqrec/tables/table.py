@@ -81,8 +81,10 @@ def batched(rows: Iterable[T]) -> Iterator[list[T]]:
         yield batch
 
 
-def scan_parquet(path: Path | list[Path]) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+def scan_parquet(path: Path | list[Path], path_column: str | None = None) -> pl.LazyFrame:
+    return pl.scan_parquet(
+        path, glob=False, hive_partitioning=False, include_file_paths=path_column
+    )
 
 
 def spool(frames: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFrame:

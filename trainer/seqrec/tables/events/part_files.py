@@ -128,8 +128,8 @@ def scan_parts(
     """
     forms = {part.form: part for part in parts}
     wanted = {form: list(columns(part)) for form, part in forms.items()}
-    lengths = (part.table.rows.select(pl.len()).collect().item() for part in parts)
-    starts = [0, *accumulate(lengths)]
+    lengths = pl.collect_all(part.table.rows.select(pl.len()) for part in parts)
+    starts = [0, *accumulate(each.item() for each in lengths)]
 
     def scans(span: slice) -> Iterator[pl.LazyFrame]:
         first = min(bisect_right(starts, span.start), len(parts)) - 1

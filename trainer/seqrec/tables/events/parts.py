@@ -92,7 +92,7 @@ def write_part(
         reasons = dict(sorted(dropped.group_by("reason").len().collect().rows()))
         read = table.rows.select(pl.len()).collect().item()
         _check_last_line(own, chosen, dropped)
-        _check_bad_share(source, dropped, read, data.max_bad_share, needs_ratings)
+        _check_bad_share(source, dropped, reasons, read, data.max_bad_share, needs_ratings)
         list_spellings(table, chosen["user"], folder)
         warnings = [
             *table.warnings,
@@ -222,12 +222,17 @@ def _last_time_is_cut(table: Table) -> bool:
 
 
 def _check_bad_share(
-    source: Path, dropped: pl.LazyFrame, read: int, limit: float, needs_ratings: bool
+    source: Path,
+    dropped: pl.LazyFrame,
+    reasons: dict[str, int],
+    read: int,
+    limit: float,
+    needs_ratings: bool,
 ) -> None:
-    bad = dropped.filter(~pl.col("reason").is_in(_HARMLESS))
-    count = bad.select(pl.len()).collect().item()
+    count = sum(rows for reason, rows in reasons.items() if reason not in _HARMLESS)
     if count <= limit * read:
         return
+    bad = dropped.filter(~pl.col("reason").is_in(_HARMLESS))
     line, reason, sheet = bad.head(1).collect().row(0)
     place = f"line {line}" if sheet is None else f"row {line} of the sheet '{sheet}'"
     fix = "Mend the file or data.columns"

@@ -123,10 +123,11 @@ def _context_columns(log: EventLog, data: DataSettings, logged: list[str]) -> Co
 def _logged_context(parts: list[Path], data: DataSettings) -> list[str]:
     """The names in `data.context` that the log needs as columns. The time gives the others."""
     logged = []
+    opened = [EventPart(part) for part in parts] if data.context_names() else []
     for name in data.context_names():
-        roles = {EventPart(part).role_of(name) for part in parts}
+        roles = {part.role_of(name) for part in opened}
         if plain_name(name) in ("hour", "weekday") and roles <= {None, "time", "time_of_day"}:
-            if not all("time" in EventPart(part).roles for part in parts):
+            if not all("time" in part.roles for part in opened):
                 raise InputError(
                     f"data.context names '{name}', and the log has neither that column nor times. "
                     "Name its time column with data.columns.time."

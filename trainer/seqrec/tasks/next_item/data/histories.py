@@ -166,8 +166,8 @@ def _by_user(events: pl.DataFrame) -> tuple[pl.Series, Sequences]:
     users = events["user"].unique().sort()
     segment_ids = events.select(_codes("user", users)).to_series().to_numpy()
     times = events["time"].fill_null(0).to_numpy()
-    by_time = np.argsort(times, kind="stable")
-    order = by_time[stable_order(segment_ids[by_time])]
+    order = np.argsort(times, kind="stable")
+    order = order[stable_order(segment_ids[order])]
     histories = Sequences(
         users.clear(),
         offsets_of(np.bincount(segment_ids)),
