@@ -201,7 +201,7 @@ class NextItemPredictor:
         scores = F.normalize(table[row], dim=0) @ table.mT / self._embedding_norms
         scores[row] = -np.inf
         if (mask := _resized(allowed, len(table))) is not None:
-            scores[~mask] = -np.inf
+            scores.numpy()[~mask] = -np.inf
         rows, values = top_k(scores[None], min(k, len(scores)))
         return self._listed(rows[0], values[0])
 
@@ -236,7 +236,8 @@ class NextItemPredictor:
 
     def _histories(self, asks: Sequence[Ask], as_of: Sequence[float]) -> Sequences:
         """Each request's history. Those that are only stored events are read all at once."""
-        stored, others = [], []
+        stored: list[int] = []
+        others: list[int] = []
         for index, ask in enumerate(asks):
             is_stored = ask.user is not None and not ask.live and not ask.history
             (stored if is_stored else others).append(index)

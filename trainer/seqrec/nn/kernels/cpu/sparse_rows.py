@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from seqrec.nn.kernels.cpu.library import call
 
 _Ints = NDArray[np.int64]
-_Floats = NDArray[np.float64]
+_Floats = NDArray[np.floating]
 
 
 class SquareCsr(NamedTuple):
