@@ -19,10 +19,13 @@ from seqrec.partitions.executor import Executor, executing
 from seqrec.stages.evaluation.paired_bootstrap import PairedBootstrap
 from seqrec.stages.evaluation.scoring import _own_share, score_sets
 from seqrec.store.locations import local_path
+from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.saved_model import FittedModel
+from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.evaluation import partitions
 from seqrec.tasks.next_item.evaluation.evaluation import NextItemEvaluation
+from seqrec.tasks.next_item.evaluation.joined_log import after_stored, histories_of
 from seqrec.tasks.next_item.ranking import metrics
 from seqrec.tasks.next_item.state import replay
 
@@ -132,6 +135,20 @@ def test_resamples_taken_at_once_are_those_taken_one_by_one(monkeypatch, has_clu
     )
     assert list(quick) == list(plain)
     assert np.array(list(quick.values())) == pytest.approx(np.array(list(plain.values())))
+
+
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("stored_share", [0, 0.5])
+def test_stored_histories_and_newer_events_make_the_log_that_one_frame_would(count, stored_share):
+    events = baskets(users=20).cast({"time": float})
+    middle = events["time"].quantile(stored_share)
+    newer = events.filter(pl.col("time") >= middle).with_columns(session=pl.lit(7, pl.Int32))
+    stored = UserHistories.from_events(events.lazy())
+    older = stored.events().filter(pl.col("time") < middle)
+    expected = UserHistories.from_events(pl.concat([older, newer], how="diagonal").lazy())
+    with in_partitions(count):
+        found = histories_of(after_stored(stored, middle, PartitionedFrame([newer.lazy()])), ())
+    assert_frame_equal(found.events(), expected.events())
 
 
 def test_a_night_with_a_champion_is_judged_alike_on_a_cluster(tmp_path):

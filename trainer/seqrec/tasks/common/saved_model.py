@@ -79,6 +79,8 @@ def load_without_tables(build: Callable[[], NetworkT], folder: Path, name: Weigh
 
 def weights_fault(tensors: Iterable[Tensor]) -> str | None:
     """The fault to report if any of the served weights is NaN or infinite."""
-    if all(tensor.isfinite().all() for tensor in tensors):
+    # A large table's temporaries would be larger than itself.
+    blocks = (block for tensor in tensors for block in tensor.flatten().split(2**16))
+    if all(block.isfinite().all() for block in blocks):
         return None
     return "Some of the served weights are not finite."

@@ -12,6 +12,7 @@ from seqrec.contracts import Json, PeriodRows
 from seqrec.errors import InputError
 from seqrec.settings import duration_seconds
 from seqrec.tables.files.opening import open_table
+from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tables.side_tables.id_lists import read_items
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, rows_in
 from seqrec.tasks.next_item import reader
@@ -23,6 +24,7 @@ from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.splits import period_between
 from seqrec.tasks.next_item.evaluation.explanations import LIVE_MODEL, measured
+from seqrec.tasks.next_item.evaluation.joined_log import after_stored, histories_of
 from seqrec.tasks.next_item.evaluation.predictors import (
     LiveModel,
     Predictor,
@@ -78,7 +80,7 @@ class NextItemTimeline:
         self._day_report = day_report
 
     def times(self) -> Floats:
-        times = self._events().select(pl.col("time").sort()).collect().to_series()
+        times = self._events().select("time").collect().to_series().sort()
         if times.has_nulls():
             raise InputError(
                 "A backtest needs times, and the log has none. Name its time column with "
@@ -143,18 +145,17 @@ class NextItemTimeline:
         )
         return PeriodRows(examples.users, of_models, of_variants, of_baselines, tested, protocol)
 
-    def _events(self, context: ContextColumns | None = None) -> pl.LazyFrame:
+    def _events(self, context: ContextColumns | None = None) -> PartitionedFrame:
         events = reader.events(self._parts, self._recipe, context)
-        return outside_quarantine(events, self._day_report, self._data.timezone).lazy()
+        return outside_quarantine(events, self._day_report, self._data.timezone)
 
     def _with_period(self, night: PreparedLog, start: float, end: float) -> UserHistories:
         """The users as the cutoff's run stored them, with the period's events after their own."""
         stored = night.users
         in_period = pl.col("time").is_between(start, end, closed="right")
         period = self._events(night.info.context).filter(in_period)
-        events = pl.concat([stored.events().lazy(), period], how="diagonal").collect()
-        users = UserHistories.from_events(events.lazy(), stored.histories.target_types)
-        return users.with_table(stored.table)
+        events = after_stored(stored, np.inf, period)
+        return histories_of(events, stored.histories.target_types, stored.table)
 
     def _retired(self) -> pl.Series | None:
         data = self._data

@@ -18,6 +18,7 @@ from seqrec.tasks.next_item.data.context import ContextColumns
 from seqrec.tasks.next_item.data.event_attributes import target_types
 from seqrec.tasks.next_item.data.histories import UserHistories, is_timed
 from seqrec.tasks.next_item.data.splits import period_between, split_log
+from seqrec.tasks.next_item.evaluation.joined_log import after_stored, histories_of
 from seqrec.tasks.next_item.evaluation.scoring import NextItemScoring
 from seqrec.tasks.next_item.ranking.examples import describe_sample
 from seqrec.tasks.next_item.ranking.protocols import make_examples
@@ -34,18 +35,16 @@ def comparison(
     # Each model finds its own columns among the codes.
     kinds = {name: kind for info in infos[::-1] for name, kind in info.context.kinds.items()}
     context = ContextColumns(kinds=kinds, timezone=data.timezone)
-    selected = outside_quarantine(reader.events(parts, recipe, context), day_report, data.timezone)
-    timed = is_timed(selected)
-    events = selected.lazy()
+    events = outside_quarantine(reader.events(parts, recipe, context), day_report, data.timezone)
+    timed = is_timed(events)
     if timed != infos[0].timed:
         raise InputError("Of the data and the model's own, only one has times. Give them to both.")
-    first_time = events.select(pl.col("time").min()).collect().item()
+    first_time = events.select(pl.col("time").min()).collect().min().item()
     if timed:
         # The data may be only the newest days, so what came before is taken from the store.
         newest = models[int(np.argmax([info.newest_event for info in infos]))]
-        stored = UserHistories.open(newest.users()).events().filter(pl.col("time") < first_time)
-        events = pl.concat([stored.lazy(), events], how="diagonal")
-    users = UserHistories.from_events(events, target_types(data))
+        events = after_stored(UserHistories.open(newest.users()), first_time, events)
+    users = histories_of(events, target_types(data))
     split = data.split or infos[0].split
     per_event = split == "time" and (data.protocol or infos[0].protocol) == "next_event"
     _, period = split_log(users.histories, split, data.holdout)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from seqrec.contracts import Mask
 from seqrec.tasks.common.arrays import Floats, Ints
+from seqrec.tasks.next_item.data.sequences import stable_order
 
 # Up to this many items, a dense row is faster than the sparse form.
 MOST_DENSE_ITEMS = 2**13
@@ -109,9 +110,11 @@ def summed(count: int, items: int, pairs: Ints, weights: Floats) -> Scores:
     if items <= MOST_DENSE_ITEMS:
         sums = np.bincount(pairs, weights, count * items)
         return torch.from_numpy(sums).double().view(count, items)
-    distinct, positions = np.unique(pairs, return_inverse=True)
-    values = torch.from_numpy(np.bincount(positions, weights)).double()
-    return SparseScores(count, constant(items, 0, torch.float64), distinct, values)
+    order = stable_order(pairs)
+    ordered = pairs[order]
+    is_first = np.diff(ordered, prepend=-1) != 0
+    values = torch.from_numpy(np.bincount(is_first.cumsum() - 1, weights[order])).double()
+    return SparseScores(count, constant(items, 0, torch.float64), ordered[is_first], values)
 
 
 def empty_table(count: int, items: int, dtype: torch.dtype) -> Tensor:
