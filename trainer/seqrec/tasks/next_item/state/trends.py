@@ -80,6 +80,9 @@ class Trends:
 
     def table(self, half_life: str, as_of: Floats) -> Floats:
         """[lists, items] The counts of all items."""
+        # A server's lists are mostly all of one moment.
+        if len(as_of) > 1 and (as_of == as_of[0]).all():
+            return self.table(half_life, as_of[:1]).repeat(len(as_of), 0)
         seconds = _seconds([half_life])
         frozen = _faded(self.frozen.logs[half_life], self.until, seconds)
         if self.live is None:
