@@ -83,8 +83,8 @@ def shell_partitions(on_nodes, commands):
         from seqrec.partitions.ray_cluster import on_ray
 
         with on_ray({ADDRESS!r}):
-            results = map_partitions("steps", subprocess.getoutput, {steps!r}, {len(steps)})
-            print(json.dumps([int(each) for each in results]))
+            results = list(map_partitions("steps", subprocess.getoutput, {steps!r}, {len(steps)}))
+        print(json.dumps([int(each) for each in results]))
     """)
     Path("begun").touch()
     return on_nodes(sys.executable, "-c", program)

@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -130,3 +131,16 @@ def test_a_database_and_other_clouds_with_their_keys_from_the_secret(pods, postg
             publish_options=f"deny=az://{BUCKET}/deny.csv",
         )
     assert b",i2," in cloud.objects["lists.csv"] and b",i1," not in cloud.objects["lists.csv"]
+
+
+def test_the_ray_parameter_reaches_each_step_that_works_on_data(pods, monkeypatch):
+    def noted(request, resources, stage, *more):
+        addresses[stage] = resources.ray
+        return run_stages(request, replace(resources, ray=None), stage, *more)
+
+    addresses = {}
+    run_stages = steps.run_stages
+    monkeypatch.setattr(steps, "run_stages", noted)
+    assert pods.run(ray="ray://head:10001")
+    assert addresses.pop("train") is None
+    assert list(addresses.values()) == ["ray://head:10001"] * 4
