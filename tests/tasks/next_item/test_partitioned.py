@@ -16,8 +16,10 @@ from seqrec.tasks.next_item.artifacts import example_sets, later_events
 from seqrec.tasks.next_item.artifacts.prepared import LATER_EVENTS
 from seqrec.tasks.next_item.artifacts.preprocess import preprocess
 from seqrec.tasks.next_item.data.baskets import Baskets
+from seqrec.tasks.next_item.data.histories import UserHistories
 from seqrec.tasks.next_item.data.partitioned import SequencesWriter, map_sequences
 from seqrec.tasks.next_item.data.sequences import ARRAYS, Sequences, is_first
+from seqrec.tasks.next_item.ranking.examples import RankingExamples
 from seqrec.tasks.next_item.state.counts import DAY, ItemCounts, counted
 
 
@@ -137,3 +139,14 @@ def test_item_counts_made_at_once_are_those_folded_event_by_event():
         np.testing.assert_allclose(counts.logs[name], logs, rtol=1e-14)
     assert (counts.first == folded.first).all()
     assert (counts.last == folded.last).all()
+
+
+def test_only_a_user_with_vast_histories_loses_examples():
+    log = UserHistories(pl.Series(["bot", "person"]), sequences_of([1, 1]))
+    rows = np.arange(200) % 2
+    # The bot's 100 histories hold ten times what one user may cost.
+    ends = np.where(rows == 0, 2**26 // 10, 5000)
+    as_of = np.arange(200.0)
+    examples = RankingExamples(log, rows, 0 * ends, ends, as_of, sequences_of([1] * 200))
+    kept = examples.capped(None, per_event=True)
+    assert kept.as_of.tolist() == [n for n in range(200) if n % 2 or n % 20 == 0]

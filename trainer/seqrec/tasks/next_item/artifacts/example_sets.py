@@ -101,12 +101,14 @@ class _Sample:
 
     def add(self, examples: RankingExamples) -> None:
         if sum(map(len, self._parts)) > 2 * self._size + _SURPLUS:
-            self._parts = [self.examples()]
+            self._parts = [self._joined().drawn(self._size, self._per_event)]
         self._parts.append(examples)
 
     def examples(self) -> RankingExamples:
-        examples = RankingExamples.joined(self._parts, self._per_event)
-        return examples.capped(self._size, self._per_event)
+        return self._joined().capped(self._size, self._per_event)
+
+    def _joined(self) -> RankingExamples:
+        return RankingExamples.joined(self._parts, self._per_event)
 
 
 class _ExampleSet:

@@ -22,6 +22,8 @@ _FEWEST_IN_A_SAMPLE = 5000
 _MOST_IN_A_REPLAY = 20_000
 # Each batch's histories are copied out of the log.
 _BATCH_EVENTS = 2**22
+# Under `next_event` a user's cost would otherwise grow with the square of their events.
+_MOST_EVENTS_OF_A_USER = 2**26
 
 
 @dataclass(frozen=True)
@@ -126,17 +128,31 @@ class RankingExamples:
         return self.select(np.linspace(0, len(self) - 1, count).astype(np.int64))
 
     def capped(self, most: int | None, per_event: bool = False) -> "RankingExamples":
+        """The examples that are evaluated, given `data.max_examples`."""
+        size = sample_size(most, per_event, len(self.targets.vocabulary))
+        return self.drawn(size, per_event)._thinned()
+
+    def drawn(self, most: int, per_event: bool) -> "RankingExamples":
         """At most `most` examples, by a hash, so that successive nights draw much the same ones.
 
-        It is the hash of the user and, `per_event`, of the time. For None, see `sample_size`.
+        It is the hash of the user and, `per_event`, of the time.
         """
-        most = sample_size(most, per_event, len(self.targets.vocabulary))
         if len(self) <= most:
             return self
         keys = self.users + pl.Series(self.as_of).cast(pl.String) if per_event else self.users
         # Ordered as the digests' bytes are.
         order = np.argsort(stable_hashes(keys).byteswap(), kind="stable")
         return self.select(np.sort(order[:most]))
+
+    def _thinned(self) -> "RankingExamples":
+        """With only every nth example of a user whose histories add up to too many events."""
+        lengths = self.ends - self.starts
+        if lengths.sum() <= _MOST_EVENTS_OF_A_USER:
+            return self
+        frame = pl.DataFrame({"user": self.user_rows, "length": lengths})
+        step = (pl.col("length").sum() - 1).clip(0) // _MOST_EVENTS_OF_A_USER + 1
+        is_kept = (pl.int_range(pl.len()) % step == 0).over("user")
+        return self.where(frame.select(is_kept).to_series().to_numpy())
 
     def keeping(self, targets: NDArray[np.bool_]) -> "RankingExamples":
         """With only the targets in this mask, and only the examples that still have one."""
