@@ -190,6 +190,19 @@ def test_every_manifest_is_accepted_and_every_pod_is_restricted(kube):
             kube.create(namespace, pod | {"apiVersion": "v1", "kind": "Pod"})
 
 
+def test_the_ray_clusters_pods_are_restricted_and_get_the_image_and_a_token(kube):
+    kube.deploy("ray", "PARTS=ray", "IMAGE=registry.example/seqrec:2")
+    kube("-n", "ray", "create", "serviceaccount", "default")
+    (cluster,) = kube.items("ray", "rayclusters")
+    for group in (cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]):
+        pod = group["template"]
+        assert pod["spec"]["containers"][0]["image"] == "registry.example/seqrec:2"
+        pod["metadata"]["generateName"] = "probe-"
+        kube.create("ray", pod | {"apiVersion": "v1", "kind": "Pod"})
+    (secret,) = kube.items("ray", "secrets")
+    assert set(secret["data"]) == {"RAY_AUTH_MODE", "RAY_AUTH_TOKEN"}
+
+
 def test_the_role_grants_what_the_launcher_needs_and_no_more(kube, doctor, monkeypatch):
     (role,) = kube.items(SPACE, "roles")
     granted = {

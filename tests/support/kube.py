@@ -16,24 +16,25 @@ from helpers import ROOT
 from services import free_port, program, wait_for
 
 CRDS = Path(os.environ.get("SEQREC_TEST_CRDS", ROOT.parent / "shared" / "crds"))
-_WORKFLOW_CRD = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "workflows.argoproj.io"},
-    "spec": {
-        "group": "argoproj.io",
-        "scope": "Namespaced",
-        "names": {"kind": "Workflow", "plural": "workflows"},
-        "versions": [
-            {
-                "name": "v1alpha1",
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": {"type": "object"}},
-            }
-        ],
-    },
-}
+
+
+def stand_in_crd(api_version, kind):
+    """A definition that takes any object of a kind whose real one the tests do not have."""
+    group, version = api_version.split("/")
+    plural = f"{kind.lower()}s"
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    served = {"served": True, "storage": True, "schema": {"openAPIV3Schema": anything}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, **served}],
+        },
+    }
 
 
 @contextmanager
@@ -110,7 +111,9 @@ class Kube:
 
     def install_crds(self, patterns=("*.yaml", "trainer-2.1/*.yaml")):
         files = [f"-f={path}" for pattern in patterns for path in CRDS.glob(pattern)]
-        self("apply", "--server-side", *files, "-f-", body=_WORKFLOW_CRD)
+        kinds = ("argoproj.io/v1alpha1", "Workflow"), ("ray.io/v1", "RayCluster")
+        stand_ins = {"apiVersion": "v1", "kind": "List", "items": [stand_in_crd(*k) for k in kinds]}
+        self("apply", "--server-side", *files, "-f-", body=stand_ins)
         # kubectl fails at once on a CRD that is too new to have any conditions.
         established = "wait", "--for=condition=Established", "crd", "--all"
         wait_for(lambda: self.run(*established).returncode == 0, "the CRDs", 60)
