@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -89,8 +89,11 @@ def scan_parquet(path: Path | list[Path], path_column: str | None = None) -> pl.
 
 def spool(frames: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFrame:
     """Pass frames through the disk, so that a large file is never in memory."""
-    scans = []
+    files = []
     for number, frame in enumerate(frames):
-        frame.write_parquet(scratch / f"{number}.parquet", compression="lz4", statistics=False)
-        scans.append(scan_parquet(scratch / f"{number}.parquet"))
-    return pl.concat(scans, how="diagonal")
+        path = scratch / f"{number}.parquet"
+        frame.write_parquet(path, compression="lz4", statistics=False)
+        files.append((frame.schema, path))
+    # One scan of a thousand files is far cheaper than a thousand scans.
+    alike = groupby(files, lambda file: file[0])
+    return pl.concat((scan_parquet([path for _, path in run]) for _, run in alike), how="diagonal")

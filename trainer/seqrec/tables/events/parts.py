@@ -212,13 +212,17 @@ def _last_time_is_cut(table: Table) -> bool:
     is_last = pl.col(LINE) == table.open_line
     rows = table.rows.filter(pl.col(FAULT).is_null())
     last = next(iter(rows.filter(is_last).select(shape).collect().to_series()), None)
-    others = rows.filter(~is_last, text.str.contains(r"\d"))
-    shapes = others.select(shape).unique().collect().to_series().to_list()
-    is_long = text.str.len_bytes() >= _LEAST_TIME_CHARACTERS
-    long_times = rows.filter(~is_last).select(is_long.sum()).collect().item()
-    if last is None or long_times < _LEAST_TIMES or last in shapes:
+    if last is None:
         return False
-    return any(each.startswith(last) for each in shapes)
+    others = rows.filter(~is_last)
+    shapes = others.filter(text.str.contains(r"\d")).select(shape=shape)
+    # The first rows usually settle it, and the rest are then not read.
+    if len(shapes.filter(shape=last).head(1).collect()):
+        return False
+    is_long = text.str.len_bytes() >= _LEAST_TIME_CHARACTERS
+    if others.select(is_long.sum()).collect().item() < _LEAST_TIMES:
+        return False
+    return shapes.select(pl.col("shape").str.starts_with(last).any()).collect().item()
 
 
 def _check_bad_share(

@@ -66,4 +66,4 @@ def _stops_early(hours: pl.DataFrame, last: int) -> bool:
     """Whether a good part of that weekday's trade usually comes after the last day's last hour."""
     weeks = hours.filter(pl.col("day").is_in(range(last - 7 * _WEEKS_SEEN, last + 1, 7)))
     is_later = pl.col("hour") > pl.col("hour").filter(pl.col("day") == last).max()
-    return weeks.filter(is_later)[COUNT].sum() / weeks[COUNT].sum() > HOLIDAY_SHARE
+    return weeks.select(pl.col(COUNT).filter(is_later).sum() / pl.sum(COUNT)).item() > HOLIDAY_SHARE
