@@ -202,11 +202,12 @@ class Updater:
         precision = learner.settings.precision
         dtype = None if precision == "float32" else getattr(torch, precision)
         anomalies = _detect_anomalies(learner) if learner.settings.detect_anomaly else nullcontext()
+        autocast = torch.autocast(world.device.type, dtype) if dtype else nullcontext()
         losses = self._strategy.losses(learner, batch)
         with world.detect_lost_workers(), anomalies:
             while True:
                 # The forward pass runs inside `next`. Autocast must not cover the backward pass.
-                with torch.autocast(world.device.type, dtype, enabled=dtype is not None):
+                with autocast:
                     computed = next(losses, None)
                 if computed is None:
                     return

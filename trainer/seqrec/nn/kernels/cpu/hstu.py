@@ -11,8 +11,7 @@ from seqrec.nn.hstu_attention import TIME_BUCKETS
 from seqrec.nn.jagged import Jagged
 from seqrec.nn.kernels.cpu.library import as_float32, call, padded
 
-# As in `hstu.cpp` and `hstu_attention.h`.
-_JOB_TOKENS = 128
+# As in `hstu_attention.h`.
 _BUCKET_PADDING = 32
 
 
@@ -40,14 +39,20 @@ class BlockConstants:
     needs_gradient: bool
 
     @property
+    def job_tokens(self) -> int:
+        """Short jobs stay in the cache, but each has its own copy of the weights' gradients."""
+        return 64 if self.inner <= 128 else 256
+
+    @property
     def most_jobs(self) -> int:
-        return self.jagged.tokens // _JOB_TOKENS + 1
+        return self.jagged.tokens // self.job_tokens + 1
 
     def arguments(self, width: int) -> tuple[Tensor | int | float | None, ...]:
         jagged = self.jagged
-        sizes = jagged.ends.long(), jagged.count, jagged.longest, width, self.heads, self.inner
+        layout = jagged.ends.long(), jagged.count, jagged.longest, self.job_tokens
+        sizes = width, self.heads, self.inner
         dropout = self.mask.draws, self.mask.threshold
-        return *sizes, self.buckets, self.norm_eps, self.gate_eps, *dropout
+        return *layout, *sizes, self.buckets, self.norm_eps, self.gate_eps, *dropout
 
 
 class FusedBlock(torch.autograd.Function):

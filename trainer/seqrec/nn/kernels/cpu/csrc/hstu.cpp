@@ -1,7 +1,7 @@
 // An HSTU block (Zhai et al. 2024) in one call each way: x + Linear(Dropout(U ⊙ LN(A·V))), where
 // U, V, Q, K = SiLU(LN(x)·W).
 //
-// A thread takes one job at a time: the sequences that start in one stretch of JOB_TOKENS tokens.
+// A thread takes one job at a time: the sequences that start in one stretch of `job_tokens`.
 // It turns their rows into columns, so that no width needs padding and no sum crosses lanes.
 #include "columns.h"
 #include "hstu_attention.h"
@@ -9,7 +9,6 @@
 
 namespace hstu {
 
-constexpr Index JOB_TOKENS = 128;
 enum Part { U, V, Q, K };
 
 // The sequences `first` to `end`, which have `tokens` tokens from `start`.
@@ -22,7 +21,7 @@ struct Job {
 // One call's inputs: `count` sequences of T tokens in all, D = `width`, and I = `inner`.
 struct Block {
   const Index* ends;
-  Index count, width, heads, inner;
+  Index count, job_tokens, width, heads, inner;
   // Null where the caller makes the projections. Then the input is LN(x)·W, [T, 4·I], and the
   // output Dropout(U ⊙ LN(A·V)), [T, I].
   const float *uvqk, *output_weight, *output_bias;  // [D, 4·I], [D, I] and [D]
@@ -40,7 +39,7 @@ struct Block {
     std::vector<Job> all;
     for (Index first = 0, end = 0; first < count; first = end) {
       Index start = start_of(first);
-      while (end < count && start_of(end) / JOB_TOKENS == start / JOB_TOKENS) end++;
+      while (end < count && start_of(end) / job_tokens == start / job_tokens) end++;
       Index tokens = start_of(end) - start;
       if (tokens) all.push_back({Index(all.size()), first, end, start, tokens});
     }
@@ -252,16 +251,17 @@ struct BlockBackward : BlockWork {
 // pass, and `out` gets the input's gradient. The weights' get a row of `sums` for each job, so that
 // no sum depends on the threads, and their totals end in the first row.
 extern "C" void hstu_block(Index threads, const Index* ends, Index count, Index longest,
-                           Index width, Index heads, Index inner, const uint8_t* buckets,
-                           float norm_eps, float gate_eps, const int16_t* draws, Index least,
-                           const float* input, const float* position_bias, const float* time_bias,
-                           const float* uvqk, const float* output_weight, const float* output_bias,
-                           float* saved, float* out, const float* d_out, float* sums,
-                           Index sums_stride, Index sums_size) {
+                           Index job_tokens, Index width, Index heads, Index inner,
+                           const uint8_t* buckets, float norm_eps, float gate_eps,
+                           const int16_t* draws, Index least, const float* input,
+                           const float* position_bias, const float* time_bias, const float* uvqk,
+                           const float* output_weight, const float* output_bias, float* saved,
+                           float* out, const float* d_out, float* sums, Index sums_stride,
+                           Index sums_size) {
   using namespace hstu;
   Bias bias{position_bias, time_bias, buckets, longest};
-  Block p{ends,        count, width,    heads,    inner,          uvqk,  output_weight,
-          output_bias, bias,  norm_eps, gate_eps, {draws, least}, input, saved};
+  Block p{ends,        count, job_tokens, width,    heads,          inner, uvqk, output_weight,
+          output_bias, bias,  norm_eps,   gate_eps, {draws, least}, input, saved};
   GradientLayout layout{inner, sums_stride};
   std::vector<Job> jobs = p.jobs();
   Index job_count = jobs.size();
