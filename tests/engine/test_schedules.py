@@ -30,6 +30,11 @@ def test_the_rates_follow_their_formulas():
     assert rates(30, schedule="inverse_sqrt", learning_rate=1) == pytest.approx(t**-0.5)
     steps = rates(8, schedule="step", learning_rate=8, decay_start=4, decay_every=2)
     assert steps == [8, 8, 8, 4, 4, 2, 2, 1]
+    decay = {"decay_start": 4, "decay_every": 10}
+    both = rates(
+        30, schedule="noam_step", learning_rate=2, noam_width=64, warmup_updates=8, **decay
+    )
+    assert both == pytest.approx(np.array(noam) * 0.5 ** ((t + 6) // 10))
 
 
 def test_a_floor_ends_training_but_not_in_the_warm_up():
@@ -79,10 +84,16 @@ def test_settings_that_make_no_sense_are_refused_by_name(key, value):
     [
         ("adafactor", lambda groups: torch.optim.Adafactor(groups, 0.05, eps=(1e-15, 1e-3))),
         ("sgd", lambda groups: torch.optim.SGD(groups, 0.05, momentum=0.9)),
+        (
+            "adagrad",
+            lambda groups: torch.optim.Adagrad(groups, 0.05, initial_accumulator_value=0.1),
+        ),
+        ("adadelta", lambda groups: torch.optim.Adadelta(groups, 0.05)),
     ],
 )
 def test_an_optimizer_equals_torchs_own_and_leaves_frozen_weights_alone(name, plain):
-    task, settings = Attending(), TrainSettings(optimizer=name, learning_rate=0.05)
+    task = Attending()
+    settings = TrainSettings(optimizer=name, learning_rate=0.05, adagrad_start=0.1)
     model = task.build()
     # The keys' bias has no gradient but rounding noise, which Adafactor would make a step of.
     model.blocks[0].qkv.bias.requires_grad_(False)

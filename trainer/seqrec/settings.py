@@ -85,6 +85,8 @@ def _check_rates(text: str) -> str:
     return _check_schedule(text, lambda rate: 0 <= rate < 1, "rates below 1 like '0.3 0.1@1000'")
 
 
+OptimizerName = Literal["adamw", "muon", "adafactor", "sgd", "adagrad", "adadelta"]
+ScheduleName = Literal["constant", "linear", "plateau", "inverse_sqrt", "noam", "step", "noam_step"]
 CountSchedule = Annotated[str, AfterValidator(_check_counts)]
 RateSchedule = Annotated[str, AfterValidator(_check_rates)]
 TextList = Annotated[str, BeforeValidator(as_text_list)]
@@ -237,16 +239,18 @@ class TrainSettings(Section):
     """An update accumulates gradients over microbatches of at most this many padded tokens."""
     microbatches: PositiveInt | None = None
     """Cuts each batch into this many microbatches, whatever `train.microbatch_tokens` says."""
-    optimizer: Annotated[Literal["adamw", "muon", "adafactor", "sgd"], AUTO] = "adamw"
+    optimizer: Annotated[OptimizerName, AUTO] = "adamw"
     """For all but large tables. Adafactor's rate is relative to the size of each tensor."""
+    adagrad_start: NonNegativeFloat = 0.0
+    """What the optimiser `adagrad` starts each sum of squared gradients at."""
     learning_rate: Annotated[PositiveFloat, AUTO] = 1e-3
     """The peak rate. Under `noam` it is a factor, such as 2."""
     row_rate_scale: PositiveFloat = 20.0
     """Row-wise Adagrad's rate for large tables, as a multiple of the others'."""
     refit_rate_scale: PositiveFloat = 0.5
     """The refit's peak rate, as a multiple of the fit's."""
-    schedule: Literal["constant", "linear", "plateau", "inverse_sqrt", "noam", "step"] = "linear"
-    """How the rate goes on after the warm-up. `linear` falls to zero at the last update."""
+    schedule: ScheduleName = "linear"
+    """The rate after the warm-up. `linear` ends at zero, and `noam_step` is `noam` times `step`."""
     noam_width: PositiveInt | None = None
     """The model's width, by whose square root `noam` divides the rate."""
     decay_start: PositiveInt = 50000
@@ -327,8 +331,10 @@ class TrainSettings(Section):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.schedule == "noam" and self.noam_width is None:
-            raise ValueError("train.schedule=noam needs the model's width as train.noam_width")
+        if self.schedule in ("noam", "noam_step") and self.noam_width is None:
+            raise ValueError(
+                f"train.schedule={self.schedule} needs the model's width as train.noam_width"
+            )
         if self.schedule == "plateau" and not self.validation:
             raise ValueError("train.schedule=plateau needs train.validation")
         if self.stop_on and self.patience is None:

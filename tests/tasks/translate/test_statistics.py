@@ -128,3 +128,8 @@ def test_a_frozen_part_keeps_its_weights_and_the_rest_learns(trainable, architec
     after = fit(task, epochs=1, weight_decay=0.1).model.state_dict()
     for name, weights in before.items():
         assert torch.equal(weights, after[name]) == (name.partition(".")[0] in still), name
+
+
+def test_a_uniform_start_reaches_every_weight(trainable):
+    for weights in trainable("lstm", uniform_start=0.01).build().parameters():
+        assert 0.005 < weights.abs().max() <= 0.01

@@ -17,6 +17,8 @@ from seqrec.settings import TrainSettings
 
 Parameters = dict[str, nn.Parameter]
 
+# The weight of the newest value in its mean squares.
+_ADADELTA_RATE = 0.1
 _MUON_MOMENTUM = 0.95
 # The coefficients of a polynomial that pushes every singular value towards 1.
 _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
@@ -139,6 +141,34 @@ class Sgd(Optimizer):
             parameter.sub_(direction, alpha=rate)
 
 
+class Adagrad(Optimizer):
+    """Adagrad (Duchi et al. 2011): s ← s + g²; θ ← (1 - rate·decay)·θ - rate·g/√s."""
+
+    def _initial_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        return {"squares": torch.full_like(parameter, self._settings.adagrad_start)}
+
+    def _step(self, group: Parameters, gradients: list[Tensor], rate: float, decay: float) -> None:
+        for (name, parameter), gradient in zip(group.items(), gradients, strict=True):
+            squares = self.state[f"{name}/squares"].addcmul_(gradient, gradient)
+            parameter.mul_(1 - rate * decay)
+            parameter.addcdiv_(gradient, squares.sqrt().add_(1e-10), value=-rate)
+
+
+class Adadelta(Optimizer):
+    """Adadelta (Zeiler 2012), which scales g by the RMS of past steps over that of gradients."""
+
+    def _initial_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        return {"gradients": torch.zeros_like(parameter), "steps": torch.zeros_like(parameter)}
+
+    def _step(self, group: Parameters, gradients: list[Tensor], rate: float, decay: float) -> None:
+        for (name, parameter), gradient in zip(group.items(), gradients, strict=True):
+            of_gradients = self.state[f"{name}/gradients"].lerp_(gradient**2, _ADADELTA_RATE)
+            of_steps = self.state[f"{name}/steps"]
+            step = gradient * ((of_steps + 1e-6) / (of_gradients + 1e-6)).sqrt()
+            of_steps.lerp_(step**2, _ADADELTA_RATE)
+            parameter.mul_(1 - rate * decay).sub_(step, alpha=rate)
+
+
 class Muon(Optimizer):
     """Muon (Jordan et al. 2024): Nesterov momentum, orthogonalised. Only for matrices.
 
@@ -168,7 +198,13 @@ def _orthogonalize(x: Tensor) -> Tensor:
     return x
 
 
-_BY_NAME: dict[str, type[Optimizer]] = {"adamw": AdamW, "adafactor": Adafactor, "sgd": Sgd}
+_BY_NAME: dict[str, type[Optimizer]] = {
+    "adamw": AdamW,
+    "adafactor": Adafactor,
+    "sgd": Sgd,
+    "adagrad": Adagrad,
+    "adadelta": Adadelta,
+}
 
 
 def build_optimizers(

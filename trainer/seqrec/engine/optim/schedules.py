@@ -16,7 +16,7 @@ def peak_rate(settings: TrainSettings) -> float:
     Noam's d^-½ · min(t^-½, t·w^-1.5) (Vaswani et al. 2017) is `inverse_sqrt` with a peak of
     (d·w)^-½.
     """
-    if settings.schedule != "noam":
+    if settings.schedule not in ("noam", "noam_step"):
         return settings.learning_rate
     assert settings.noam_width is not None
     return settings.learning_rate / math.sqrt(settings.noam_width * max(1, settings.warmup_updates))
@@ -27,6 +27,8 @@ def learning_rate(settings: TrainSettings, done: int, total: int, plateaus: int 
     peak = peak_rate(settings)
     warmup = settings.warmup_updates
     number = done + 1
+    if settings.schedule == "noam_step":
+        peak *= _step_decay(settings, number)
     if done < warmup:
         return peak * number / warmup
     match settings.schedule:
@@ -37,11 +39,15 @@ def learning_rate(settings: TrainSettings, done: int, total: int, plateaus: int 
         case "plateau":
             floor = min(settings.min_learning_rate, peak)
             return max(floor, peak * settings.plateau_factor**plateaus)
-        case "inverse_sqrt" | "noam":
+        case "inverse_sqrt" | "noam" | "noam_step":
             return peak * math.sqrt(max(1, warmup) / number)
         case "step":
-            steps = max(0, (number - settings.decay_start) // settings.decay_every + 1)
-            return peak * settings.decay_factor**steps
+            return peak * _step_decay(settings, number)
+
+
+def _step_decay(settings: TrainSettings, number: int) -> float:
+    steps = max(0, (number - settings.decay_start) // settings.decay_every + 1)
+    return settings.decay_factor**steps
 
 
 class DropoutSchedule:

@@ -78,6 +78,8 @@ class ModelSettings(Section):
     """Dropout of the embeddings, of each layer's output, and inside the feed-forward layers."""
     attention_dropout: Share = 0.0
     """Dropout of the attention weights."""
+    uniform_start: PositiveFloat | None = None
+    """Draws every first weight between minus this and this, in place of each layer's own start."""
     frozen: Literal["encoder", "decoder", "embeddings"] | None = None
     """A part that keeps the weights which it starts with, such as those of `train.start_from`."""
 

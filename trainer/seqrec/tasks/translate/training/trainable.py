@@ -62,6 +62,9 @@ class TranslationTrainable(BaseTrainable):
         network = NETWORKS[model.architecture](model, self._recipe.loss, self._vocabulary.size)
         if self._start is not None:
             network.load_state_dict(self._start)
+        elif bound := model.uniform_start:
+            for parameter in network.parameters():
+                torch.nn.init.uniform_(parameter, -bound, bound)
         if model.frozen:
             network.freeze(model.frozen)
         return network

@@ -21,7 +21,7 @@ from seqrec.tasks.translate.training.auto_config import choose_sizes
 from seqrec.tasks.translate.training.leakage import CorpusRecord, count_pieces
 from seqrec.tasks.translate.training.trainable import TranslationTrainable
 
-_NOT_ARCHITECTURE = {"dropout", "attention_dropout", "frozen"}
+_NOT_ARCHITECTURE = {"dropout", "attention_dropout", "frozen", "uniform_start"}
 # A parent's vocabulary does not fit a text that it cuts into this many times as many pieces.
 _MOST_TIMES_THE_PIECES = 2
 
