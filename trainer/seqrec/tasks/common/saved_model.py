@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from seqrec.contracts import WeightsName
-from seqrec.nn.rows import tables_from
+from seqrec.nn.rows import large_zeros, tables_from
 from seqrec.nn.sharded_rows import StoredParameter
 from seqrec.store.files import usual_permissions
 
@@ -53,8 +53,12 @@ def load_network(
     device: torch.device | str = "cpu",
 ) -> NetworkT:
     """The network that `build` makes, with the saved weights, in evaluation mode."""
+
+    def undrawn(rows: int, width: int, std: float) -> nn.Parameter:
+        return nn.Parameter(large_zeros((rows, width), like=torch.empty(0)))
+
     # Initialising its weights must not advance the caller's generator.
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), tables_from(undrawn):
         network = build()
     network.load_state_dict(load_weights(folder, name))
     return network.to(device).eval()
