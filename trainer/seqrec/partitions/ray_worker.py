@@ -42,7 +42,7 @@ class Pickled:
     def load(self) -> Any:
         pairs = zip(self.buffers, self.writable, strict=True)
         buffers = [each.copy() if writable else each for each, writable in pairs]
-        return pickle.loads(self.data, buffers=buffers)  # type: ignore[arg-type]
+        return pickle.loads(self.data, buffers=buffers)
 
 
 @dataclass(frozen=True)
