@@ -106,6 +106,15 @@ def test_the_gates_reasons_and_a_persons_moves_reach_the_pushgateway(
         assert (pushed("champion_pinned"), pushed("champion_version")) == (1, 1)
 
 
+def test_a_stages_partitions_show_in_the_log_and_the_pushgateway(cli, data, tmp_path):
+    with services.pushgateway(tmp_path) as gateway:
+        outcome = cli("ingest", "--data", data, "--partitions=3", "--pushgateway", gateway.url)
+        page = fetch(f"{gateway.url}/metrics")
+    assert "3 of 3 partitions" in outcome.err
+    for name in ("stage_partitions", "stage_partitions_done"):
+        assert re.search(f'^seqrec_{name}{{.*stage="ingest",work=".+"}} 3$', page, re.MULTILINE)
+
+
 def test_the_exit_handler_speaks_for_a_stage_that_was_killed(
     start, night, cli, tmp_path, monkeypatch, capsys
 ):

@@ -8,7 +8,7 @@ import pytest
 from fastapi.exceptions import RequestValidationError
 
 from helpers import DAY, START
-from seqrec.contracts import Ask, LiveEvent
+from seqrec.contracts import Answer, Ask, LiveEvent
 from seqrec.tables.parsing.times import parse_time
 
 
@@ -45,6 +45,13 @@ def test_a_bad_request_is_refused_with_its_cause(http, body, status, words):
     sent = {"json" if isinstance(body, dict) else "content": body}
     reply = http.post("/v1/recommend", **sent, headers={"Content-Type": "application/json"})
     assert reply.status_code == status and words in reply.json()["detail"]
+
+
+def test_a_score_that_is_not_finite_is_an_error_and_no_list(http, monkeypatch):
+    broken = [Answer(["i1"], [float("nan")])]
+    monkeypatch.setattr("seqrec.serving.loaded_model.LoadedModel.answer", lambda *_: broken)
+    with pytest.raises(ValueError, match="not finite"):
+        http.post("/v1/recommend", json={"user": "a"})
 
 
 LONG = "x" * 500_000

@@ -159,7 +159,7 @@ def recommend(
         chunks = request.for_everyone()
 
     one_list = users is None and not everyone
-    executor = replace(current_executor(), on_progress=PartitionProgress("recommend"))
+    executor = replace(current_executor(), on_progress=PartitionProgress("recommend", bool(ray)))
     screen = sys.stdout
     # Progress would break up lists that go to the screen.
     with messages(quiet=output is None), executing(executor), on_ray(None if one_list else ray):

@@ -136,7 +136,7 @@ async def _recommend(
     except _REFUSED as error:
         return _refusal_of(error)
     # It writes floats several times as fast as the `json` module.
-    return Response(to_json(reply, inf_nan_mode="null"), media_type="application/json")
+    return Response(to_json(reply), media_type="application/json")
 
 
 def _add_events_route(

@@ -1,5 +1,6 @@
 """Answering the requests for lists: the arm, the live events, the list's id and its logging."""
 
+import math
 import time
 import uuid
 from dataclasses import dataclass, replace
@@ -47,6 +48,8 @@ class ListHandler:
             return self.live.with_events(ask) if self.live else ask
 
         def finish(loaded: LoadedModel, ask: Ask, answer: Answer) -> Json:
+            if not math.isfinite(sum(answer.scores)):
+                raise ValueError("The model gave a score that is not finite.")
             own_fields = {
                 "arm": arm.name if self.router.split else None,
                 "degraded": self.live is not None and ask.live is None,

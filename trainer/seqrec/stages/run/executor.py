@@ -24,7 +24,7 @@ def stage_executor(
         executor,
         fewest_partitions=resources.partitions or executor.fewest_partitions,
         scratch=run.storage.scratch,
-        on_progress=PartitionProgress(stage, gateway),
+        on_progress=PartitionProgress(stage, bool(resources.ray or resources.partitions), gateway),
     )
     with executing(executor):
         yield
