@@ -208,9 +208,9 @@ def test_the_last_releases_models_are_mirrored(client, in_process, cli, name):
 def test_the_manuals_page(client, in_process, cli):
     shutil.rmtree("seqrec-store")
     walks().with_columns(pl.col("user").replace("person-1", "17850")).write_csv("events.csv")
-    training, syncing = (
-        line.split()[1:] for line in commands("docs/reference/operations/mlflow.md")
-    )
+    # The first line names the tracker, as the fixture has.
+    _, *lines = commands("docs/reference/operations/mlflow.md")
+    training, syncing = (line.split()[1:] for line in lines)
     assert cli(*training, *QUICK_FLAGS).code == cli(*syncing).code == 0
     names = {}
     exec(*blocks("docs/reference/operations/mlflow.md", "python"), names)

@@ -121,7 +121,8 @@ def test_a_run_survives_housekeeping_at_its_most_exposed_moments(nights, storage
         monkeypatch.setattr(owner, name, call)
 
     # A part has been found; files have no manifest yet; a version is not yet in the index.
-    then_sweep(parts, "_part"), then_sweep(type(storage), "put_folder")
+    then_sweep(parts, "find_artifact")
+    then_sweep(type(storage), "put_folder")
     then_sweep(register, "_users_artifact")
     result = nights.run("night-4")
     assert len(sweeps) == 13 and result["parts"] == {"parsed": 1, "reused": 3}
