@@ -36,7 +36,6 @@ class Benchmark:
 BENCHMARKS = {
     "ml-100k": Benchmark("gcmc-ml100k", "ml-100k", 0.910, seeds=3),
     "features": Benchmark("gcmc-ml100k", "ml-100k", 0.905, settings=FEATURES, seeds=3),
-    "ml-1m": Benchmark("gcmc-ml1m", "ml-1m", 0.837),
     "mini-batches": Benchmark("gcmc-ml100k", "ml-100k", 0.925, settings=MINI_BATCHES),
     "default-100k": Benchmark("gcmc", "ml-100k", lead=0.02),
     "default-small": Benchmark("gcmc", "ml-latest-small"),

@@ -84,15 +84,10 @@ def fusion(trial: Trial) -> None:
 def gcmc(trial: Trial) -> None:
     trial = replace(trial, goal=rating_metrics.GOAL)
     recipe = Arm("gcmc-ml1m", public_data("ml-1m"))
-    longer = "train.epochs=1200", "train.plateau_patience=4", "train.patience=12"
-    as_published = (
-        *("model.accumulate=sum", "model.ordinal=true", "model.activation=relu"),
-        *("model.dropout=0.7", "train.learning_rate=0.01"),
-    )
-    chosen = trial.choose(recipe, [(), longer, (*longer, *as_published)])
-    arms = {"gcmc-ml1m": trial.run_seeds(recipe), "chosen": trial.run_seeds(chosen)}
-    trial.compare(arms, rating_metrics.summarize)
-    print_target(trial, arms["chosen"], 0.832)
+    shorter = "train.epochs=400", "train.plateau_patience=2", "train.patience=5"
+    runs = trial.run_seeds(trial.choose(recipe, [(), shorter]))
+    trial.compare({"gcmc-ml1m": runs}, rating_metrics.summarize)
+    print_target(trial, runs, 0.832)
 
 
 def gcmc_large(trial: Trial) -> None:

@@ -154,6 +154,11 @@ def test_a_replay_has_live_counts_and_a_period_may_be_empty(cli):
     assert result["cutoffs"][0]["figures"] is None
     assert result["variants"] == ["model_with_live_counts"]
     assert {"live_fading_count", "session_knn"} < set(result["baselines"])
+    assert result["verdict"]["headline"].startswith("With frozen counts, the model")
+    frozen, live = result["verdict"]["detail"].split("On a live server")
+    assert "live_fading_count" not in frozen
+    for name in ("model_with_live_counts", "live_fading_count"):
+        assert f"{name} has {result['pooled']['metrics'][name]['ndcg@10']:.4f}" in live
     assert result["pooled"]["examples"] == result["cutoffs"][1]["figures"]["examples"] > 100
     assert cli("backtest", "--run-id=past").code == 0
 

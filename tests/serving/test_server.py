@@ -88,6 +88,17 @@ def test_it_follows_what_is_sound_keeps_the_old_otherwise_and_drains(own_store, 
     )
 
 
+def test_a_signal_is_taken_from_the_moment_that_it_listens(own_store, serve_here, monkeypatch):
+    handlers = []
+    monkeypatch.setattr(
+        "uvicorn.Server.run",
+        lambda server, _: handlers.extend([signal.getsignal(signal.SIGTERM), server.handle_exit]),
+    )
+    assert serve_here("m", "--port=0", "--check-seconds=3600").code == 0
+    installed, own = handlers
+    assert installed == own
+
+
 @pytest.mark.integration
 @pytest.mark.lengthy
 def test_it_serves_through_an_outage_of_s3(grocer, serve, s3, bucket, minio, cli):

@@ -230,8 +230,8 @@ def test_a_rating_is_a_number_or_absent():
     "item, word",
     [
         ("17,850", "separators"),
-        ("9.87654E+11", "rounded"),
-        ("1.2345678901234568e+17", "rounded"),
+        ("1e+05", "exponent"),
+        ("9.87654321012E+11", "exponent"),
         ("null", "NULL"),
     ],
 )
@@ -240,6 +240,26 @@ def test_a_suspect_id_is_kept_with_a_warning_that_does_not_quote_it(item, word):
     (warning,) = report.warnings
     assert events["item"].to_list() == [item] and word in warning and item not in warning
     assert read(CLEAN)[0].warnings == []
+
+
+@pytest.mark.parametrize("role", ["user", "item"])
+@pytest.mark.parametrize(
+    "rounded", ["9.87654E+11", "4,00638E+12", "5E+12", "1.2345678901234568e+17", f"{2**60}.0"]
+)
+def test_an_id_that_has_lost_digits_is_never_an_event(role, rounded):
+    row = {"user": f'"{rounded}",x,1700000999\n', "item": f'x,"{rounded}",1700000999\n'}[role]
+    with pytest.raises(InputError, match=rf"line 5 \(rounded {role} id\).*column as text"):
+        read(CLEAN + row)
+    report, events, dropped = read(LONG + row)
+    assert len(events) == 300 and report.warnings == []
+    assert dropped.rows() == [(302, f"rounded {role} id", None)]
+
+
+def test_a_rounded_visitor_counts_only_where_it_stands_in():
+    text = "user_id,visitor_id,item\nann,1.23457E+11,x\n,1.23457E+11,y\n"
+    _, events, dropped = read(text, max_bad_share=1)
+    assert events["user"].to_list() == ["ann"]
+    assert dropped.rows() == [(3, "rounded user id", None)]
 
 
 def test_a_whole_json_number_with_an_exponent_is_its_digits():

@@ -68,6 +68,12 @@ def test_a_recipe_selects_events_and_counts_the_rest(parts, values, items):
     assert tally.data["events"] == len(items) == 6 - sum(tally.dropped.values())
 
 
+def test_returns_are_named_until_rows_are_chosen(parts):
+    (warning,) = reader.count(parts, recipe()).warnings
+    assert warning.startswith("1 row(s) have a negative 'quantity'")
+    assert reader.count(parts, recipe(where="quantity > 0")).warnings == []
+
+
 def test_each_reason_has_its_count_and_none_names_a_user(parts):
     chosen = recipe(where="user != 7 and Quantity < 10", drop_duplicates=True)
     assert reader.count(parts, chosen).dropped == {

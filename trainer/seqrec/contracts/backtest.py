@@ -36,7 +36,7 @@ class PeriodRows:
 
 
 class Timeline(Protocol):
-    """A whole log, on which models from earlier times are scored."""
+    """A whole log, on which models from earlier times are scored. It may also be `Replaying`."""
 
     def times(self) -> NDArray[np.float64]:
         """The events' times in epoch seconds, sorted. A log without times is an `InputError`."""

@@ -228,7 +228,7 @@ class Explaining(Protocol):
 
 @runtime_checkable
 class Replaying(Protocol):
-    """An `Evaluation` that may also score predictors as a server with live events has them."""
+    """An `Evaluation` or `Timeline` that may also score predictors as a live server has them."""
 
     @property
     def live_model(self) -> str:

@@ -19,16 +19,16 @@ model:
 
 train:
   seed: 0
-  epochs: 400
+  epochs: 1200
   refit_epochs: 0
   warm_start: false
   batch_size: 300000
   microbatches: 1
   learning_rate: 0.02
   schedule: plateau
-  plateau_patience: 2
+  plateau_patience: 4
   min_learning_rate: 0.001
-  patience: 5
+  patience: 12
   beta2: 0.999
   clip_norm: 1
   average_rate: 0.005

@@ -127,8 +127,10 @@ def _run(
         for check in (models.check_models, models.check_rules):
             in_background(check, options.check_seconds)
         host = f"[{address}]" if ":" in address else address
-        log.info("serve: listening on http://%s:%d", host, listener.getsockname()[1])
-        server.run([listener])
+        # uvicorn takes the signals only once its loop runs, which is after this line is logged.
+        with server.capture_signals():
+            log.info("serve: listening on http://%s:%d", host, listener.getsockname()[1])
+            server.run([listener])
 
 
 def _family(host: str) -> socket.AddressFamily:

@@ -14,7 +14,7 @@ from pathlib import Path
 import polars as pl
 import torch
 
-from seqrec.contracts import Backtesting, Json, Timeline
+from seqrec.contracts import Backtesting, Json, Replaying, Timeline
 from seqrec.engine.distributed import signals
 from seqrec.engine.distributed.group import under_torchrun
 from seqrec.errors import InputError
@@ -236,7 +236,8 @@ class _Backtest:
                 for index, each in enumerate(scored)
                 if cutoffs[index].figures
             }
-            result = self._pooling.result(periods, cutoffs, tables)
+            replaying = self._timeline if isinstance(self._timeline, Replaying) else None
+            result = self._pooling.result(periods, cutoffs, tables, replaying)
             write_backtest_report(folder, result)
             return result.as_json()
 

@@ -6,12 +6,12 @@ from statistics import mean
 
 import polars as pl
 
-from seqrec.contracts import CLUSTER, Goal, Metrics
+from seqrec.contracts import CLUSTER, Goal, Metrics, Replaying
 from seqrec.errors import InputError
 from seqrec.stages.backtest.results import AgeResult, BacktestResult, CutoffResult
 from seqrec.stages.backtest.schedule import Period, format_duration
 from seqrec.stages.evaluation.paired_bootstrap import PairedBootstrap
-from seqrec.stages.evaluation.results import MODEL, SplitResult
+from seqrec.stages.evaluation.results import MODEL, SplitResult, Verdict
 from seqrec.stages.evaluation.summaries import verdict
 
 # Each older model costs a pass over each period, which would grow with the square of the cutoffs.
@@ -54,7 +54,11 @@ class Pooling:
         )
 
     def result(
-        self, periods: list[Period], cutoffs: list[CutoffResult], tables: dict[int, pl.DataFrame]
+        self,
+        periods: list[Period],
+        cutoffs: list[CutoffResult],
+        tables: dict[int, pl.DataFrame],
+        replaying: Replaying | None,
     ) -> BacktestResult:
         """`tables` has the rows of the periods that have any, by their indices."""
         warnings = [
@@ -75,13 +79,30 @@ class Pooling:
             protocol=cutoffs[0].protocol,
             baselines=baselines,
             variants=variants,
-            verdict=verdict(pooled, baselines, self.goal.metric, "test"),
+            verdict=self._verdict(pooled, baselines, replaying),
             advice=advice(ages, self.goal.metric),
             warning=warnings[-1] if warnings else None,
             pooled=pooled,
             cutoffs=cutoffs,
             ages=ages,
         )
+
+    def _verdict(
+        self, pooled: SplitResult, baselines: list[str], replaying: Replaying | None
+    ) -> Verdict:
+        """Like with like: a frozen model is not set against a baseline with live counts."""
+        metric = self.goal.metric
+        if replaying is None or replaying.live_baseline not in baselines:
+            return verdict(pooled, baselines, metric, "test")
+        frozen = [name for name in baselines if name != replaying.live_baseline]
+        found = verdict(pooled, frozen, metric, "test", "With frozen counts, the model")
+        live = [
+            f"{name} has {pooled.metrics[name][metric]:.4f}"
+            for name in (replaying.live_model, replaying.live_baseline)
+            if name in pooled.metrics
+        ]
+        detail = f"{found.detail} On a live server, {' and '.join(live)}."
+        return found.model_copy(update={"detail": detail})
 
     def _age(
         self, age: int, periods: list[Period], tables: dict[int, pl.DataFrame]

@@ -9,6 +9,7 @@ import polars as pl
 from seqrec.errors import InputError
 from seqrec.tables.columns import (
     GROUPED_ID,
+    LOSSY_ID,
     ROUNDED_ID,
     as_ids,
     cell_text,
@@ -39,6 +40,7 @@ from seqrec.tables.table import (
 
 NO_USER = "no user"
 NO_ITEM = "no item"
+_ROUNDED = {role: f"rounded {role} id" for role in IDS}
 
 # Ordinary in a whole file: guests have no id, and exports get joined end to end.
 _HARMLESS = (NO_USER, NO_ITEM, REPEATED_HEADER, NOTE)
@@ -46,7 +48,7 @@ _HARMLESS = (NO_USER, NO_ITEM, REPEATED_HEADER, NOTE)
 _ROLE_AT_FAULT = {"no time": "time", "unreadable time": "time", "unreadable rating": "rating"}
 _TIME = "\0time"
 _RATING = "\0rating"
-_DAMAGED_IDS = {"thousands separators": GROUPED_ID, "a rounded form like 1.23457E+11": ROUNDED_ID}
+_DAMAGED_IDS = {"thousands separators": GROUPED_ID, "an exponent": ROUNDED_ID}
 # A last time is compared with the others only if there are so many, and so long.
 _LEAST_TIMES = 20
 _LEAST_TIME_CHARACTERS = 9
@@ -110,6 +112,9 @@ def _interpret(table: Table, chosen: dict[str, str], time: pl.Expr) -> pl.LazyFr
     # Whether a stand-in is used depends on the other files too, so its row stays in the part.
     any_user = pl.coalesce(user, *_stand_ins(table, chosen, as_ids(user)))
     faults = {NO_USER: any_user.is_null(), NO_ITEM: item.is_null()}
+    # Different ids round to the same text, so keeping it would merge them.
+    for role, ids in zip(IDS, (any_user, item), strict=True):
+        faults[_ROUNDED[role]] = ids.str.contains(LOSSY_ID)
     if "time" in chosen:
         written = cell_text(table, chosen["time"])
         first_line = table.rows.select(LINE).head(1).collect().to_series().max()
@@ -167,7 +172,8 @@ def _suspect_ids(table: Table, chosen: dict[str, str]) -> list[str]:
                 "They are kept as written: export the column as text if they should match other "
                 "ids."
             )
-            checks[warning] = as_ids(cell_text(table, chosen[role])).str.contains(pattern).any()
+            ids = as_ids(cell_text(table, chosen[role]))
+            checks[warning] = (ids.str.contains(pattern) & ~ids.str.contains(LOSSY_ID)).any()
     items = cell_text(table, chosen["item"])
     warning = (
         f"ids in '{chosen['item']}' are words like NULL, and each word counts as one item. If they "
@@ -240,7 +246,9 @@ def _check_bad_share(
     line, reason, sheet = bad.head(1).collect().row(0)
     place = f"line {line}" if sheet is None else f"row {line} of the sheet '{sheet}'"
     fix = "Mend the file or data.columns"
-    if reason == "unreadable time":
+    if reason in _ROUNDED.values():
+        fix = "Ids like 1.23457E+11 have lost their last digits. Export the column as text"
+    elif reason == "unreadable time":
         fix = "Mend the file or data.columns.time"
     elif reason == "unreadable rating" and needs_ratings:
         fix = "A rating has to be a number. Mend the file or data.columns.rating"

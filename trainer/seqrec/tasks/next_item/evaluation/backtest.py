@@ -16,6 +16,7 @@ from seqrec.tables.partitioned import PartitionedFrame
 from seqrec.tables.side_tables.id_lists import read_items
 from seqrec.tasks.common.arrays import UNKNOWN, Floats, rows_in
 from seqrec.tasks.next_item import reader
+from seqrec.tasks.next_item.artifacts.baselines import LIVE_COUNT
 from seqrec.tasks.next_item.artifacts.prepared import PreparedLog
 from seqrec.tasks.next_item.artifacts.rankers import Rankers
 from seqrec.tasks.next_item.artifacts.saved_model import read_vocabulary
@@ -68,6 +69,9 @@ class _RefittedLog(PreparedLog):
 
 class NextItemTimeline:
     """The task's `contracts.Timeline`."""
+
+    live_model = LIVE_MODEL
+    live_baseline = LIVE_COUNT
 
     def __init__(self, parts: list[Path], recipe: Recipe, day_report: Path | None) -> None:
         self._data = recipe.data
