@@ -244,7 +244,7 @@ def test_a_suspect_id_is_kept_with_a_warning_that_does_not_quote_it(item, word):
 
 @pytest.mark.parametrize("role", ["user", "item"])
 @pytest.mark.parametrize(
-    "rounded", ["9.87654E+11", "4,00638E+12", "5E+12", "1.2345678901234568e+17", f"{2**60}.0"]
+    "rounded", ["9.87654E+11", "4,00638E+12", "5E+12", "1.2345678901234568e+17"]
 )
 def test_an_id_that_has_lost_digits_is_never_an_event(role, rounded):
     row = {"user": f'"{rounded}",x,1700000999\n', "item": f'x,"{rounded}",1700000999\n'}[role]

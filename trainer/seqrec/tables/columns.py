@@ -47,11 +47,7 @@ USUAL_NAMES = {
 GROUPED_ID = r"^[1-9]\d{0,2}([,.' \xa0\u202f]\d{3})+([.,]0+)?$"
 ROUNDED_ID = r"^-?(\d([.,]\d+[eE]\+?|[eE]\+)\d\d?|(9\d{15}|\d{17,})\.0)$"
 # Those of them that have lost digits: a spreadsheet keeps six, and a float 16. R's 1e+05 is whole.
-LOSSY_ID = (
-    r"^-?(\d([.,]\d{1,5})?E\+\d\d"
-    r"|\d([.,]\d+[eE]\+?|[eE]\+)(1[6-9]|[2-9]\d)"
-    r"|\d{17,}\.0)$"
-)
+LOSSY_ID = r"^-?\d(([.,]\d{1,5})?E\+\d\d|([.,]\d+[eE]\+?|[eE]\+)(1[6-9]|[2-9]\d))$"
 
 # RecBole's headers give each column's type.
 _TYPE_SUFFIX = r":(token|float)(_seq)?$"

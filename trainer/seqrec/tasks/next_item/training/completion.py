@@ -62,9 +62,17 @@ def complete_scored(
 
 @torch.no_grad()
 def complete_served(
-    network: Networks, scored: FittedModel, prepared: PreparedLog, settings: ModelSettings
+    network: Networks,
+    scored: FittedModel,
+    prepared: PreparedLog,
+    settings: ModelSettings,
+    is_indexed: bool,
 ) -> FittedModel:
-    """The same for the served weights: the same rankers, and all else refitted on all events."""
+    """The same for the served weights: the same rankers, and all else refitted on all events.
+
+    They get an index if the scored weights had one, since the network's features differ a little
+    with an index, and the rankers have learnt one kind.
+    """
     events = prepared.served
     model = replace(
         scored,
@@ -76,8 +84,7 @@ def complete_served(
         counts=scored.counts and ItemCounts.of(events),
         stats=scored.stats and ItemStats.of(events, prepared.info.reads_times),
     )
-    # The network's features differ a little with an index, and the rankers have learnt one kind.
-    return replace(model, index=scored.index and _index(model, events))
+    return replace(model, index=_index(model, events)) if is_indexed else model
 
 
 def _scorers(prepared: PreparedLog) -> dict[str, StoredScorer]:

@@ -1,5 +1,6 @@
 """The task as the train stage sees it: warm starts, the two phases, and saving the model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from seqrec.contracts import Json, Registered, Trainable
@@ -94,7 +95,10 @@ class NextItemTraining:
         model = complete_scored(self._scored_model(scored), prepared, recipe.model, parent)
         model.save(folder, "scored")
         if served is not None:
-            model = complete_served(served, model, prepared, recipe.model)
+            is_indexed = model.index is not None
+            # The index would keep the scored keys alive, and they are as large as the item table.
+            model = replace(model, index=None)
+            model = complete_served(served, model, prepared, recipe.model, is_indexed)
         model.save(folder, "served")
 
     def _scored_model(self, networks: Networks) -> FittedModel:
