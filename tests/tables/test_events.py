@@ -256,7 +256,7 @@ def test_an_id_that_has_lost_digits_is_never_an_event(role, rounded):
 
 
 def test_a_rounded_visitor_counts_only_where_it_stands_in():
-    text = "user_id,visitor_id,item\nann,1.23457E+11,x\n,1.23457E+11,y\n"
+    text = "user_id,visitor_id,item,time\nann,1.23457E+11,x,1\n,1.23457E+11,y,2\n"
     _, events, dropped = read(text, max_bad_share=1)
     assert events["user"].to_list() == ["ann"]
     assert dropped.rows() == [(3, "rounded user id", None)]
