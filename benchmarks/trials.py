@@ -35,14 +35,13 @@ def print_target(trial: Trial, runs: Sequence[Outcome], target: float) -> None:
 
 
 def hstu_large(trial: Trial) -> None:
-    arms = {name: trial.run_seeds(Arm(name, ml1m())) for name in ("hstu-paper", "hstu-large-paper")}
-    trial.compare(arms)
-    print_target(trial, arms["hstu-large-paper"], 0.2164)
+    runs = trial.run_seeds(Arm("hstu-large-paper", ml1m()))
+    trial.compare({"hstu-large-paper": runs})
+    print_target(trial, runs, 0.2164)
 
 
 def sasrec(trial: Trial) -> None:
-    names = "hstu", "sasrec"
-    trial.compare({name: trial.run_seeds(Arm(name, ml1m(), LEAVE_ONE_OUT)) for name in names})
+    trial.compare({"sasrec": trial.run_seeds(Arm("sasrec", ml1m(), LEAVE_ONE_OUT))})
 
 
 def mixture(trial: Trial) -> None:
