@@ -114,7 +114,7 @@ class Graph:
         weights = 1 / counts[receivers]
         if settings.norm == "symmetric":
             weights *= np.sqrt(degrees[receivers] / self.degrees[other][neighbours])
-        senders, columns = np.unique(neighbours, return_inverse=True)
+        senders, columns = _renumbered(neighbours, len(self.degrees[other]))
         if settings.accumulate == "stack":
             counts = np.bincount(receivers * levels + edge_levels, minlength=len(nodes) * levels)
         links = Csr(
@@ -150,6 +150,15 @@ class Graph:
             keys = self._ends[role] * self._levels + self._edge_levels
             self._sorted[role] = offsets_of(self.degrees[role]), np.argsort(keys, kind="stable")
         return self._sorted[role]
+
+
+def _renumbered(ids: Ints, count: int) -> tuple[Ints, Ints]:
+    """The distinct ids, which are below `count`, and each id's position among them."""
+    if len(ids) < count:
+        return np.unique(ids, return_inverse=True)
+    # A batch reaches each node many times, and counting them is far quicker than sorting.
+    present = np.bincount(ids, minlength=count) > 0
+    return np.flatnonzero(present), (present.cumsum() - 1)[ids]
 
 
 def pair_matrix(users: Ints, items: Ints, height: int, width: int) -> tuple[Csr, Ints]:
