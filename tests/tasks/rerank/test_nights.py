@@ -11,6 +11,7 @@ import seqrec
 from searches import lists, tiny_t5, write_lists
 from seqrec.errors import InputError
 from seqrec.stages.run.context import Request, open_run
+from seqrec.tasks.rerank.config import LossSettings
 
 BRIEF = {"train.epochs": 1}
 
@@ -55,11 +56,29 @@ def test_keeping_the_frozen_blocks_outputs_changes_no_bit(train):
     torch.testing.assert_close(kept, weights("not"), rtol=0, atol=0)
 
 
+def test_a_training_list_is_cut_to_the_relevant_and_the_highest_ranked(library):
+    shutil.copytree(library["store"], "seqrec-store")
+    run = open_run(Request(run_id=library["result"]["run_id"]), may_start=False)
+    training = run.task.training(run.artifact("preprocess").folder, run.recipe)
+    recipe = run.recipe.choose(training.sizes())
+    short = recipe.model_copy(update={"loss": LossSettings(candidates=3)})
+    whole, cut = training.fit(recipe), training.fit(short)
+
+    def prompts(dataset):
+        examples = dataset.collate(np.arange(len(dataset.costs)), np.random.default_rng(0))
+        return [(each.prompts.tokens, each.grades.tolist()) for each in examples]
+
+    assert prompts(cut.training) == [(t[:3], [1, 0, 0]) for t, _ in prompts(whole.training)]
+    assert prompts(cut.validation) == prompts(whole.validation)
+    assert (cut.training.costs < whole.training.costs).all()
+
+
 @pytest.mark.parametrize(
     "settings",
     [
         {"train.precision": "bfloat16", "loss.kind": "pointwise", "model.evidence": "token"},
         {"train.precision": "float16", "loss.kind": "pairwise", "model.evidence": "embedding"},
+        {"loss.candidates": 3, "loss.kind": "listwise"},
         {"train.optimizer": "adafactor", "train.activation_checkpointing": True},
         {"train.distill.teachers": 1, "train.distill.alpha": 0.5, "model.frozen_blocks": 1},
     ],

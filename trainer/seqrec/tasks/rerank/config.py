@@ -105,8 +105,10 @@ class LossSettings(Section):
 
     kind: Literal["pointwise", "listwise", "pairwise"] = "pointwise"
     """Cross-entropy for each candidate, a softmax over them all, or a logistic loss on pairs."""
+    candidates: Annotated[int, Field(ge=2)] | None = None
+    """A training list is cut to this many: the most relevant, then the highest ranked."""
     gradient_candidates: PositiveInt | None = None
-    """Only this many of a query's get gradients: the most relevant, then the highest ranked."""
+    """Only this many of a training list get gradients, chosen in the same way."""
 
 
 class EvaluateSettings(settings.EvaluateSettings):

@@ -46,7 +46,10 @@ class QueryDataset:
         self._prompter = prompter
         self._trains = trains
         self._depth = recipe.model.depth
-        sizes = queries.rows["dids"].list.len().clip(upper_bound=self._depth).to_numpy()
+        self._longest = self._depth
+        if trains and recipe.loss.candidates:
+            self._longest = min(self._depth, recipe.loss.candidates)
+        sizes = queries.rows["dids"].list.len().clip(upper_bound=self._longest).to_numpy()
         self.costs = sizes.astype(np.int64) * (recipe.model.passage_tokens + _OTHER_TOKENS)
 
     def collate(self, ids: Ints, rng: np.random.Generator) -> list[QueryExample]:
@@ -57,9 +60,10 @@ class QueryDataset:
         grades = self._queries.grades(index, self._depth)
         if not self._trains:
             return QueryExample(index, prompts, grades)
-        # `loss.gradient_candidates` takes the first ones. Only the best is moved there, since the
-        # gradient needs irrelevant candidates too.
+        # `loss.candidates` and `loss.gradient_candidates` take the first ones. Only the best is
+        # moved there, since the gradient needs irrelevant candidates too.
         order = np.argsort(np.arange(len(grades)) != grades.argmax(), kind="stable")
+        order = order[: self._longest]
         tokens = [prompts.tokens[position] for position in order]
         return QueryExample(index, Prompts(tokens, prompts.bins[order]), grades[order])
 
@@ -85,7 +89,8 @@ class RerankTrainable(BaseTrainable):
         self.training = QueryDataset(train, prompter, recipe, trains=True)
         self.validation = QueryDataset(valid, prompter, recipe, trains=False)
         self._frozen_cache: dict[tuple[bool, int], list[CandidateChunk]] = {}
-        self._cache_room = recipe.model.frozen_cache_gb * 1e9
+        has_later_epochs = recipe.train.epochs > 1
+        self._cache_room = recipe.model.frozen_cache_gb * 1e9 if has_later_epochs else 0.0
 
     def build(self) -> FusionInT5:
         start = {name: tensor.clone() for name, tensor in self._start.items()}
