@@ -30,6 +30,7 @@ PLAIN_HSTU = (
 class Measured:
     result: dict[str, Any]
     seconds: float
+    cpu_seconds: float
     peak_gb: float
     log: list[tuple[float, str]]
     """Each line, with the seconds since the start."""
@@ -57,7 +58,7 @@ def synthetic_log(events: int, items: int) -> Path:
 
 
 def measure(*command: object, **environment: str) -> Measured:
-    """Run a command that prints one JSON object, for its wall time and peak resident memory."""
+    """Run a command that prints one JSON object, for its times and peak resident memory."""
     began, log = time.monotonic(), []
     with (
         tempfile.TemporaryFile() as output,
@@ -79,7 +80,8 @@ def measure(*command: object, **environment: str) -> Measured:
             sys.exit(f"This failed: {' '.join(map(str, command))}")
         output.seek(0)
         unit = 1 if sys.platform == "darwin" else 1024
-        return Measured(json.load(output), seconds, usage.ru_maxrss * unit / 1e9, log)
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        return Measured(json.load(output), seconds, cpu_seconds, usage.ru_maxrss * unit / 1e9, log)
 
 
 def run_seqrec(

@@ -16,10 +16,9 @@ model:
   width: 500
   embedding: 75
   activation: tanh
-  node_dropout: 0.7
-  dropout: 0.7
+  node_dropout: auto
+  dropout: auto
   blend: true
-  neighbours: auto
 
 train:
   seed: 0

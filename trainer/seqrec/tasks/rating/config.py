@@ -90,9 +90,9 @@ class ModelSettings(Section):
     """What follows the convolution. `leaky_relu` has a slope of 0.1."""
     share_weights: bool = True
     """Whether users and items have one dense layer, or one each."""
-    node_dropout: Share = 0.7
+    node_dropout: Annotated[Share, AUTO] = 0.7
     """The share of the nodes that send no message in a microbatch."""
-    dropout: Share = 0.7
+    dropout: Annotated[Share, AUTO] = 0.7
     """Dropout before the dense layer."""
     features: Literal["beside", "instead"] = "beside"
     """A table's features join the convolution's output, or send messages in place of the ids."""

@@ -6,23 +6,29 @@ from seqrec.contracts import Json
 from seqrec.tasks.rating.config import Recipe
 from seqrec.tasks.rating.model.nodes import Nodes
 
-_MOST_FOR_WHOLE_GRAPHS = 2_000_000
-_MOST_IN_A_BATCH = 250_000
-_LARGE_BATCH = 50_000
-_LARGE_NEIGHBOURS = 50
-_MOST_DENSE_NODES = 2**16
+_MANY_RATINGS = 2_000_000
+# The authors' rates for MovieLens-1M and MovieLens-10M.
+_DROPOUT = 0.7
+_DROPOUT_FOR_MANY = 0.3
+_BATCH = 250_000
+# An update encodes nearly the whole graph, so a fixed batch would make the time quadratic.
+_MOST_BATCHES = 16
+_MOST_DENSE_NODES = 2**19
 _UPDATES = 600
 _VALIDATIONS = 24
 
 
 def choose_sizes(ratings: int, nodes: Nodes, recipe: Recipe) -> Json:
     """A value for each `auto` key. Where one depends on a key that the recipe sets, it follows."""
-    large = ratings > _MOST_FOR_WHOLE_GRAPHS
+    dropout = _DROPOUT_FOR_MANY if ratings > _MANY_RATINGS else _DROPOUT
     sizes: Json = {
-        "train.batch_size": _LARGE_BATCH if large else _MOST_IN_A_BATCH,
+        "train.batch_size": max(_BATCH, math.ceil(ratings / _MOST_BATCHES)),
         "train.learning_rate": 0.01,
-        "model.neighbours": _LARGE_NEIGHBOURS if large else None,
-        "model.sparse_tables": large and sum(map(len, nodes.ids.values())) > _MOST_DENSE_NODES,
+        "model.node_dropout": dropout,
+        "model.dropout": dropout,
+        # From a sample of its raters, a popular item gets little more than its mean rating.
+        "model.neighbours": None,
+        "model.sparse_tables": sum(map(len, nodes.ids.values())) > _MOST_DENSE_NODES,
     }
     batch_size = recipe.choose(sizes).train.batch_size
     sizes["train.epochs"] = max(10, round(_UPDATES / math.ceil(ratings / batch_size)))
