@@ -20,6 +20,7 @@ def measured(task, parts, teachers=0, **settings):
 )
 def test_the_parts_are_those_that_the_kept_weights_saw_last(errors, every, kept):
     task, seen = Regression(errors), []
+    task.costs = np.ones_like(task.costs)
     losses = task.losses
     task.losses = lambda model, ids, step: seen.append(ids) or losses(model, ids, step)
     result, found = measured(task, 2, epochs=3, batch_size=10, validate_every_updates=every)
@@ -28,6 +29,15 @@ def test_the_parts_are_those_that_the_kept_weights_saw_last(errors, every, kept)
         (loss,) = losses(result.model, np.concatenate([seen[n] for n in part]), 0)
         expected.append(loss.total.item() / loss.weight)
     assert found == pytest.approx(expected)
+
+
+def test_a_loss_that_follows_only_the_examples_lengths_is_level():
+    task = Regression()
+    result, _ = measured(task, 5, epochs=1, batch_size=5)
+    task.losses = lambda model, ids, step: [Loss(torch.tensor(2.0 * task.costs[ids].sum()), 5)]
+    settings = TrainSettings(epochs=1, batch_size=5, microbatches=1, distill={"imbalance_parts": 5})
+    found = last_epoch_losses(task, settings, "fit", result)
+    assert found == pytest.approx([2 * task.costs.mean()] * 5)
 
 
 def test_a_short_epoch_has_fewer_parts():
