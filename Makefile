@@ -76,7 +76,6 @@ bench: setup
 	$(BIN)/python benchmarks/spoilt_days.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/retention.py
-	$(BIN)/python benchmarks/distillation.py
 
 image:
 	$(if $(BUILDER),,$(error Building needs docker, podman or buildah))

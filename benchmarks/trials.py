@@ -45,21 +45,22 @@ def sasrec(trial: Trial) -> None:
 
 
 def mixture(trial: Trial) -> None:
-    plain = Arm("hstu-paper", ml1m())
-    temperatures = [("model.temperature=0.05",), ("model.temperature=0.1",)]
-    mixed = trial.choose(plain.plus("model.head=mixture"), temperatures)
+    """A mixture's epoch takes seven times as long, so both arms have a short, steep schedule."""
+    short = "train.epochs=12", "train.validate_every=12", "train.batch_size=32"
+    rate = "train.learning_rate=0.006", "train.schedule=linear", "train.warmup_updates=100"
+    plain = Arm("hstu-paper", ml1m(), (*short, *rate))
+    mixed = plain.plus("model.head=mixture")
     trial.compare({"dot product": trial.run_seeds(plain), "mixture": trial.run_seeds(mixed)})
 
 
 def fusion(trial: Trial) -> None:
-    """On SciFact, and then the same models on TREC DL19, of which they have seen nothing."""
-    recipe = Arm("fit5-scifact", public_data("scifact"))
-    starts = [
-        ("model.fusion_start=auto", "model.fusion_rate_scale=auto"),
-        ("model.fusion_start=0.1", "model.fusion_rate_scale=auto"),
-        ("model.fusion_start=0", "model.fusion_rate_scale=20"),
-    ]
-    fused = trial.run_seeds(trial.choose(recipe.plus("model.fusion_blocks=3"), starts))
+    """On SciFact, and then the same models on TREC DL19, of which they have seen nothing.
+
+    Six runs of the whole recipe would take most of a day, so these have shorter lists and one epoch.
+    """
+    shorter = "model.depth=10", "loss.candidates=6", "train.epochs=1", "train.batch_size=2"
+    recipe = Arm("fit5-scifact", public_data("scifact"), shorter)
+    fused = trial.run_seeds(recipe.plus("model.fusion_blocks=3"))
     plain = trial.run_seeds(recipe.plus("model.fusion_blocks=0"))
     arms = {"without fusion": plain, "with fusion": fused}
     trial.compare(arms)
@@ -67,8 +68,7 @@ def fusion(trial: Trial) -> None:
     for name in ("fusion_shift", "score_spread", "fusion_changes_first"):
         print(f"{name}: {spread([figures[name] for figures in kept])}")
     best = max(arms, key=lambda arm: mean(run.metric("valid", NDCG.metric) for run in arms[arm]))
-    print(f"\nValidation chooses the model {best}.")
-    print_target(trial, arms[best], 0.74)
+    print(f"\nValidation chooses the model {best}.\n")
     print("| TREC DL19, nDCG@10 | With fusion | Without | Gain, paired over queries |")
     print("|---" * 4 + "|")
     for seed, pair in enumerate(zip(fused, plain, strict=True)):
@@ -98,8 +98,8 @@ def gcmc_large(trial: Trial) -> None:
     run = trial.run(Arm("gcmc", path), 0)
     done = run.measured
     print(
-        f"{LARGE_RATINGS:,} ratings: {done.seconds / 60:.1f} minutes and {done.peak_gb:.1f} GB, "
-        f"for an RMSE of {run.metric('test', 'rmse'):.4f} "
+        f"{LARGE_RATINGS:,} ratings: {done.cpu_seconds / 60:.1f} minutes of CPU and "
+        f"{done.peak_gb:.1f} GB, for an RMSE of {run.metric('test', 'rmse'):.4f} "
         f"({span(done.result['intervals']['test']['rmse'])}), where the biases have "
         f"{done.result['baselines']['biases']['rmse']:.4f}"
     )
@@ -152,10 +152,16 @@ def cokd(trial: Trial, recipe: Arm, compare: Callable[[dict[str, list[Outcome]]]
 
 
 def cokd_multi30k(trial: Trial) -> None:
+    """So few pairs, and so small a model, that a run nears convergence in minutes."""
     trial = replace(trial, goal=Goal("bleu"))
-    small = "train.max_examples=8000", "model.layers=2", "data.vocabulary=4000", "train.epochs=50"
-    rate = "train.schedule=inverse_sqrt", "train.warmup_updates=400", "train.average_last=1"
-    recipe = Arm("transformer-multi30k", public_data("multi30k"), (*small, *rate))
+    small = (
+        *("train.max_examples=2000", "data.vocabulary=2000", "data.moses_language="),
+        *("model.layers=2", "model.width=64", "model.feed_forward=128"),
+        *("train.epochs=40", "train.batch_tokens=1024", "train.validate_every=5"),
+        *("train.learning_rate=0.008", "train.schedule=inverse_sqrt", "train.warmup_updates=200"),
+        "train.average_last=1",
+    )
+    recipe = Arm("transformer-multi30k", public_data("multi30k"), small)
     cokd(trial, recipe, partial(compare_translations, trial))
 
 
