@@ -1,4 +1,4 @@
-"""Fusion-in-T5 on SciFact. Name any of `speed`, `fused` and `unfused` to run only those."""
+"""Fusion-in-T5 on SciFact. Name `speed` or `quality` to run only that."""
 
 import sys
 import tempfile
@@ -17,12 +17,12 @@ from seqrec.tasks.rerank.config import ModelSettings
 from seqrec.tasks.rerank.model.saved_model import Reranker, RerankModelConfig
 from seqrec.tasks.rerank.preprocess import PreparedQueries
 
-RECIPE, LEAST_NDCG, LEAST_SPEED_UP = "fit5-scifact", 0.70, 2
+RECIPE, LEAST_NDCG, LEAST_SPEED_UP = "fit5-scifact", 0.74, 2
 QUERIES_TIMED = 10
 
 
-def quality(*settings: str) -> None:
-    run = run_seqrec(RECIPE, *settings, data=public_data("scifact"))
+def quality() -> None:
+    run = run_seqrec(RECIPE, data=public_data("scifact"))
     result, ndcg = run.result, run.result["metrics"]["test"]["ndcg@10"]
     print("| | nDCG@10 | MRR@10 | MAP | Recall@10 |\n|---|---|---|---|---|")
     for name, metrics in (
@@ -34,14 +34,6 @@ def quality(*settings: str) -> None:
         f"\n{result['verdict']['detail']} Validation {result['metrics']['valid']['ndcg@10']:.4f}. "
         f"{run.seconds:.0f} s, {run.peak_gb:.1f} GB: {verdict(ndcg >= LEAST_NDCG)}\n"
     )
-
-
-def fused() -> None:
-    quality()
-
-
-def unfused() -> None:
-    quality("model.fusion_blocks=0")
 
 
 @torch.no_grad()
@@ -96,6 +88,6 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, fused, unfused)}
+    parts = {part.__name__: part for part in (speed, quality)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -45,7 +45,7 @@ def sasrec(trial: Trial) -> None:
 
 
 def mixture(trial: Trial) -> None:
-    """A mixture's epoch takes seven times as long, so both arms have a short, steep schedule."""
+    """A mixture's epoch takes ten times as long, so both arms have a short, steep schedule."""
     short = "train.epochs=12", "train.validate_every=12", "train.batch_size=32"
     rate = "train.learning_rate=0.006", "train.schedule=linear", "train.warmup_updates=100"
     plain = Arm("hstu-paper", ml1m(), (*short, *rate))
@@ -56,7 +56,7 @@ def mixture(trial: Trial) -> None:
 def fusion(trial: Trial) -> None:
     """On SciFact, and then the same models on TREC DL19, of which they have seen nothing.
 
-    Six runs of the whole recipe would take most of a day, so these have shorter lists and one epoch.
+    Six runs of the whole recipe would take five hours, so these have shorter lists and one epoch.
     """
     shorter = "model.depth=10", "loss.candidates=6", "train.epochs=1", "train.batch_size=2"
     recipe = Arm("fit5-scifact", public_data("scifact"), shorter)

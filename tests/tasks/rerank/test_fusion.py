@@ -68,7 +68,7 @@ def test_only_the_fusion_learns_what_depends_on_the_other_candidates(fusion_bloc
 
 def test_a_run_chooses_the_start_and_the_rate_and_measures_the_fusion(library):
     recipe = library["result"]["recipe"]
-    assert (recipe["model.fusion_start"], recipe["model.fusion_rate_scale"]) == (1, 1)
+    assert (recipe["model.fusion_start"], recipe["model.fusion_rate_scale"]) == (1, 2)
     history = json.loads(next(library["store"].rglob("training.json")).read_text())
     for epoch in history["fit"]["epochs"]:
         valid = epoch["valid"]

@@ -1,4 +1,4 @@
-# Fusion-in-T5 on two cores, for a few hundred queries with long documents, such as SciFact's.
+# A T5 re-ranker on two cores, for a few hundred queries with long documents, such as SciFact's.
 task: rerank
 
 model:
@@ -9,10 +9,8 @@ model:
   words: yes, no
   passage_tokens: 128
   passage_cut: sentences
-  fusion_blocks: 3
-  # As they were measured. `benchmarks/trials.py fusion` sets them beside the defaults.
-  fusion_start: 0
-  fusion_rate_scale: 1
+  # So few queries do not teach the fusion anything, and validation chose to do without it.
+  fusion_blocks: 0
   frozen_blocks: 5
   evidence: none
 

@@ -5,10 +5,11 @@ import math
 from seqrec.contracts import Json
 from seqrec.tasks.rerank.config import Recipe
 
-# Even the whole of it shifts flan-t5-small's scores by only a few hundredths.
+# The decoder reads a summary as one token of many, so even the whole of it shifts a score little.
 _FUSION_START = 1.0
-# The rate that new weights get, unless the pretrained ones' is higher or far lower.
-_FUSION_RATE = 2e-3
+# The rate that new weights get, unless the pretrained ones' is higher or far lower. They start as
+# large as a T5's own, about 0.5, and a few hundred updates at a tenth of this hardly move them.
+_FUSION_RATE = 2e-2
 _MOST_RATE_SCALE = 100.0
 
 
