@@ -56,6 +56,8 @@ spec:
               - {name: RAY_AUTH_MODE, value: token}
               - name: RAY_AUTH_TOKEN
                 valueFrom: {secretKeyRef: {name: seqrec-ray, key: RAY_AUTH_TOKEN}}
+              # gRPC's fork handlers sometimes crash the server that the head starts for a client.
+              - {name: GRPC_ENABLE_FORK_SUPPORT, value: "0"}
               # Each CPU runs a partition of its own.
               - {name: POLARS_MAX_THREADS, value: "1"}
             # KubeRay's own probes need wget and the dashboard, and the image has neither.

@@ -71,7 +71,7 @@ def test_each_stage_equals_one_process_though_a_node_is_killed_in_it(
     assert not [path for path in nodes.folder.glob("seqrec-ray-*/**/*") if path.is_file()]
 
 
-def shell_partitions(on_nodes, commands):
+def shell_partitions(on_nodes, commands, address=ADDRESS):
     """A program whose partitions are shell commands. Each notes that it has begun."""
     steps = [
         f"echo {n} >> {Path('begun').absolute()}; {each}; echo {n}"
@@ -82,7 +82,7 @@ def shell_partitions(on_nodes, commands):
         from seqrec.partitions import map_partitions
         from seqrec.partitions.ray_cluster import on_ray
 
-        with on_ray({ADDRESS!r}):
+        with on_ray({address!r}):
             results = list(map_partitions("steps", subprocess.getoutput, {steps!r}, {len(steps)}))
         print(json.dumps([int(each) for each in results]))
     """)
@@ -114,10 +114,23 @@ def test_a_lost_node_costs_only_the_partition_that_it_was_running(nodes, on_node
     nodes.replace_second()
 
 
+@pytest.mark.lengthy
+def test_a_client_connects_again_if_its_server_dies_as_it_starts(nodes, on_nodes):
+    earlier = nodes.client_servers()
+    process = shell_partitions(on_nodes, ["true"] * 2, CLIENT_ADDRESS)
+    process.until(lambda: nodes.client_servers() - earlier, "the head started its server")
+    for server in nodes.client_servers() - earlier:
+        server.kill()
+    # Ray takes a minute to give a connection up.
+    process.wait(360)
+    assert process.result() == [0, 1]
+    assert "Connecting again" in process.err
+
+
 def test_a_client_gets_a_files_error_as_one_process_does(on_nodes, cli, tmp_path):
     flags = write_export(tmp_path / "export")
     (tmp_path / "export" / "9.csv").write_text("user,colour\nann,red\n")
     alone = cli("ingest", *flags, "--store=alone")
     process = on_nodes(*SEQREC, "ingest", *flags, "--store=ray", "--ray", CLIENT_ADDRESS)
-    assert process.wait() == alone.code == 2
+    assert process.wait() == alone.code == 2, process.err
     assert process.err.splitlines()[-1] == alone.err.splitlines()[-1]

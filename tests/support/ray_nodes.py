@@ -45,11 +45,11 @@ class Nodes:
         return ["nsenter", f"--target={self._holder.pid}", *namespaces, *command]
 
     def second_is_working(self):
-        for process in psutil.Process(self._raylet).children(recursive=True):
-            with suppress(psutil.Error):
-                if "ray::run_partition" in " ".join(process.cmdline()):
-                    return True
-        return False
+        return bool(_descendants(self._raylet, "ray::run_partition"))
+
+    def client_servers(self):
+        """The head starts one for each client."""
+        return _descendants(self._holder.pid, "--mode=specific-server")
 
     def kill_second(self):
         raylet = psutil.Process(self._raylet)
@@ -67,6 +67,16 @@ class Nodes:
         return int(line.split()[1])
 
 
+def _descendants(pid, words):
+    """Those with these words in their command."""
+    found = set()
+    for process in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if words in " ".join(process.cmdline()):
+                found.add(process)
+    return found
+
+
 @contextmanager
 def ray_nodes():
     # Not under pytest's folder, which is too long a path for a socket.
@@ -82,6 +92,7 @@ def ray_nodes():
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{_REPORT_PORT}",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "GRPC_ENABLE_FORK_SUPPORT": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": "a-token-for-tests",
         }

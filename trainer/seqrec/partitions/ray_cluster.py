@@ -28,6 +28,7 @@ from seqrec.store.artifacts import source_hash
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
+_CONNECT_ATTEMPTS = 4
 _CLEANING_SECONDS = 30
 _LOOK_SECONDS = 10
 # An autoscaler may need this long to replace the last node.
@@ -187,14 +188,27 @@ def _require_listener(address: str) -> None:
 def _init(ray: Any, address: str) -> None:
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        # A worker's output would not be cleared of users' ids.
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        _connect(ray, address)
     except Exception as error:
-        raise SeqrecError(
-            f"The Ray cluster at {address} cannot be used: {str(error).strip().rstrip('.')}. On a "
-            "machine that is none of its nodes, name it like ray://HOST:10001."
-        ) from None
+        cause = str(error).strip().rstrip(".")
+        message = f"The Ray cluster at {address} cannot be used: {cause}."
+        if not address.startswith("ray://"):
+            message += " On a machine that is none of its nodes, name it like ray://HOST:10001."
+        raise SeqrecError(message) from None
     finally:
         # Ray's own handler would end the process without a word. Only the main thread has one.
         with suppress(ValueError, TypeError):
             signal.signal(signal.SIGTERM, on_sigterm)
+
+
+def _connect(ray: Any, address: str) -> None:
+    """The head forks a server for each client, which now and then dies (Ray's issue 63202)."""
+    for attempt in range(1, _CONNECT_ATTEMPTS + 1):
+        try:
+            # A worker's output would not be cleared of users' ids.
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            return
+        except ConnectionAbortedError:
+            if attempt == _CONNECT_ATTEMPTS:
+                raise
+            log.warning("Ray's head could not start a server for this client. Connecting again.")
