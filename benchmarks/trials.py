@@ -124,20 +124,23 @@ def multi30k(trial: Trial) -> None:
 
 
 def cokd(trial: Trial, recipe: Arm, compare: Callable[[dict[str, list[Outcome]]], None]) -> None:
-    """Equal time is measured on the runs themselves, so keep the machine's load even.
+    """Equal time is measured on the first seed's runs, so keep the machine's load even.
 
     The recipe's rate must not fall to zero, which would itself hide the imbalance.
     """
     recipe = recipe.plus("train.distill.imbalance_parts=10")
-    plain = trial.run_seeds(trial.choose(recipe, DROPOUTS))
+    tuned = trial.choose(recipe, DROPOUTS)
+    plain = trial.run_seeds(tuned)
     taught = trial.run_seeds(trial.choose(recipe.plus("train.distill.teachers=1"), TAUGHT))
-    slower = mean(run.fit_seconds for run in taught) / mean(run.fit_seconds for run in plain)
+    slower = taught[0].fit_seconds / plain[0].fit_seconds
     epochs = max(1, round(slower * len(plain[0].training.fit.epochs)))
     longer = replace(trial, overrides=(*trial.overrides, f"train.epochs={epochs}"))
+    # More epochs overfit more, so they have no use for less dropout.
+    no_lower = DROPOUTS[DROPOUTS.index(tuned.settings[-1:]) :]
     arms = {
         "plain, equal updates": plain,
         "COKD": taught,
-        "plain, equal time": longer.run_seeds(longer.choose(recipe, DROPOUTS)),
+        "plain, equal time": longer.run_seeds(longer.choose(recipe, no_lower)),
     }
     print("An arm has converged if its kept epochs are well before its last.")
     compare(arms)
@@ -152,12 +155,12 @@ def cokd(trial: Trial, recipe: Arm, compare: Callable[[dict[str, list[Outcome]]]
 
 
 def cokd_multi30k(trial: Trial) -> None:
-    """So few pairs, and so small a model, that a run nears convergence in minutes."""
+    """So few pairs, and so small a model, that a run converges in minutes."""
     trial = replace(trial, goal=Goal("bleu"))
     small = (
         *("train.max_examples=2000", "data.vocabulary=2000", "data.moses_language="),
         *("model.layers=2", "model.width=64", "model.feed_forward=128"),
-        *("train.epochs=40", "train.batch_tokens=1024", "train.validate_every=5"),
+        *("train.epochs=150", "train.batch_tokens=1024", "train.validate_every=10"),
         *("train.learning_rate=0.008", "train.schedule=inverse_sqrt", "train.warmup_updates=200"),
         "train.average_last=1",
     )
