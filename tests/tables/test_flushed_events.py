@@ -92,6 +92,12 @@ def test_the_type_and_the_context_stand_for_the_exports_columns(read):
     assert any("2 live events are kept untested" in each for each in tally.warnings)
 
 
+def test_an_exports_returns_are_dropped_and_live_events_stay_as_the_server_counts_them(read):
+    export = {"user": ["a"] * 3, "item": list("xyz"), "time": [START] * 3, "qty": [1, -1, 1]}
+    events, _ = read(export, [event("a", "w", 1, context={"qty": -1})])
+    assert events["item"].to_list() == ["x", "z", "w"]
+
+
 def test_a_server_derives_types_and_sessions_as_ingest_does(read):
     types = ["buy", "cafe\u0301", "2.0", "null", None]
     sessions = ["s", "17", None, "s", "t"]

@@ -30,6 +30,8 @@ def parts(tmp_path_factory):
 
 
 def recipe(**values):
+    """The return stays, so that each key is tested by itself."""
+    values = {"keep_returns": True} | values
     return recipe_of({f"data.{key}": value for key, value in values.items()})
 
 
@@ -66,12 +68,6 @@ def test_a_recipe_selects_events_and_counts_the_rest(parts, values, items):
     assert "".join(reader.events(parts, recipe(**values)).collect()["item"]) == items
     tally = reader.count(parts, recipe(**values))
     assert tally.data["events"] == len(items) == 6 - sum(tally.dropped.values())
-
-
-def test_returns_are_named_until_rows_are_chosen(parts):
-    (warning,) = reader.count(parts, recipe()).warnings
-    assert warning.startswith("1 row(s) have a negative 'quantity'")
-    assert reader.count(parts, recipe(where="quantity > 0")).warnings == []
 
 
 def test_each_reason_has_its_count_and_none_names_a_user(parts):

@@ -23,6 +23,7 @@ from seqrec.tables.events.flushed import (
     is_flushed_part,
 )
 from seqrec.tables.events.part_files import EXTRA_PREFIX, EventPart, scan_parts
+from seqrec.tables.events.returns import IS_RETURN, is_return, quantity_column
 from seqrec.tables.events.roles import ROLES
 from seqrec.tables.events.settings import SourceSettings
 from seqrec.tables.events.users import PERSON, STAND_INS, choose_users
@@ -52,6 +53,14 @@ class JoinedParts:
     def is_live(self) -> pl.Expr:
         """Whether a row is a flushed live event."""
         return pl.col(IS_REPEAT).is_not_null() if self.live_parts else pl.lit(False)
+
+    @cached_property
+    def quantity_column(self) -> str | None:
+        """The column that tells returns, if they are to be dropped. Rows then have IS_RETURN."""
+        if self._data.keep_returns:
+            return None
+        forms = {part.form: part for part in self.export_parts}
+        return next(filter(None, map(quantity_column, forms.values())), None)
 
     def require(self, role: str, key: str) -> None:
         """Refuse an export's files that lack the column of a role, which `key` needs."""
@@ -124,6 +133,8 @@ class JoinedParts:
             yield pl.col(EXTRA_PREFIX + POSITION).alias(POSITION)
         if is_flushed_part(part) or self._has_event_ids:
             yield self._text(part, EVENT_ID).alias(EVENT_ID)
+        if self.quantity_column:
+            yield is_return(part).alias(IS_RETURN)
         if self._data.drop_duplicates:
             yield part.extras_hash().alias(EXTRAS_HASH)
 

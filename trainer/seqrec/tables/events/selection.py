@@ -8,10 +8,10 @@ import polars as pl
 
 from seqrec.errors import InputError
 from seqrec.settings import duration_seconds
-from seqrec.tables.columns import cell_text, matching_columns
+from seqrec.tables.events import returns
 from seqrec.tables.events.flushed import IS_REPEAT
 from seqrec.tables.events.joining import EXTRAS_HASH, JoinedParts
-from seqrec.tables.events.part_files import EXTRA_PREFIX, scan_parts
+from seqrec.tables.events.part_files import EXTRA_PREFIX
 from seqrec.tables.events.parts import NO_ITEM, NO_USER
 from seqrec.tables.events.roles import IDS, ROLES
 from seqrec.tables.events.settings import SourceSettings
@@ -41,7 +41,6 @@ from seqrec.tables.table import Table, column, scan_parquet
 _REASON = "reason"
 _HOLDS = "holds"
 _FOUND = "found"
-_QUANTITY_NAMES = "quantity", "qty", "lineitem_quantity", "qty_ordered", "item_quantity"
 
 
 class EventLog:
@@ -78,6 +77,9 @@ class EventLog:
             self._drop(NO_USER, pl.col("user").is_null())
         for condition in conditions:
             self._apply(condition)
+        if quantity := self._parts.quantity_column:
+            returns.refuse_mostly_returns(self._kept(), quantity)
+            self._drop(returns.REASON, pl.col(returns.IS_RETURN))
         if data.min_rating is not None:
             self._parts.require("rating", "data.min_rating")
             is_unrated = pl.col("rating").is_null() & ~self._parts.is_live
@@ -107,7 +109,7 @@ class EventLog:
         if self._dropped and not data["events"]:
             raise self._nothing_left()
         rows = data["events"] + sum(self._dropped.values())
-        warnings = [*self._warnings, *self._mostly_without_ids(rows), *self._unfiltered_returns()]
+        warnings = [*self._warnings, *self._mostly_without_ids(rows)]
         return Tally(data, self._dropped, warnings)
 
     def _kept(self) -> PartitionedFrame:
@@ -248,25 +250,6 @@ class EventLog:
                     f"and are dropped. If another column has them, name it with "
                     f"data.columns.{role}{stand_in}."
                 )
-
-    def _unfiltered_returns(self) -> Iterator[str]:
-        """A warning if no rows are chosen, and some have a negative quantity."""
-        parts = self._parts.export_parts
-        if self._data.where or not parts:
-            return
-        names = matching_columns(parts[-1].stored, _QUANTITY_NAMES)
-        if not names:
-            return
-        name = names[0]
-        cells = scan_parts(
-            [part for part in parts if part.find(name)],
-            lambda part: [cell_text(part.table, part.find(name) or name).alias(_FOUND)],
-        )
-        if count := cells.totals(pl.col(_FOUND).str.contains(r"^\s*-").sum())[0]:
-            yield (
-                f"{count:,} row(s) have a negative '{name}', and count as interest in their "
-                f"items. If they are returns, set data.where to `{name} > 0`."
-            )
 
     def _nothing_left(self) -> InputError:
         reason, count = list(self._dropped.items())[-1]

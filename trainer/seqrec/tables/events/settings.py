@@ -58,6 +58,8 @@ class SourceSettings(FileSettings):
     """Whether an id like `guest`, `NA` or `0` stays a user even with a large share of the rows."""
     where: str | list[str] | None = None
     """A condition that a row must meet, like `Quantity > 0`, or a list of them."""
+    keep_returns: bool = False
+    """Whether a row with a negative quantity stays an event, and is not dropped as a return."""
     min_rating: float | None = None
     """Rows with a lower rating, or with none, are dropped."""
     since: str | None = None
@@ -128,6 +130,7 @@ READER_KEYS = (
 SELECTION_KEYS = (
     "data.keep_placeholders",
     "data.where",
+    "data.keep_returns",
     "data.min_rating",
     "data.since",
     "data.until",
